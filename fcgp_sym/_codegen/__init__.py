@@ -1,0 +1,1 @@
+"""Code generation: the one place where SymPy becomes NumPy or mpmath."""
