@@ -10,7 +10,12 @@ from ._compare import compare as compare
 from ._derivation import Derivation as Derivation
 from ._errors import ApproximationWarning as ApproximationWarning
 from ._errors import ConvergenceError as ConvergenceError
+from ._networks.builtin import CNN as CNN
+from ._networks.builtin import FCN as FCN
+from ._networks.builtin import DeepLinearCNN as DeepLinearCNN
+from ._networks.builtin import DeepLinearFCN as DeepLinearFCN
 from ._networks.builtin import LinearCNN as LinearCNN
+from ._networks.builtin import LinearCNN2D as LinearCNN2D
 from ._networks.builtin import QuadraticFCN as QuadraticFCN
 from ._networks.network import Network as Network
 from ._networks.symbols import inputs as inputs

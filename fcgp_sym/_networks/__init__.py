@@ -1,0 +1,1 @@
+"""Networks: formulas, and nothing else."""

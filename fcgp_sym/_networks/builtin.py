@@ -1,0 +1,192 @@
+"""The built-in networks. Each is only a formula: a user's copy of it behaves the same."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy as sp
+from sympy import Sum
+
+from .network import Network
+from .symbols import as_size, as_variance, inputs, weights
+
+i, j, c, s, t, k, m = sp.symbols("i j c s t k m", integer=True)
+_z = sp.Symbol("z", real=True)
+ACTIVATIONS = {
+    "linear": _z,
+    "quadratic": _z**2,
+    "erf": sp.erf(_z),
+    "tanh": sp.tanh(_z),
+    "relu": sp.Max(_z, 0),
+}
+
+
+def _size(name: str, value: Any) -> sp.Expr:
+    return sp.Symbol(name, integer=True, positive=True) if value is None else as_size(name, value)
+
+
+def _over(index: sp.Symbol, size: sp.Expr) -> tuple[sp.Symbol, int, sp.Expr]:
+    return (index, 0, size - 1)
+
+
+def _activate(activation: Any, z: sp.Expr) -> sp.Expr:
+    """Apply an activation: a name, a SymPy expression in one symbol, or a function of SymPy's."""
+    formula = ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
+    if callable(formula) and not isinstance(formula, sp.Expr):
+        try:
+            formula = formula(_z)
+        except (TypeError, AttributeError):
+            formula = None
+    if isinstance(formula, sp.Lambda):
+        formula = formula(_z)
+    if not isinstance(formula, sp.Expr) or len(formula.free_symbols) != 1:
+        raise ValueError(
+            f"activation must be one of {', '.join(map(repr, ACTIVATIONS))}, a SymPy expression "
+            f"in one symbol, or a function that returns one, not {activation!r}."
+        )
+    return formula.xreplace(dict.fromkeys(formula.free_symbols, z))
+
+
+class CNN(Network):
+    """Two layers: ``f = sum_ic a[i, c] phi(w_c . x_i + b_c)`` over N windows of S entries.
+
+    ``a ~ N(0, var_a / (C N))`` and ``w ~ N(0, var_w / S)`` (Naveh & Ringel, Eqs. 12 and F.1).
+    A size that is left out stays a symbol.
+
+    - ``stride``: the input is a line of ``(N - 1) stride + S`` entries, and window i starts at
+      ``i stride``. Without it the input has shape ``(N, S)``.
+    - ``var_b``: adds a bias of that variance to each channel and to the output.
+    - ``pooling``: averages over the windows, with one readout weight ``N(0, var_a / C)`` a channel.
+    - ``outputs``: that many outputs, each with its own readout.
+    """
+
+    def __init__(
+        self,
+        N: Any = None,
+        S: Any = None,
+        C: Any = None,
+        *,
+        activation: Any,
+        var_a: Any = 1,
+        var_w: Any = 1,
+        var_b: Any = None,
+        stride: Any = None,
+        pooling: bool = False,
+        outputs: Any = None,
+    ) -> None:
+        N, S, C = _size("N", N), _size("S", S), _size("C", C)
+        var_a, var_w = as_variance("var_a", var_a), as_variance("var_w", var_w)
+        K, head = ((), ()) if outputs is None else ((as_size("outputs", outputs),), (k,))
+        w = weights("w", (C, S), variance=var_w / S)
+        if stride is None:
+            window = inputs("x", (N, S))[i, s]
+        else:
+            stride = as_size("stride", stride)
+            window = inputs("x", ((N - 1) * stride + S,))[i * stride + s]
+        if pooling:
+            readout = weights("a", (*K, C), variance=var_a / C)[*head, c] / N
+        else:
+            readout = weights("a", (*K, N, C), variance=var_a / (C * N))[*head, i, c]
+        z, offset = Sum(w[c, s] * window, _over(s, S)), 0
+        if var_b is not None:
+            var_b = as_variance("var_b", var_b)
+            z += weights("b", (C,), variance=var_b)[c]
+            offset = weights("b_out", K or (1,), variance=var_b)[head or 0]
+        f = Sum(readout * _activate(activation, z), _over(i, N), _over(c, C)) + offset
+        super().__init__(f, output=_over(k, *K) if K else None)
+
+
+class LinearCNN(CNN):
+    """``f = sum_ic a[i, c] w_c . x_i`` (Naveh & Ringel, Eq. 12), with the options of ``CNN``."""
+
+    def __init__(self, N: Any = None, S: Any = None, C: Any = None, **options: Any) -> None:
+        super().__init__(N, S, C, activation="linear", **options)
+
+
+class LinearCNN2D(Network):
+    """The linear CNN on images: N x N windows of S x S pixels, ``stride`` apart (default S)."""
+
+    def __init__(
+        self,
+        N: Any = None,
+        S: Any = None,
+        C: Any = None,
+        *,
+        stride: Any = None,
+        var_a: Any = 1,
+        var_w: Any = 1,
+    ) -> None:
+        N, S, C = _size("N", N), _size("S", S), _size("C", C)
+        stride = S if stride is None else as_size("stride", stride)
+        a = weights("a", (N, N, C), variance=as_variance("var_a", var_a) / (C * N**2))
+        w = weights("w", (C, S, S), variance=as_variance("var_w", var_w) / S**2)
+        x = inputs("x", 2 * ((N - 1) * stride + S,))
+        z = Sum(w[c, s, t] * x[i * stride + s, j * stride + t], _over(s, S), _over(t, S))
+        super().__init__(Sum(a[i, j, c] * z, _over(i, N), _over(j, N), _over(c, C)))
+
+
+class FCN(Network):
+    """Two layers: ``f = sum_c a[c] phi(w_c . x)``, ``a ~ N(0, var_a/C)``, ``w ~ N(0, var_w/d)``."""
+
+    def __init__(
+        self, d: Any = None, C: Any = None, *, activation: Any, var_a: Any = 1, var_w: Any = 1
+    ) -> None:
+        d, C = _size("d", d), _size("C", C)
+        a = weights("a", (C,), variance=as_variance("var_a", var_a) / C)
+        w = weights("w", (C, d), variance=as_variance("var_w", var_w) / d)
+        z = Sum(w[c, s] * inputs("x", (d,))[s], _over(s, d))
+        super().__init__(Sum(a[c] * _activate(activation, z), _over(c, C)))
+
+
+class QuadraticFCN(Network):
+    """``f = sum_m (w_m . x)^2 - var_w |x|^2``, ``w ~ N(0, var_w / M)`` (Naveh & Ringel, IV.5)."""
+
+    def __init__(self, d: Any = None, M: Any = None, *, var_w: Any = 1) -> None:
+        d, M, var_w = _size("d", d), _size("M", M), as_variance("var_w", var_w)
+        w = weights("w", (M, d), variance=var_w / M)
+        x = inputs("x", (d,))
+        hidden = Sum(Sum(w[m, s] * x[s], _over(s, d)) ** 2, _over(m, M))
+        super().__init__(hidden - var_w * Sum(x[s] ** 2, _over(s, d)))
+
+
+def _linear_layers(
+    z: sp.Expr, size: sp.Expr, widths: Sequence[Any], var_w: Any
+) -> tuple[sp.Expr, sp.Symbol, sp.Expr]:
+    """Apply linear layers to ``z``, indexed by s. Returns the result, its index and its size."""
+    if isinstance(widths, str) or not isinstance(widths, Sequence) or not widths:
+        raise ValueError(f"widths must list the hidden layers, such as (32, 16), not {widths!r}.")
+    index = s
+    for layer, width in enumerate(widths, start=1):
+        width, unit = _size(f"C{layer}", width), sp.Symbol(f"c{layer}", integer=True)
+        w = weights(f"w{layer}", (width, size), variance=as_variance("var_w", var_w) / size)
+        z, index, size = Sum(w[unit, index] * z, _over(index, size)), unit, width
+    return z, index, size
+
+
+class DeepLinearFCN(Network):
+    """``f = a . W_L ... W_1 x``, each variance over its fan-in. A width of None stays a symbol."""
+
+    def __init__(
+        self, d: Any = None, widths: Sequence[Any] = (None, None), *, var_a: Any = 1, var_w: Any = 1
+    ) -> None:
+        d = _size("d", d)
+        z, unit, C = _linear_layers(inputs("x", (d,))[s], d, widths, var_w)
+        a = weights("a", (C,), variance=as_variance("var_a", var_a) / C)
+        super().__init__(Sum(a[unit] * z, _over(unit, C)))
+
+
+class DeepLinearCNN(Network):
+    """``f = sum_i a_i . W_L ... W_1 x_i``: the same linear layers act on each of N windows."""
+
+    def __init__(
+        self,
+        N: Any = None,
+        S: Any = None,
+        widths: Sequence[Any] = (None, None),
+        *,
+        var_a: Any = 1,
+        var_w: Any = 1,
+    ) -> None:
+        N, S = _size("N", N), _size("S", S)
+        z, unit, C = _linear_layers(inputs("x", (N, S))[i, s], S, widths, var_w)
+        a = weights("a", (N, C), variance=as_variance("var_a", var_a) / (C * N))
+        super().__init__(Sum(a[i, unit] * z, _over(i, N), _over(unit, C)))

@@ -1,0 +1,84 @@
+"""The two kinds of tensor that a network's formula is written in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy as sp
+
+from .._checks import exact, rationalise
+
+
+def as_size(name: str, value: Any) -> sp.Expr:
+    """Return a positive integer or a symbolic size."""
+    size = value if isinstance(value, sp.Expr) and not value.is_number else exact(name, value)
+    if size.is_integer is False or size.is_positive is False or isinstance(value, bool):
+        raise ValueError(f"{name} must be a positive integer or a SymPy symbol, not {value!r}.")
+    return size
+
+
+def as_variance(name: str, value: Any) -> sp.Expr:
+    """Return a non-negative number or a symbolic variance."""
+    symbolic = isinstance(value, sp.Expr) and not value.is_number
+    variance = rationalise(value) if symbolic else exact(name, value)
+    if variance.is_negative or variance.has(sp.Indexed):
+        raise ValueError(
+            f"{name} must be one non-negative number or symbolic expression, not {value!r}."
+        )
+    return variance
+
+
+class _Tensor(sp.IndexedBase):
+    """An indexed base that insists on its rank."""
+
+    def __getitem__(self, indices: Any, **options: Any) -> sp.Indexed:
+        count = len(indices) if isinstance(indices, tuple | list | sp.Tuple) else 1
+        if count != len(self.shape):
+            raise ValueError(
+                f"{self.name} has shape {self.shape}: give it {len(self.shape)} indices, "
+                f"not {count}."
+            )
+        return super().__getitem__(indices, **options)
+
+
+def _shape(name: Any, shape: Any) -> sp.Tuple:
+    sizes = shape if isinstance(shape, tuple | list | sp.Tuple) else (shape,)
+    return sp.Tuple(*(as_size(f"each size in the shape of {name}", size) for size in sizes))
+
+
+class Inputs(_Tensor):
+    """One data point."""
+
+    def __new__(cls, label: Any, shape: Any) -> "Inputs":
+        return super().__new__(cls, label, _shape(label, shape), real=True)
+
+
+class Weights(_Tensor):
+    """Independent Gaussian weights of mean zero.
+
+    The variance is one of the SymPy arguments, so it follows substitution, hashing and pickling.
+    """
+
+    def __new__(cls, label: Any, shape: Any, variance: Any) -> "Weights":
+        tensor = super().__new__(cls, label, _shape(label, shape), real=True)
+        tensor._args += (as_variance(f"the variance of {label}", variance),)
+        return tensor
+
+    @property
+    def variance(self) -> sp.Expr:
+        return self.args[2]
+
+
+def weights(name: str, shape: Sequence[Any] | Any, *, variance: Any = 1) -> Any:
+    """Declare a tensor of independent N(0, variance) weights, to be indexed from zero.
+
+    Sizes and the variance may be symbolic. The shape ``()`` gives one weight, used without an
+    index. For weights with a mean, add it in the formula: ``w[c, s] + mean``.
+    """
+    if shape == ():
+        return Weights(name, (1,), variance)[0]
+    return Weights(name, shape, variance)
+
+
+def inputs(name: str, shape: Sequence[Any] | Any) -> Any:
+    """Declare one data point, to be indexed from zero; ``()`` gives a scalar input."""
+    return Inputs(name, (1,))[0] if shape == () else Inputs(name, shape)
