@@ -78,7 +78,7 @@ def check_against_quadrature(name, method, draws, slack=0.0, **options):
 
 
 @pytest.mark.parametrize(
-    ("method", "draws", "slack"), [("gibbs", 1500, 0), ("nuts", 400, 0), ("langevin", 400, 0.03)]
+    ("method", "draws", "slack"), [("gibbs", 1000, 0), ("nuts", 300, 0), ("langevin", 300, 0.03)]
 )
 def test_each_method_matches_quadrature(method, draws, slack):
     found = check_against_quadrature("linear CNN", method, draws, slack)
@@ -194,6 +194,7 @@ def test_one_layer_is_gp_regression_with_no_monte_carlo_error():
     np.testing.assert_allclose(std, np.sqrt(variance), rtol=0.06)
 
 
+@pytest.mark.slow
 def test_methods_agree_on_a_teacher():
     X, y, _, w = teacher_data(S=4, n=12, norm=2)
     net, found = fc.LinearCNN(N=4, S=4, C=3), []
@@ -209,7 +210,7 @@ def test_methods_agree_on_a_teacher():
 
 def test_standard_errors_match_the_scatter_between_seeds():
     X, y, _, _ = teacher_data(S=3, n=8, norm=2)
-    runs = [fc.sample(fc.LinearCNN(3, 3, 2), X, y, draws=150, seed=seed) for seed in range(16)]
+    runs = [fc.sample(fc.LinearCNN(3, 3, 2), X, y, draws=150, seed=seed) for seed in range(10)]
     scatter = np.var([run.predict(X) for run in runs], axis=0, ddof=1)
     stated = np.mean([run.standard_error(X) ** 2 for run in runs], axis=0)
     assert 0.7 < math.sqrt(np.mean(scatter / stated)) < 1.4

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,11 @@ def floats_per_draw(model: Model) -> int:
     net = model.net
     linear_map = math.prod(net.output_shape) * (1 + math.prod(net.input_shape))
     return min(model.size, linear_map) if model.linear_in_input else model.size
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """An array that came over a network may be unaligned, and NumPy then rounds differently."""
+    return np.require(array, requirements="A")
 
 
 class HiddenLayer:
@@ -89,7 +95,8 @@ class Chain:
 
     def outputs(self, X: np.ndarray, *, averaged: bool) -> np.ndarray:
         """``f`` at (draws, points, *outputs); ``averaged`` uses the conditional means instead."""
-        tensors = self._draws | self._means if averaged else self._draws
+        kept = self._draws | self._means if averaged else self._draws
+        tensors = {name: _aligned(tensor) for name, tensor in kept.items()}
         if not self._as_map:
             return compiled(self.net).outputs(tensors, X)
         B = tensors["map"].reshape(-1, 1 + X[0].size)
@@ -105,6 +112,7 @@ def run_chain(
     tick: Callable[[], object] = lambda: None,
 ) -> Chain:
     """Warm up, then draw. The result depends on the arguments alone, not on where it runs."""
+    problem = replace(problem, X=_aligned(problem.X), y=_aligned(problem.y))
     model, chain = compiled(problem.net), Chain(problem.net, problem.draws)
     # Overflow is how a step fails; the samplers and `store` look at the values.
     with one_blas_thread(), np.errstate(all="ignore"):

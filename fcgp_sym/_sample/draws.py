@@ -28,21 +28,21 @@ class Draws:
         self.net, self.info, self._chains = net, info, chains
         self._warned = False
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The posterior mean of ``f(X)``, and on request its standard deviation, without noise."""
-        X = self._points(X)
+    def predict(self, X_test: Any, *, return_std: bool = False) -> Any:
+        """The posterior mean of f, and on request its standard deviation, without noise."""
+        X = self._points(X_test)
         mean = np.concatenate([f.mean(axis=(0, 1)) for _, f in self._batches(X, averaged=True)])
         if not return_std:
             return mean
         spreads = [f.std(axis=(0, 1), ddof=1) for _, f in self._batches(X, averaged=False)]
         return mean, np.concatenate(spreads)
 
-    def standard_error(self, X: Any, *, coefficients: Any = None) -> Any:
-        """The Monte Carlo error of ``predict(X)``, or of ``sum(coefficients * predict(X))``.
+    def standard_error(self, X_test: Any, *, coefficients: Any = None) -> Any:
+        """The Monte Carlo error of each predicted mean, or of ``sum(coefficients * means)``.
 
         For ``alpha = 1 - y @ predict(X) / (y @ y)``, pass ``coefficients=y / (y @ y)``.
         """
-        X = self._points(X)
+        X = self._points(X_test)
         parts = self._batches(X, averaged=True)
         if coefficients is None:
             return np.concatenate([standard_error(f) for _, f in parts])
@@ -50,10 +50,10 @@ class Draws:
         series = sum(np.tensordot(f, c[points], c.ndim) for points, f in parts)
         return float(standard_error(np.asarray(series)))
 
-    def outputs(self, X: Any) -> np.ndarray:
-        """``f(X)`` of every draw, with shape ``(chains, draws, n)`` and then any outputs."""
-        X = self._points(X)
-        fits_in_memory("The result", 2 * len(X) * self._per_point, "pass fewer points in X")
+    def outputs(self, X_test: Any) -> np.ndarray:
+        """The f of every draw, with shape ``(chains, draws, n)`` and then any outputs."""
+        X = self._points(X_test)
+        fits_in_memory("The result", 2 * len(X) * self._per_point, "pass fewer points in X_test")
         return np.concatenate([f for _, f in self._batches(X, averaged=False)], axis=2)
 
     @property
@@ -74,7 +74,7 @@ class Draws:
 
     def _points(self, X: Any) -> np.ndarray:
         self._warn(stacklevel=4)
-        return self.net.points(X)
+        return self.net.points(X, "X_test")
 
     def _hidden(self) -> list[HiddenLayer]:
         self._warn(stacklevel=4)
@@ -84,7 +84,7 @@ class Draws:
     def _batches(self, X: np.ndarray, *, averaged: bool) -> Iterator[tuple[slice, np.ndarray]]:
         for points in progress(list(batches(len(X), self._per_point)), desc="predict"):
             f = np.stack([chain.outputs(X[points], averaged=averaged) for chain in self._chains])
-            yield points, require_finite(f)
+            yield points, require_finite(f, "X_test")
 
     def _warn(self, stacklevel: int) -> None:
         if not self._warned:

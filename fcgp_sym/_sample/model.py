@@ -92,11 +92,11 @@ def compiled(net: Network) -> Model:
     return Model(net)
 
 
-def require_finite(f: np.ndarray) -> np.ndarray:
+def require_finite(f: np.ndarray, name: str = "X") -> np.ndarray:
     """Return a network's outputs if they are all numbers."""
     if not np.isfinite(f).all():
         raise ValueError(
-            "X holds a point at which the network's output is NaN or overflows; rescale X, or "
+            f"{name} holds a point at which the network's output is NaN or overflows; rescale, or "
             "drop the points outside the formula's domain."
         )
     return f

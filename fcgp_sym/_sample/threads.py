@@ -2,25 +2,34 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
 
-_lock, _limit, _users = threading.Lock(), ExitStack(), 0
+_lock, _held, _users = threading.Lock(), ExitStack(), 0
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit holds for the whole process, so of several threads the last to leave lifts it."""
+    """Safe to enter from several threads that overlap in time.
+
+    A limit may hold for the whole process, and only the thread that set it can lift it. So a thread
+    of its own keeps that one until the last user leaves.
+    """
     global _users
     with _lock:
         if _users == 0:
-            _limit.enter_context(threadpool_limits(1, user_api="blas"))
+            keeper = _held.enter_context(ThreadPoolExecutor(1))
+            limit = ExitStack()
+            keeper.submit(lambda: limit.enter_context(threadpool_limits(1, "blas"))).result()
+            _held.callback(keeper.submit, limit.close)
         _users += 1
     try:
-        yield
+        with threadpool_limits(1, "blas"):  # where limits are kept for each thread
+            yield
     finally:
         with _lock:
             _users -= 1
             if _users == 0:
-                _limit.close()
+                _held.close()
