@@ -64,6 +64,35 @@ def gauss_hermite(net, nodes):
     return x[grid] * scales, np.prod(p[grid] / p.sum(), axis=1)
 
 
+def quadratic_form(net, X):
+    """A, b, c in f = z' A z + b' z + c for white z, one row for each point and output."""
+    scales = np.sqrt([float(entry.base.variance) for entry in weight_symbols(net)])
+    size, unit = len(scales), np.diag(scales)
+    probes = [np.zeros((1, size)), unit, -unit, (unit[:, None] + unit).reshape(-1, size)]
+    f = forward(net, np.vstack(probes), X).reshape(1 + 2 * size + size**2, -1).T
+    c, plus, minus, both = np.split(f, np.cumsum([1, size, size]), axis=1)
+    A = both.reshape(-1, size, size) - plus[:, None] - plus[:, :, None] + c[:, :, None]
+    return A / 2, (plus - minus) / 2, c[:, 0]
+
+
+def dense_cgf(net, X):
+    """u -> F, its gradient, its Hessian and E[z z'], by the Gaussian integral over all weights."""
+    A, b, c = quadratic_form(net, X)
+
+    def F(u):
+        u = np.ravel(u)
+        precision = np.eye(b.shape[1]) - 2 * np.tensordot(u, A, 1)
+        factor = np.linalg.cholesky(precision)  # fails beyond the pole
+        R = np.linalg.inv(precision)
+        mean = R @ (u @ b)
+        value = -np.log(np.diag(factor)).sum() + (u @ b) @ mean / 2 + u @ c
+        second, slope, AR = R + np.outer(mean, mean), 2 * A @ mean + b, A @ R
+        hessian = 2 * np.einsum("mij,nji->mn", AR, AR) + slope @ R @ slope.T
+        return value, np.tensordot(A, second) + b @ mean + c, hessian, second
+
+    return F
+
+
 def _custom():
     a, b = fc.weights("a", (2,), variance=0.5), fc.weights("b", (), variance=0.3)
     w, v = fc.weights("w", (2,), variance=0.7), fc.weights("v", (2, 2), variance=0.4)

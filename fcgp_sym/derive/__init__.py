@@ -1,0 +1,5 @@
+"""The theory, derived step by step. Each function returns a ``Derivation``."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,133 @@
+"""Tensor polynomials and matrix functions as functions of arrays.
+
+With the mpmath backend the arrays hold mpmath numbers, and the same contractions run on them.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from .._checks import fits_in_memory
+from .._wick.calculus import TensorFunction
+from .._wick.sectors import BlockMatrix
+from .._wick.tensors import Letter, Polynomial, einsum
+from .einsum import contract, plan
+from .scalar import to_mpf
+
+Arrays = dict[str, np.ndarray]
+_BATCH = "batch"
+
+
+def numeric_shape(shape: Iterable[Any]) -> tuple[int, ...]:
+    return tuple(map(int, shape))
+
+
+class Evaluator:
+    """A polynomial as a function of its letters' arrays, which are looked up by name.
+
+    The letters in ``batched`` share a leading batch axis. The result keeps it, or sums over it.
+    """
+
+    def __init__(
+        self,
+        polynomial: Polynomial,
+        batched: Collection[Letter] = (),
+        *,
+        summed: bool = False,
+        backend: str = "numpy",
+    ) -> None:
+        self.shape = numeric_shape(polynomial.shape)
+        self._keeps_batch = bool(batched) and not summed
+        self._terms = []
+        self.flops, self.peak = 0, 1
+        for (factors, legs), coefficient in polynomial.terms.items():
+            labels = tuple((_BATCH, *at) if a in batched else at for a, at in factors)
+            output = (_BATCH, *legs) if self._keeps_batch else legs
+            number = float(coefficient) if backend == "numpy" else to_mpf(coefficient)
+            self._terms.append((number, [letter.name for letter, _ in factors], labels, output))
+            sizes: dict[Any, int] = {_BATCH: 1} | dict(zip(legs, self.shape, strict=True))
+            for letter, at in factors:
+                sizes.update(zip(at, numeric_shape(letter.shape), strict=True))
+            single = plan(labels, output, tuple(sizes.items()))
+            self.flops, self.peak = self.flops + single.flops, max(self.peak, single.peak)
+        fits_in_memory("One diagram", 3 * self.peak, "lower the order or the input's size")
+
+    def __call__(self, arrays: Mapping[str, np.ndarray], batch: int = 1) -> np.ndarray:
+        shape = (batch, *self.shape) if self._keeps_batch else self.shape
+        total = None
+        for number, names, labels, output in self._terms:
+            operands = [(arrays[name], at) for name, at in zip(names, labels, strict=True)]
+            term = contract(operands, output, shape)
+            term = term if number == 1 else np.asarray(term * number)
+            total = term if total is None else np.asarray(total + term)
+        return np.zeros(shape) if total is None else total
+
+
+class Assembler:
+    """Builds a block matrix from a batch of source tensors, and maps its gradient back."""
+
+    def __init__(self, matrix: BlockMatrix, backend: str = "numpy") -> None:
+        self.name, self._shape = matrix.letter.name, numeric_shape(matrix.letter.shape)
+        self._dtype = float if backend == "numpy" else object
+        rows, columns = (
+            np.cumsum([0, *(math.prod(numeric_shape(shape)) for shape in side)])
+            for side in (matrix.rows, matrix.columns)
+        )
+        self._blocks = []
+        for (row, column), block in matrix.blocks.items():
+            where = np.s_[:, rows[row] : rows[row + 1], columns[column] : columns[column + 1]]
+            legs, slope = tuple(range(len(block.shape))), Letter("slope", block.shape)
+            pairing = einsum([(block, legs), (Polynomial.of(slope), legs)], ())
+            adjoints = {a.name: Evaluator(pairing.opened(a), {slope}) for a in block.letters}
+            self._blocks.append((where, Evaluator(block, block.letters, backend=backend), adjoints))
+
+    def __call__(self, sources: Arrays, batch: int) -> np.ndarray:
+        matrix = np.zeros((batch, *self._shape), dtype=self._dtype)
+        for where, block, _ in self._blocks:
+            matrix[where] = block(sources, batch).reshape(matrix[where].shape)
+        return matrix
+
+    def pull_back(self, gradient: np.ndarray, into: Arrays) -> None:
+        for where, block, adjoints in self._blocks:
+            slope = gradient[where].reshape(-1, *block.shape)
+            for name, adjoint in adjoints.items():
+                into[name] += adjoint({"slope": slope}, len(slope))
+
+
+class OutsideDomainError(ValueError):
+    """A log determinant's matrix is not positive definite."""
+
+
+class FunctionEvaluator:
+    """A ``TensorFunction`` as a function of its letters' arrays."""
+
+    def __init__(self, function: TensorFunction, backend: str = "numpy") -> None:
+        self._polynomial = Evaluator(function.polynomial, backend=backend)
+        self._exact = backend == "mpmath"
+        number = to_mpf if self._exact else float
+        self._resolvents = [
+            (letter.name, Evaluator(r.matrix, backend=backend), number(r.log_weight))
+            for letter, r in function.resolvents.items()
+        ]
+
+    def __call__(self, arrays: Arrays) -> np.ndarray:
+        """The value. The resolvents are added to ``arrays``, for the derivatives to use."""
+        logs = 0
+        for name, matrix, weight in self._resolvents:
+            if self._exact:
+                found = mpmath.eigsy(mpmath.matrix(matrix(arrays).tolist()))
+                values, vectors = (np.array(part.tolist(), dtype=object) for part in found)
+                values, log1p = values[:, 0], np.frompyfunc(mpmath.log1p, 1, 1)
+            else:
+                (values, vectors), log1p = np.linalg.eigh(matrix(arrays)), np.log1p
+            if not values.max() < 1:
+                raise OutsideDomainError(
+                    "u lies beyond the pole of the generating function, which is infinite there; "
+                    "scale u down."
+                )
+            arrays[name] = vectors / (1 - values) @ vectors.T
+            logs += weight * log1p(-values).sum()
+        return self._polynomial(arrays) + logs

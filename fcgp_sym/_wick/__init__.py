@@ -1,0 +1,1 @@
+"""The Wick engine: combinatorics and tensor algebra that know no particular model."""

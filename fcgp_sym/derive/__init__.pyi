@@ -1,0 +1,13 @@
+from ._cgf import cgf as cgf
+from ._cumulant import Cumulant as Cumulant
+from ._cumulant import Diagram as Diagram
+from ._cumulant import cumulant as cumulant
+from ._cumulant import pairings as pairings
+from ._edgeworth import edgeworth as edgeworth
+from ._ek import ek_equations as ek_equations
+from ._fourth_cumulant import fourth_cumulant as fourth_cumulant
+from ._ntk import ntk as ntk
+from ._pattern import check_pattern as check_pattern
+from ._shift import target_shift as target_shift
+from ._transition import critical_channels as critical_channels
+from ._weights import weight_covariance as weight_covariance
