@@ -1,0 +1,180 @@
+"""The solved theory on one data set."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+from .._errors import ApproximationWarning
+from .._networks.network import Network
+from .cross_entropy import logits
+from .fluctuations import Fluctuations
+from .model import Model
+from .mse import Design
+from .newton import Solution
+
+_BLOCK_ENTRIES = 2**24
+
+
+@dataclass(frozen=True)
+class Validity:
+    """The criteria for the saddle point (Naveh & Ringel, App. A.4).
+
+    ``correction`` is A.30: the one-loop change of the training mean, relative to the targets. It
+    should be far below 1. ``correction_to_discrepancy`` is the same change relative to the
+    discrepancy, which is the relative error to expect in that. ``collectivity`` is A.31,
+    ``n mean(u^2)``, a heuristic that should be far above 1 for targets of order 1.
+    """
+
+    correction: float
+    correction_to_discrepancy: float
+    collectivity: float
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> float:
+    """The ratio of two norms; zero if the first is zero."""
+    above, below = scipy.linalg.norm(top.ravel()), scipy.linalg.norm(bottom.ravel())
+    return float(above / below) if below else (np.inf if above else 0.0)
+
+
+class Posterior:
+    """What ``fc.solve`` returns.
+
+    ``discrepancy`` is the targets less the mean output on the training points. ``info`` says how
+    the solution was reached.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        model: Model,
+        design: Design,
+        solution: Solution,
+        discrepancy: np.ndarray,
+        noise: float,
+    ) -> None:
+        self.net, self.noise = net, noise
+        self.discrepancy = discrepancy.reshape(-1, *net.output_shape)
+        self.info: dict[str, Any] = {
+            "converged": True,
+            "residual": solution.residual,
+            "steps": solution.steps,
+            "warnings": [],
+        }
+        self._model, self._design = model, design
+        self._saddle, self._saddle_discrepancy = solution, discrepancy
+        self._T, self._slope = solution.T, solution.slope
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_fluctuations"}
+
+    def __repr__(self) -> str:
+        details = ", ".join(f"{key}={self.info[key]!r}" for key in ("loss", "order", "one_loop"))
+        return f"{type(self).__name__}(n={len(self.discrepancy)}, noise={self.noise:g}, {details})"
+
+    @cached_property
+    def _fluctuations(self) -> Fluctuations:
+        return Fluctuations(self._design, self._model.at(self._saddle.T), self.noise)
+
+    def _on_training_points(self, slope: np.ndarray) -> np.ndarray:
+        return self._design.up(self._design.table @ slope).reshape(self.discrepancy.shape)
+
+    def _evaluate(self, X: Any, with_std: bool) -> np.ndarray:
+        """The mean, and the standard deviation if wanted, a block of points at a time."""
+        points, rows = self.net.points(X, "X_test"), []
+        block = max(1, _BLOCK_ENTRIES // (len(self._slope) * self.discrepancy[0].size))
+        for start in range(0, len(points), block):
+            part = points[start : start + block]
+            table = self._model.table(part, "X_test")
+            with np.errstate(over="ignore", invalid="ignore"):
+                results = [table @ self._slope]
+                if with_std:
+                    variance = self._fluctuations.variance(table)
+                    results.append(np.sqrt(variance + self._model.unseen_variance(part, table)))
+            rows.append(results)
+        values = np.hstack(rows)
+        if not np.isfinite(values).all():
+            raise ValueError("The prediction overflows on X_test; rescale it.")
+        return values.reshape(len(values), len(points), *self.net.output_shape)
+
+    def predict(self, X_test: Any, *, return_std: bool = False) -> Any:
+        """The posterior mean of f (Eq. 8), and on request its standard deviation (Eq. 11).
+
+        The variance keeps every term of Eq. 11, with the shift linearised about the saddle point.
+        It is that of f, without the noise, and has no one-loop correction.
+        """
+        values = self._evaluate(X_test, return_std)
+        if doubt := self.info.get("test_mean_warning"):
+            warnings.warn(doubt, ApproximationWarning, stacklevel=2)
+        return tuple(values) if return_std else values[0]
+
+    @cached_property
+    def shift(self) -> np.ndarray:
+        """``Delta g = f - K u`` on the training points (Eq. 7); it includes any prior mean."""
+        linear = self._model.at(np.zeros_like(self._T)).hessian(self._T[None])[0]
+        return self._on_training_points(self._slope - linear)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """The covariance of f on the training points (Eq. 10); outputs vary fastest."""
+        return self._fluctuations.covariance()
+
+    @cached_property
+    def weight_covariance(self) -> np.ndarray:
+        """The mean of ``Sigma_W = (S/C) W W'`` for the hidden layer, which has fan-in S."""
+        T, slopes = self._saddle.T[None], self._slope[None]
+        if self.info["one_loop"]:
+            modes, point = self._fluctuations.modes, self._model.at(self._saddle.T)
+            T = np.vstack([T, self._T - T, modes])
+            slopes = np.vstack([slopes, self._saddle.slope, -point.hessian(modes)])
+        covariance = self._model.weight_covariance(T, slopes)
+        values = np.linalg.eigvalsh(covariance)
+        if values[0] < -1e-9 * values[-1]:
+            raise ValueError(
+                "At this order the weight covariance has a negative variance, so the expansion in "
+                "1/width is outside its range; drop one_loop or order, or use fc.sample."
+            )
+        return covariance
+
+    def validity(self) -> Validity:
+        """Evaluate the criteria A.30 and A.31 at the saddle point."""
+        change, discrepancy = self.noise * self._fluctuations.one_loop.u, self._saddle_discrepancy
+        targets = discrepancy + self._on_training_points(self._saddle.slope).ravel()
+        collectivity = float(np.sum((discrepancy / self.noise) ** 2))
+        return Validity(ratio(change, targets), ratio(change, discrepancy), collectivity)
+
+
+class OneLoopPosterior(Posterior):
+    """A posterior whose means carry the correction of A.34."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        loop = self._fluctuations.one_loop
+        self._T, self._slope = self._T + loop.T, self._slope + loop.slope
+        self.discrepancy = self.discrepancy + self.noise * loop.u.reshape(self.discrepancy.shape)
+
+
+class Classifier(Posterior):
+    """What ``fc.solve`` returns for cross-entropy. ``discrepancy`` is ``onehot - softmax(f)``."""
+
+    classes: np.ndarray
+
+    @cached_property
+    def _fluctuations(self) -> Fluctuations:
+        raise ValueError("Fluctuations are derived for loss='mse' only; use predict_proba.")
+
+    def decision_function(self, X_test: Any) -> np.ndarray:
+        """The posterior mean of the network's outputs."""
+        return self._evaluate(X_test, False)[0]
+
+    def predict_proba(self, X_test: Any) -> np.ndarray:
+        """The softmax of the mean outputs, one column for each of ``classes``."""
+        return scipy.special.softmax(logits(self.decision_function(X_test)), axis=1)
+
+    def predict(self, X_test: Any, *, return_std: bool = False) -> Any:
+        """The most probable class of each point."""
+        return self.classes[logits(self._evaluate(X_test, return_std)[0]).argmax(axis=1)]
