@@ -3,10 +3,11 @@
 Algebra only. It knows no model and evaluates nothing.
 """
 
-from .dyson import Dyson, dyson
+from .dyson import Dyson, dyson, pairings, support
 from .eliminate import eliminate
-from .linearize import Pencil, linearize
-from .matrices import CovarianceMatrix, Gaussian
+from .linear import solve_linear, substitute
+from .linearize import Letter, Pencil, linearize
+from .matrices import CovarianceMatrix, Gaussian, joint_spectrum
 from .scalarize import Average, System, scalarize
 
 __all__ = [
@@ -14,10 +15,16 @@ __all__ = [
     "CovarianceMatrix",
     "Dyson",
     "Gaussian",
+    "Letter",
     "Pencil",
     "System",
     "dyson",
     "eliminate",
+    "joint_spectrum",
     "linearize",
+    "pairings",
     "scalarize",
+    "solve_linear",
+    "substitute",
+    "support",
 ]

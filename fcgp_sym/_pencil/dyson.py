@@ -108,7 +108,7 @@ def _pruned(
 ) -> Dyson:
     constant = {entry: value for entry, value in constant.items() if value != 0}
     links = {link: value for link, value in links.items() if value != 0}
-    alive = frozenset(map(tuple, np.argwhere(support(order, constant, links)).tolist()))
+    alive = frozenset((i, j) for i, j in np.argwhere(support(order, constant, links)).tolist())
     links = {link: value for link, value in links.items() if link[2:] in alive}
     outputs = tuple(
         Output(o.offset, {e: c for e, c in o.coefficients.items() if e in alive and c != 0})

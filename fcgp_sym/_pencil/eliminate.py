@@ -1,6 +1,7 @@
 """Elimination of unknowns from polynomial equations."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import sympy as sp
@@ -31,7 +32,7 @@ def eliminate(
     def essential(polynomial: PolyElement) -> PolyElement:
         factors = [
             factor
-            for factor in _factors(polynomial)
+            for factor in irreducible_factors(polynomial)
             if any(factor.degree(k) > 0 for k in index.values())
         ]
         factors = [factor for factor in factors if len(factor) > 1] or factors
@@ -42,7 +43,7 @@ def eliminate(
     polynomials = [essential(f.numer) for f in fractions[: len(residuals)] if f]
     remaining = [index[symbol] for symbol in drop]
     while choices := [(k, f) for k in remaining for f in polynomials if f.degree(k) > 0]:
-        k, pivot = min(choices, key=lambda choice: _cost(*choice, polynomials))
+        k, pivot = min(choices, key=lambda choice: _cost(choice[0], choice[1], polynomials))
         remaining.remove(k)
         polynomials.remove(pivot)
         polynomials = [
@@ -75,7 +76,8 @@ def _in_own_ring(polynomials: Sequence[PolyElement], first: Sequence[int] = ()) 
     return [f.set_ring(small) for f in polynomials]
 
 
-def _factors(polynomial: PolyElement) -> list[PolyElement]:
+@lru_cache(maxsize=256)
+def irreducible_factors(polynomial: PolyElement) -> list[PolyElement]:
     """The distinct irreducible factors."""
     ring = polynomial.ring
     if polynomial.is_ground:

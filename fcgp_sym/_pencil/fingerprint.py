@@ -7,7 +7,6 @@ holds without one.
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 import sympy as sp
@@ -19,11 +18,11 @@ PRIME = 2**25 - 39  # sums of 8,192 products of two residues fit in int64
 _EIGENVALUES = 3
 
 
-def _matrix(rows: Sequence[Sequence[int]]) -> DomainMatrix:
-    return DomainMatrix.from_list(np.asarray(rows).tolist(), sp.GF(PRIME))
+def _matrix(rows: np.ndarray) -> DomainMatrix:
+    return DomainMatrix.from_list(rows.tolist(), sp.GF(PRIME))
 
 
-def independent(rows: Sequence[Sequence[int]]) -> tuple[int, ...]:
+def independent(rows: np.ndarray) -> tuple[int, ...]:
     """The positions of the rows that do not follow linearly from earlier ones."""
     return _matrix(rows).transpose().rref()[1]
 

@@ -77,7 +77,7 @@ def linearize(*expressions: sp.MatrixExpr) -> Pencil:
     matrices: dict[str, sp.MatrixSymbol] = {}
     for expression in expressions:
         _check(expression, matrices)
-        _same_size(expression, *expression.shape, "a trace needs a square matrix")
+        _same_size(expression, expression.rows, expression.cols, "a trace needs a square matrix")
     builder = _Builder(tuple(m for m in matrices.values() if isinstance(m, CovarianceMatrix)))
     results = [builder.trace(expression) for expression in expressions]
     return builder.finish(results)
@@ -119,7 +119,7 @@ def _check(node: Any, matrices: dict[str, sp.MatrixSymbol]) -> None:
             for first, second in zip(left.shape, right.shape, strict=True):
                 _same_size(node, first, second, "a sum needs equal shapes")
     if isinstance(node, sp.MatPow):
-        _same_size(node, *node.base.shape, "a power or inverse needs a square matrix")
+        _same_size(node, node.base.rows, node.base.cols, "a power or inverse needs a square matrix")
         if node.base.has(Gaussian) and not node.exp.is_Integer:
             raise ValueError(
                 f"expr must be rational in the Gaussian matrices, but it has {node}; only a "

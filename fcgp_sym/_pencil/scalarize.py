@@ -103,7 +103,7 @@ def scalarize(system: Dyson) -> System:
         for l in range(system.order):
             if (l, j) in shared:
                 gradient[kept.index(shared[l, j][1])] += shared[l, j][0] * Z[i, l]
-    chosen = sorted(candidates[k] for k in independent(gradients.tolist())) if entries else []
+    chosen = sorted(candidates[k] for k in independent(gradients)) if entries else []
     residuals = [left[i, j] - int(i == j) for i, j in chosen]
 
     values = [

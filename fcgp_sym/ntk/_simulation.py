@@ -1,0 +1,97 @@
+"""Errors measured at finite size, with no Gaussian equivalent."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._checks import choice, fits_in_memory, integer, positive
+from .._progress import progress
+from . import _activation
+from ._constants import in_floats
+from ._network import Network, gradient_descent, kernel_regression
+from ._theory import check_activation, flag
+
+_LABELS = {"kernel": 16, "gradient_descent": 1}
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """The mean squared errors of ``Errors``, averaged over draws, and their standard errors."""
+
+    train: float
+    test: float
+    train_se: float
+    test_se: float
+
+
+def simulate(
+    *,
+    m: int,
+    n0: int,
+    n1: int,
+    ridge: float = 0,
+    var_w2: float = 1,
+    noise: float = 0,
+    activation: Any = "tanh",
+    teacher: Any = "linear",
+    centered: bool = True,
+    method: str = "kernel",
+    draws: int = 10,
+    labels: int | None = None,
+    test_points: int = 500,
+    output_scale: float = 1,
+    max_steps: int = 20_000,
+    seed: Any = 0,
+) -> Simulation:
+    """Measure what ``errors`` predicts, with m training points, n0 inputs and n1 hidden units.
+
+    ``method="kernel"`` is ridge regression with the network's true tangent kernel.
+    ``"gradient_descent"`` trains the network itself, with the ridge as a pull towards its initial
+    weights, until the loss stops falling. The change in its output is multiplied by
+    ``output_scale``; as that grows, training turns lazy and the two methods agree.
+
+    Each draw has new inputs and first-layer weights, a new second layer, and ``labels`` teachers
+    with their noise: by default 16 for the kernel, where they cost little, and 1 for descent. A
+    nonlinear teacher has 2 m hidden units. One seed gives both methods the same problems.
+    """
+    m, n0, n1 = integer("m", m), integer("n0", n0), integer("n1", n1)
+    given = {"ridge": ridge, "var_w2": var_w2, "noise": noise}
+    ridge, var_w2, noise = (float(positive(*pair, or_zero=True)) for pair in given.items())
+    scale, max_steps = (
+        float(positive("output_scale", output_scale)),
+        integer("max_steps", max_steps),
+    )
+    choice("method", method, _LABELS)
+    labels = _LABELS[method] if labels is None else integer("labels", labels)
+    points, draws = m + integer("test_points", test_points), integer("draws", draws, minimum=2)
+    if flag("centered", centered).ndim:
+        raise ValueError("centered must be True or False; simulate takes no arrays.")
+    sigma = _activation.activation("activation", activation)
+    sigma_T = _activation.activation("teacher", teacher)
+    moments, moments_T = in_floats(sigma), in_floats(sigma_T)
+    check_activation(moments, var_w2)
+    floats = points * (6 * (m + n1) + n0 + 3 * labels) + 8 * n0 * n1
+    fits_in_memory("The simulation", floats, "lower m, n1 or test_points")
+
+    measured = []
+    for generator in progress(np.random.default_rng(seed).spawn(draws), desc="draws"):
+        X = generator.normal(size=(n0, points)) / np.sqrt(n0)
+        features = np.sqrt(moments_T.zeta) * X
+        if moments_T.delta:
+            hidden = sigma_T.value(generator.normal(size=(2 * m, n0)) @ X)
+            features = (hidden - moments_T.mean) / np.sqrt(2 * m)
+        Y = generator.normal(size=(labels, len(features))) @ features
+        Y[:, :m] += np.sqrt(noise) * generator.normal(size=(labels, m))
+        W1, W2 = generator.normal(size=(n1, n0)), np.sqrt(var_w2) * generator.normal(size=n1)
+        net = Network(W1, W2, lambda h: sigma.value(h) - moments.mean, sigma.slope)
+        if not centered:
+            Y -= net(X)
+        if method == "kernel":
+            fits = kernel_regression(net, X, Y[:, :m], ridge)
+        else:
+            fits = np.array([gradient_descent(net, X, y[:m], ridge, scale, max_steps) for y in Y])
+        squares = (fits - Y) ** 2
+        measured.append([squares[:, :m].mean(), squares[:, m:].mean()])
+    spread = np.std(measured, axis=0, ddof=1) / np.sqrt(draws)
+    return Simulation(*np.mean(measured, axis=0).tolist(), *spread.tolist())

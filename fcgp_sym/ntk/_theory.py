@@ -1,0 +1,172 @@
+"""The training and test errors of NTK regression in the limit of large sizes."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from .._checks import integer, real_array
+from .._codegen.scalar import lambdify, to_mpf
+from .._progress import progress
+from .._roots import to_digits
+from ..derive import _ntk_kernel as kernel
+from . import _activation, _constants, _solver
+from ._constants import Moments
+from ._solver import Point
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Mean squared errors, with ``tau1 = tr(K^-1)/m`` and ``tau2 = tr(X'X K^-1)/(m n0)``.
+
+    ``train`` is against the noisy labels, and ``test`` against labels without noise.
+    """
+
+    train: Any
+    test: Any
+    tau1: Any
+    tau2: Any
+
+
+def errors(
+    phi: Any,
+    psi: Any,
+    *,
+    ridge: Any = 0,
+    var_w2: Any = 1,
+    noise: Any = 0,
+    activation: Any = "tanh",
+    teacher: Any = "linear",
+    centered: Any = True,
+    dps: int | None = None,
+) -> Errors:
+    """The errors of ridge regression with the NTK of a one-hidden-layer network.
+
+    ``phi = n0/m`` and ``psi = n0/n1``, for n0 inputs, m training points and n1 hidden units.
+    ``var_w2`` is the variance of the second layer's weights, and ``noise`` that of the labels. A
+    centred network has its initial output subtracted. ``activation`` and ``teacher`` are as in
+    ``constants``, and lose their means. The numbers and ``centered`` broadcast.
+
+    ``ridge=0`` is the limit from above. In it the traces of a singular kernel are infinite, and so
+    is the test error at the interpolation threshold.
+    """
+    given = {"phi": phi, "psi": psi, "ridge": ridge, "var_w2": var_w2, "noise": noise}
+    arrays = {name: _checked(name, value) for name, value in given.items()}
+    arrays["centered"] = flag("centered", centered)
+    try:
+        shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"The arguments do not broadcast together: {shapes}.") from None
+    sigmas = [
+        _activation.activation(*pair) for pair in (("activation", activation), ("teacher", teacher))
+    ]
+    moments = [_constants.in_floats(sigma) for sigma in sigmas]
+    check_activation(moments[0], arrays["var_w2"])
+    columns = [np.broadcast_to(array, shape).ravel() for array in arrays.values()]
+
+    if dps is None:
+        results = _in_floats(_point("numpy", columns, *moments))
+        remaining = np.flatnonzero(np.isnan(results).any(axis=0))
+    else:
+        integer("dps", dps)
+        results = np.empty((4, len(columns[0])), dtype=object)
+        remaining = np.arange(len(columns[0]))
+        for k, value in enumerate(given.values()):
+            columns[k] = np.broadcast_to(np.asarray(value, dtype=object), shape).ravel()
+
+    for k in progress(remaining, desc="errors at high precision"):
+
+        def compute(k: int = k) -> list[Any]:
+            precise = [_constants.in_mpmath(sigma) for sigma in sigmas] if dps else moments
+            values = [mpmath.mpf(to_mpf(column[k])) for column in columns]
+            exactly = [Moments(*map(mpmath.mpf, m)) for m in precise]
+            # to_digits compares finite numbers, so infinity passes through it as -1.
+            return [
+                -1 if mpmath.isinf(x) else x for x in _in_mpmath(_point("mpmath", values, *exactly))
+            ]
+
+        results[:, k] = [mpmath.inf if x < 0 else x for x in to_digits(compute, dps)]
+    return Errors(*(row.reshape(shape) if shape else row.item() for row in results))
+
+
+def _checked(name: str, value: Any) -> np.ndarray:
+    array, is_ratio = real_array(name, value), name in ("phi", "psi")
+    if (array <= 0 if is_ratio else array < 0).any():
+        wanted = "positive; derive.ntk has the limits" if is_ratio else "zero or positive"
+        raise ValueError(f"{name} must be {wanted}. It is {array.min()}.")
+    return array
+
+
+def flag(name: str, value: Any) -> np.ndarray:
+    """Return booleans as zeros and ones."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biu" or not np.isin(array, (0, 1)).all():
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return array.astype(float)
+
+
+def check_activation(moments: Moments, var_w2: Any) -> None:
+    if moments.zeta + moments.delta == 0:
+        raise ValueError("activation is constant, so the kernel is zero; use one that varies.")
+    if np.isinf(moments.gap) and np.any(var_w2):
+        raise ValueError(
+            "activation has a jump, so the first layer's kernel is infinite; use var_w2=0, or a "
+            "continuous activation."
+        )
+
+
+@cache
+def _total_ridge(backend: str) -> Any:
+    lam = kernel.SHORTHAND[kernel.lam].subs(kernel.eta_prime, kernel.zeta + kernel.eta)
+    return lambdify([kernel.gamma, kernel.s, kernel.eta], lam, backend)
+
+
+def _point(backend: str, columns: list[Any], student: Moments, teacher: Moments) -> Point:
+    phi, psi, ridge, s, noise, centered = columns
+    gap = 0 if student.gap == np.inf else student.gap  # s is zero then
+    lam = _total_ridge(backend)(ridge, s, gap)
+    point = Point(
+        phi, psi, ridge, lam, student.delta, student.zeta, s,
+        teacher.zeta, teacher.delta, noise, 1 - centered,
+    )  # fmt: skip
+    return Point(*np.broadcast_arrays(*point)) if backend == "numpy" else point
+
+
+def _at_ridge(point: Point, smallness: Any) -> Point:
+    """Put a ridge on a kernel that has none, far below every other scale."""
+    scale = point.delta + point.zeta
+    for x in (point.phi, point.psi, point.s, point.delta / scale, point.zeta / scale):
+        scale = scale * (x + (x == 0)) / (1 + x * x)
+    return point._replace(gamma=smallness * scale, lam=smallness * scale)
+
+
+def _limit(first: Any, second: Any, tolerance: Any) -> Any:
+    """The limit of what has these values at two vanishing ridges, or NaN if it is unsettled."""
+    cases = [abs(second - first) <= tolerance * first, second > 10 * first, second < first / 10]
+    return np.select(cases, [second, np.inf, 0], np.nan)
+
+
+def _in_floats(point: Point) -> np.ndarray:
+    results = np.empty((4, len(point.lam)))
+    ridged, bare = (Point(*(x[part] for x in point)) for part in (point.lam > 0, point.lam == 0))
+    results[:, point.lam > 0] = _solver.in_floats(ridged)
+    if len(bare.lam):
+        with np.errstate(all="ignore"):
+            first, second = (_solver.in_floats(_at_ridge(bare, x)) for x in (1e-22, 1e-30))
+        results[:, point.lam == 0] = _limit(first, second, 1e-11)
+    return results
+
+
+def _in_mpmath(point: Point) -> list[Any]:
+    """Near a peak the root loses up to the digits of the ridge, so they are added."""
+    digits, scale = mpmath.mp.dps, _at_ridge(point, 1).lam
+    if point.lam > 0:
+        with mpmath.extradps(max(0, int(mpmath.log10(scale / point.lam)))):
+            return _solver.in_mpmath(point)
+    with mpmath.workdps(5 * digits):
+        ridges = (mpmath.mpf(10) ** -(k * digits) for k in (3, 4))
+        pairs = zip(*(_solver.in_mpmath(_at_ridge(point, x)) for x in ridges), strict=True)
+        return [_limit(*pair, mpmath.mpf(10) ** (5 - digits)).item() for pair in pairs]

@@ -1,0 +1,69 @@
+"""The matrices that users build expressions from."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .._checks import positive, rationalise
+from .._pencil import CovarianceMatrix, Gaussian
+
+
+def gaussian(name: str, rows: Any, cols: Any, *, variance: Any = 1) -> sp.MatrixSymbol:
+    """A SymPy matrix of independent N(0, variance) entries.
+
+    Sizes and variance are numbers or SymPy expressions. Matrices with different names are
+    independent.
+    """
+    return Gaussian(
+        _name(name),
+        _scalar("rows", rows),
+        _scalar("cols", cols),
+        _scalar("variance", variance, or_zero=True),
+    )
+
+
+def covariance(
+    name: str, size: Any, spectrum: Iterable[Any], *, weights: Iterable[Any] | None = None
+) -> sp.MatrixSymbol:
+    """A deterministic covariance matrix with the eigenvalues ``spectrum``.
+
+    Each eigenvalue fills a share of the diagonal in proportion to its weight, in the order given,
+    so covariances commute. They may be raised to any power, as in ``Sigma ** Rational(1, 2)``.
+    """
+    values = _numbers("spectrum", spectrum)
+    shares = [sp.S.One] * len(values) if weights is None else _numbers("weights", weights)
+    if len(shares) != len(values) or not any(shares):
+        raise ValueError(
+            f"weights must have one entry for each of the {len(values)} eigenvalues, not all zero."
+        )
+    total = sum(shares)
+    pairs = [pair for pair in zip(values, shares, strict=True) if pair[1]]
+    runs = [
+        (value, sum(s for _, s in run) / total) for value, run in groupby(pairs, lambda p: p[0])
+    ]
+    size = _scalar("size", size)
+    return CovarianceMatrix(_name(name), size, size, *zip(*runs, strict=True))
+
+
+def _name(name: Any) -> str:
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"name must be a string such as 'X', not {name!r}.")
+    return name
+
+
+def _scalar(name: str, value: Any, *, or_zero: bool = False) -> sp.Expr:
+    if isinstance(value, sp.Expr) and value.free_symbols and not value.is_Matrix:
+        return rationalise(value)
+    return positive(name, value, or_zero=or_zero)
+
+
+def _numbers(name: str, values: Any) -> list[sp.Expr]:
+    array = np.asarray(list(values) if isinstance(values, Iterable) else values, dtype=object)
+    if array.ndim != 1 or not array.size:
+        raise ValueError(
+            f"{name} must be a list of one or more numbers, not of shape {array.shape}."
+        )
+    return [positive(f"Each entry of {name}", value, or_zero=True) for value in array]

@@ -1,0 +1,86 @@
+"""Spectral densities, and elimination to polynomial equations."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from sympy import Identity
+
+from fcgp_sym import rmt
+
+n, m, gamma, tau = sp.symbols("n m gamma tau", positive=True)
+X, Y = rmt.gaussian("X", n, m), rmt.gaussian("Y", n, m)
+WISHART = X.T * X / n
+RESOLVENT = (WISHART + gamma * Identity(m)).inv()
+
+
+@pytest.mark.parametrize(("c", "scale"), [(0.25, 1), (1, 1e-9), (4, 1e9)])
+def test_the_marchenko_pastur_density(c, scale):
+    x = np.delete(np.linspace(-1, 10, 45), 4)  # it has the edges, and not zero
+    inside = np.maximum(((1 + c**0.5) ** 2 - x) * (x - (1 - c**0.5) ** 2), 0)
+    expected = np.sqrt(inside) / (2 * np.pi * c * x)
+    found = scale * rmt.density(gamma * WISHART, scale * x, {n: 1, m: c, gamma: scale})
+    assert found == pytest.approx(expected, abs=1e-7)
+
+
+def test_the_density_at_an_atom_and_in_a_gap():
+    assert rmt.density(WISHART, 0, {n: 1, m: 2}) == np.inf
+    assert rmt.density(WISHART, 0, {n: 2, m: 1}) == 0
+
+
+def test_the_semicircle():
+    A = rmt.gaussian("A", n, n, variance=1 / (2 * n))
+    x = np.linspace(-1.9, 1.9, 12).reshape(3, 4)
+    assert rmt.density(A + A.T, x, {n: 9}) == pytest.approx(np.sqrt(4 - x**2) / (2 * np.pi))
+
+
+def test_a_density_with_an_inverse_and_a_covariance():
+    Sigma = rmt.covariance("Sigma", m, [1, 6])
+    expr = (Y.T * Y / n + Identity(m)).inv() + Sigma * WISHART * Sigma / 6
+    a, b = np.random.default_rng(0).normal(size=(2, 1200, 300)) / 1200**0.5
+    b *= np.repeat([1, 6], 150)
+    sampled = np.linalg.eigvalsh(np.linalg.inv(a.T @ a + np.eye(300)) + b.T @ b / 6)
+    x = np.geomspace(0.2, 14, 200)
+    rho = rmt.density(expr, x, {n: 4, m: 1})
+    cumulative = np.cumsum((rho[1:] + rho[:-1]) / 2 * np.diff(x))
+    assert cumulative == pytest.approx(np.searchsorted(sampled, x[1:]) / 300, abs=0.015)
+
+
+@pytest.mark.parametrize(("expr", "message"), [(X.T * Y, "symmetric"), (Identity(m), "discrete")])
+def test_what_has_no_density(expr, message):
+    with pytest.raises(ValueError, match=message):
+        rmt.density(expr, 1, {n: 2, m: 1})
+
+
+def test_elimination_finds_the_marchenko_pastur_quadratic():
+    (equation,) = rmt.eliminate({tau: rmt.trace(RESOLVENT)}).expr
+    assert sp.cancel(equation.lhs / (gamma * m * tau**2 + (gamma * n + n - m) * tau - n)).is_number
+
+
+def test_elimination_in_two_traces_with_a_covariance():
+    root = rmt.covariance("Sigma", n, [2, 3]) ** sp.Rational(1, 2)
+    R = (root * X * X.T * root / m + gamma * Identity(n)).inv()
+    traces = {"a": R, "b": root * R * root}
+    values = {"n": 3, "m": 5, "gamma": 0.7}
+    solution = {name: rmt.trace(expr).evaluate(values) for name, expr in traces.items()}
+    residuals = rmt.eliminate(traces).lambdify()
+    assert residuals(**values, **solution) == pytest.approx([0, 0], abs=1e-9)
+    assert min(map(abs, residuals(**values, a=0.3, b=0.1))) > 1e-3
+
+
+def test_elimination_stops_at_its_time_limit():
+    Sigma = rmt.covariance("Sigma", m, range(1, 20))
+    with pytest.raises(TimeoutError, match="time_limit"):
+        rmt.eliminate({tau: (WISHART + Sigma) ** -2}, time_limit=0.3)
+
+
+@pytest.mark.parametrize(
+    ("traces", "message"),
+    [
+        ([RESOLVENT], "dict"),
+        ({gamma: RESOLVENT}, "parameter"),
+        ({tau: (X.T * Y).inv()}, "singular"),
+    ],
+)
+def test_bad_elimination(traces, message):
+    with pytest.raises(ValueError, match=message):
+        rmt.eliminate(traces)
