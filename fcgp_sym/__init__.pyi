@@ -10,6 +10,7 @@ from ._compare import compare as compare
 from ._derivation import Derivation as Derivation
 from ._errors import ApproximationWarning as ApproximationWarning
 from ._errors import ConvergenceError as ConvergenceError
+from ._errors import NoRootError as NoRootError
 from ._networks.builtin import CNN as CNN
 from ._networks.builtin import FCN as FCN
 from ._networks.builtin import DeepLinearCNN as DeepLinearCNN
@@ -25,3 +26,5 @@ from ._sample import sample as sample
 from ._sample import sample_prior as sample_prior
 from ._solve import Posterior as Posterior
 from ._solve import solve as solve
+from ._solve.self_consistent import SelfConsistent as SelfConsistent
+from ._solve.self_consistent import self_consistent as self_consistent

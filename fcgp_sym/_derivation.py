@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
+from sympy.core.alphabets import greeks
+from sympy.printing.pretty.pretty import PrettyPrinter
+from sympy.printing.pretty.stringpict import prettyForm
 
 from ._codegen.scalar import lambdify
 
@@ -20,6 +23,23 @@ def _latex_text(text: str) -> str:
     """Set prose in math mode, in a way that LaTeX, MathJax and KaTeX all accept."""
     pieces = re.split(r"([\\^~_%&#${}])", text)
     return " ".join(_LATEX_ESCAPES.get(piece, rf"\text{{{piece}}}") for piece in pieces if piece)
+
+
+def _is_word(symbol: sp.Symbol) -> bool:
+    """Whether a name such as teacher_norm is to be printed as it is typed."""
+    head = symbol.name.partition("_")[0]
+    return len(head) > 3 and head.isalpha() and head.lower() not in greeks
+
+
+class _Printer(PrettyPrinter):
+    def _print_Symbol(self, e: sp.Symbol, bold_name: bool = False) -> Any:
+        return prettyForm(e.name) if _is_word(e) else super()._print_Symbol(e, bold_name)
+
+
+def _latex(formula: Any) -> str:
+    words = filter(_is_word, sp.sympify(formula).atoms(sp.Symbol))
+    names = {word: r"\mathrm{" + word.name.replace("_", r"\_") + "}" for word in words}
+    return sp.latex(formula, symbol_names=names)
 
 
 @dataclass(frozen=True)
@@ -38,13 +58,13 @@ class Step:
     def __str__(self) -> str:
         blocks = [textwrap.fill(self.text, WIDTH)]
         for formula in self.formulas:
-            drawn = sp.pretty(formula, num_columns=WIDTH - 4)
+            drawn = _Printer({"num_columns": WIDTH - 4}).doprint(formula)
             blocks.append("\n".join(f"    {line}".rstrip() for line in drawn.splitlines()))
         return "\n\n".join(blocks)
 
     def latex_rows(self) -> list[str]:
         prose = [_latex_text(line) for line in textwrap.wrap(self.text, WIDTH - 10)]
-        return prose + [r"\qquad " + sp.latex(formula) for formula in self.formulas]
+        return prose + [r"\qquad " + _latex(formula) for formula in self.formulas]
 
 
 def equation(lhs: Any, rhs: Any) -> sp.Eq:

@@ -1,8 +1,12 @@
-"""The package's exception and warning."""
+"""The package's exceptions and its warning."""
 
 
 class ConvergenceError(RuntimeError):
     """An iteration found no answer that it can vouch for."""
+
+
+class NoRootError(ConvergenceError, ValueError):
+    """An equation has no physical root for these arguments."""
 
 
 class ApproximationWarning(UserWarning):

@@ -1,9 +1,11 @@
 """Bracketed roots at any precision, and the rule for returning numbers."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import mpmath
+import sympy as sp
 
 from ._checks import integer
 from ._errors import ConvergenceError
@@ -43,16 +45,35 @@ def bracketed_root(function: Callable[[Any], Any], low: Any, high: Any) -> Any:
     raise ConvergenceError("The bracket did not close on a root.")
 
 
+def real_roots(coefficients: Sequence[Any]) -> list[Any]:
+    """All the distinct real roots of a polynomial, given from its highest power down.
+
+    The roots are bracketed in exact arithmetic, so none is missed however close two are.
+    """
+    exact = [sp.Rational(*mpmath.libmp.to_rational(value._mpf_)) for value in coefficients]
+    polynomial = sp.Poly(exact, sp.Dummy()).sqf_part().clear_denoms(convert=True)[1]
+    roots = []
+    for low, high in polynomial.intervals(sqf=True, fast=True):
+        while high - low > (tolerance := max(abs(low), abs(high)) / 2**mpmath.mp.prec):
+            low, high = polynomial.refine_root(low, high, eps=tolerance / 2, fast=True)
+        roots.append(mpmath.mpf(low.p) / low.q)
+    return roots
+
+
 def to_digits(compute: Callable[[], Sequence[Any]], dps: int | None) -> list[Any]:
     """Return the numbers from ``compute`` as floats, or as mpmath numbers right to ``dps`` digits.
 
     ``compute`` runs at rising precision until two runs agree, so cancellation cannot cost digits.
+    It can also cause an error, which therefore counts only at the highest precision.
     ``mpmath.mp`` is left as it was.
     """
     digits = _DOUBLE_DIGITS if dps is None else integer("dps", dps)
     previous = None
     for attempt in range(_RETRIES):
-        with mpmath.workdps(digits + _GUARD_DIGITS * 2**attempt):
+        excused = (
+            (ValueError, ConvergenceError, ZeroDivisionError) if attempt < _RETRIES - 1 else ()
+        )
+        with mpmath.workdps(digits + _GUARD_DIGITS * 2**attempt), contextlib.suppress(*excused):
             values = [mpmath.mpf(value) for value in compute()]
             tolerance = mpmath.mpf(10) ** -(digits + 1)
             if previous is not None and all(
@@ -61,5 +82,5 @@ def to_digits(compute: Callable[[], Sequence[Any]], dps: int | None) -> list[Any
             ):
                 with mpmath.workdps(digits + 2):
                     return [float(value) if dps is None else +value for value in values]
-        previous = values
+            previous = values
     raise ConvergenceError(f"The result did not settle to {digits} digits as precision was raised.")

@@ -1,4 +1,4 @@
-"""The generating function and the target shift against closed forms and a dense Gaussian integral."""
+"""The generating function and the target shift against closed forms and a Gaussian integral."""
 
 import math
 

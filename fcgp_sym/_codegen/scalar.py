@@ -16,7 +16,7 @@ def to_mpf(value: Any) -> Any:
     """Convert a number to mpmath at the working precision; a float is read as its decimal."""
     if isinstance(value, mpmath.mpf | mpmath.mpc | complex):
         return mpmath.mpmathify(value)
-    return exact("each argument", value)._to_mpmath(mpmath.mp.prec)
+    return exact("each argument", value)._to_mpmath(mpmath.mp.prec, allow_ints=False)
 
 
 def _to_array(value: Any) -> np.ndarray:

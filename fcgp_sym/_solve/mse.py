@@ -25,7 +25,7 @@ class Design:
     """The table of features, as ``basis @ table`` with orthonormal columns in ``basis``.
 
     Outside the basis the network cannot fit the targets, so there u is just y over the noise.
-    Leaving that part out makes the cost linear in n, and avoids its cancellation when noise is tiny.
+    Leaving that part out makes the cost linear in n, and avoids its cancellation at tiny noise.
     """
 
     table: np.ndarray

@@ -43,7 +43,7 @@ def components(factors: Factors) -> list[Factors]:
 
 
 def _word(factors: Factors, start: int, flipped: bool) -> list[tuple[Letter, bool]]:
-    """Read a ring or a chain from one factor on; each letter comes with whether it is transposed."""
+    """Read a ring or a chain from one factor on; each letter says whether it is transposed."""
     left, word = list(factors), []
     while True:
         letter, legs = left.pop(start)

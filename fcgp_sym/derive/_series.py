@@ -38,6 +38,13 @@ def _taylor(function: sp.Expr, power: int) -> sp.Rational:
     return function.diff(z, power).subs(z, 0) / sp.factorial(power)
 
 
+def unit_denominator(function: sp.Expr, variable: sp.Symbol) -> sp.Expr:
+    """A rational function with its denominator written as ``1 - ...``."""
+    top, bottom = sp.fraction(sp.cancel(function))
+    constant = bottom.subs(variable, 0)
+    return sp.factor(top / constant) / sp.expand(bottom / constant)
+
+
 def _summed(name: str, coefficients: list[sp.Rational]) -> Series:
     """Fit a rational function, or the integral of one, to the first terms; check it on the rest."""
     if coefficients[0] == 0:
@@ -46,8 +53,7 @@ def _summed(name: str, coefficients: list[sp.Rational]) -> Series:
         residue = top / bottom.diff(z)
         total = sp.Add(*(residue.subs(z, p) * sp.log(1 - z / p) for p in sp.roots(bottom, z)))
     else:
-        top, bottom = sp.fraction(guess_generating_function_rational(coefficients[:_FITTED], X=z))
-        total = top / bottom.subs(z, 0) * sp.Pow(sp.expand(bottom / bottom.subs(z, 0)), -1)
+        total = unit_denominator(guess_generating_function_rational(coefficients[:_FITTED], X=z), z)
     series = Series(name, tuple(coefficients), total)
     if [series.coefficient(m) for m in range(len(coefficients))] != coefficients:
         raise RuntimeError(f"The series {coefficients} is not summed by {total}.")
@@ -96,10 +102,9 @@ def chains() -> Series:
 
 def of_matrix(function: sp.Expr, matrix: sp.MatrixExpr) -> sp.MatrixExpr:
     """A polynomial in z, or a constant over one, with a matrix for z."""
-    top, bottom = sp.fraction(sp.cancel(function))
+    top, bottom = sp.fraction(unit_denominator(function, z))
     if bottom.has(z):
-        constant = bottom.subs(z, 0)
-        return top / constant * sp.Inverse(of_matrix(bottom / constant, matrix))
+        return top * sp.Inverse(of_matrix(bottom, matrix))
     terms = sp.Poly(function, z).terms()
     return sp.MatAdd(*(c * matrix**power for (power,), c in terms)).doit(deep=False)
 

@@ -7,7 +7,9 @@ import sympy as sp
 from .._checks import choice
 from .._derivation import Derivation, Step, equation
 from .._networks.network import Network, require_network
-from ._ek import LinearEK, alpha, ek_equations, in_data, lam, x
+from ._ek import ek_equations
+from ._ek_average import alpha, in_data, lam, x
+from ._ek_linear import LinearEK
 from ._series import z
 from ._weights import weight_covariance
 
@@ -20,7 +22,10 @@ CRITERIA = {
 
 
 class Transition(Derivation):
-    """``expr`` is a polynomial equation in r, where the critical width is ``fan_in / r^2``."""
+    """``expr`` is a polynomial equation in r, where the critical width is ``fan_in / r^2``.
+
+    ``coefficients`` are the polynomial's, from the highest power down.
+    """
 
     def __init__(self, net: Network, criterion: str) -> None:
         ek = ek_equations(net)
@@ -38,8 +43,8 @@ class Transition(Derivation):
         steps = [
             *covariance.along_teacher.steps,
             Step(
-                f"Let r^2 be the fan-in {self.fan_in} over the number of channels. By the criterion "
-                f"'{criterion}', the transition is where {meaning}:",
+                f"Let r^2 be the fan-in {self.fan_in} over the number of channels. By the "
+                f"criterion '{criterion}', the transition is where {meaning}:",
                 (
                     equation("Q", covariance.prior * threshold),
                     equation(x, sp.factor(critical_load)),
@@ -55,7 +60,8 @@ class Transition(Derivation):
                 equation(condition, 0),
             ),
         ]
-        expr = in_data(condition.subs(unfitted, gp).subs(lam, ek.eigenvalue))
+        spelled = sp.Tuple(condition, *sp.Poly(condition, r).all_coeffs())
+        expr, *self.coefficients = in_data(spelled.subs(unfitted, gp).subs(lam, ek.eigenvalue))
         super().__init__("Feature-learning transition", equation(expr, 0), steps)
 
 

@@ -17,8 +17,10 @@ from .._wick.tensors import Polynomial, einsum
 from .._wick.terms import expand
 from ._cgf import cgf, ring_matrix, ring_series
 from ._common import OnData, sources
-from ._ek import LinearEK, alpha, ek_equations, in_data, lam, q, s, teacher_norm, x
-from ._series import of_matrix, z
+from ._ek import ek_equations
+from ._ek_average import alpha, in_data, lam, q, s, teacher_norm, x
+from ._ek_linear import LinearEK
+from ._series import of_matrix, unit_denominator, z
 
 SLOPE = "dF/d"
 
@@ -74,7 +76,7 @@ class WeightCovariance(OnData):
         sector, side = _hidden_side(net)
         self.prior, self.fan_in = stein_identity(net)[0], ring_matrix(sector, side).rows
         # Each factor M of a ring has two legs that meet the hidden layer.
-        self.gain = sp.factor(1 + 2 * z * ring_series(sector).sum.diff(z))
+        self.gain = unit_denominator(1 + 2 * z * ring_series(sector).sum.diff(z), z)
         expr = self.prior * of_matrix(self.gain, ring_matrix(sector, side))
         self._others = ring_matrix(sector, 1 - side).rows
         steps = [
@@ -103,8 +105,8 @@ class WeightCovariance(OnData):
         """``Q = w*' Sigma_W w*`` in the large-data limit, to all orders in 1/C."""
         ek, Q = self._linear(), self.prior * self.gain.subs(z, x)
         step = Step(
-            "In the large-data limit the ring's matrix has the one eigenvalue x, along the teacher's "
-            "filter w*. So Q = w*' Sigma_W w* is",
+            "In the large-data limit the ring's matrix has the one eigenvalue x, along the "
+            "teacher's filter w*. So Q = w*' Sigma_W w* is",
             (equation("Q", Q), equation(x, ek.load)),
         )
         return Derivation(
