@@ -1,0 +1,163 @@
+"""Learning curves of a Gaussian process, from its eigenvalues and the target's coefficients."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+import sympy as sp
+
+from .._checks import positive, real_array
+from .._codegen.scalar import lambdify
+from .._errors import ApproximationWarning, ConvergenceError
+from .._progress import progress
+from ..derive import _ek_spectrum as theory
+
+# Nearer than this to the interpolation peak, rounding leaves the error under six digits.
+_LEAST_FEEDBACK = 1e-10
+
+
+@dataclass(frozen=True)
+class LearningCurve:
+    """What ``ek.learning_curve`` returns. Each field has the shape of ``n``.
+
+    ``alpha_train`` and ``alpha_test`` are ``1 - <g, f> / <g, g>`` for the posterior mean f.
+    ``error`` is the mean of ``(f - g)^2`` on test points, and ``variance`` the mean posterior
+    variance there. ``s`` is the effective ``noise / n``. ``learned`` has one more axis, for the
+    modes: the fraction ``lambda / (lambda + s)`` of each coefficient that f has on average.
+    """
+
+    n: Any
+    s: Any
+    alpha_train: Any
+    alpha_test: Any
+    error: Any
+    variance: Any
+    eigenvalues: np.ndarray
+
+    @property
+    def learned(self) -> np.ndarray:
+        return _compiled(False)["fraction"](self.eigenvalues, np.asarray(self.s)[..., None])
+
+
+@cache
+def _compiled(finite_n: bool) -> dict[str, Callable[..., Any]]:
+    law, t = theory.learning_curve(finite_n=finite_n), theory
+    return {
+        "fraction": lambdify([t.lam, t.s], law.fraction),
+        "spread": lambdify([t.lam, t.s], law.sums[t.V]),
+        "by_mode": lambdify([t.lam, t.s], [law.sums[t.V], law.sums[t.D]]),
+        "by_target": lambdify([t.lam, t.g, t.s], [law.sums[t.R], law.sums[t.B]]),
+        "side": lambdify([t.V, t.n, t.noise], law.fixed_point.rhs),
+        "feedback": lambdify([t.D, t.n], 1 - sp.diff(law.fixed_point.rhs, t.V) * t.D),
+        "results": lambdify([t.V, t.D, t.R, t.B, t.s, t.n, t.noise, t.label_noise], law.expr),
+    }
+
+
+def _per_mode(name: str, value: Any, modes: int) -> np.ndarray:
+    array = real_array(name, value)
+    if array.shape != (modes,):
+        raise ValueError(
+            f"{name} must have one entry for each of the {modes} eigenvalues, not the shape "
+            f"{array.shape}."
+        )
+    return array
+
+
+def _spectrum(eigenvalues: Any) -> np.ndarray:
+    lam = real_array("eigenvalues", eigenvalues)
+    if lam.ndim != 1 or not lam.size:
+        raise ValueError(f"eigenvalues must be a list of numbers, not of shape {lam.shape}.")
+    # eigh gives the zeros of a singular kernel as tiny numbers of either sign.
+    if lam.min() < -lam.size * np.finfo(float).eps * lam.max():
+        raise ValueError(f"eigenvalues must be zero or positive, but one is {lam.min():g}.")
+    return np.maximum(lam, 0)
+
+
+def learning_curve(
+    eigenvalues: Any,
+    coefficients: Any,
+    *,
+    n: Any,
+    noise: float = 1,
+    multiplicities: Any = None,
+    label_noise: float = 0,
+    q: Any = "exact",
+) -> LearningCurve:
+    """Predict GP regression on n points, averaged over data sets (Naveh & Ringel, Eq. 15, App. D).
+
+    A mode of eigenvalue ``lambda`` is learned to the fraction ``lambda / (lambda + s)``.
+
+    - ``eigenvalues``: the kernel's, under the distribution of the inputs. A part of the target
+      that the kernel cannot express has the eigenvalue 0.
+    - ``coefficients``: the target's, on the orthonormal eigenfunctions.
+    - ``n``: the number of points, or an array of them.
+    - ``noise``: the variance that the GP assumes. ``label_noise`` is the variance that the
+      training labels do have.
+    - ``multiplicities``: how often each eigenvalue occurs. Its coefficient is then the norm of the
+      target in that whole eigenspace.
+    - ``q``: 1 is Eq. 15, ``s = noise / n``, which needs the posterior variance to be far below the
+      noise. "exact" solves ``s = (noise + variance) / n``, the limit of many Gaussian features.
+    """
+    lam = _spectrum(eigenvalues)
+    g = _per_mode("coefficients", coefficients, len(lam))
+    if not g.any():
+        raise ValueError("coefficients are all zero; alpha is relative to the target, so give one.")
+    counts = np.ones(len(lam))
+    if multiplicities is not None:
+        counts = _per_mode("multiplicities", multiplicities, len(lam))
+        if counts.min() < 1:
+            raise ValueError(f"multiplicities must be at least 1, but one is {counts.min():g}.")
+    points = real_array("n", n)
+    if not points.size or points.min() <= 0:
+        raise ValueError(f"n must be a positive number or an array of them, not {n!r}.")
+    if not np.isscalar(q) or q not in ("exact", 1):
+        raise ValueError(f"q must be 'exact', or 1 for the plain equivalent kernel, not {q!r}.")
+    ridge = float(positive("noise", noise))
+    scatter = float(positive("label_noise", label_noise, or_zero=True))
+
+    f = _compiled(q == "exact")
+    with np.errstate(all="ignore"):
+        s = np.array([_effective(f, lam, counts, at, ridge) for at in progress(points.ravel())])
+        sums = [
+            [*np.dot(f["by_mode"](lam, at), counts), *np.sum(f["by_target"](lam, g, at), axis=1)]
+            for at in s
+        ]
+        V, D, R, B = np.transpose(sums)
+        train, test, error, variance = f["results"](V, D, R, B, s, points.ravel(), ridge, scatter)
+        values = np.array([points.ravel(), s, train / (g @ g), test / (g @ g), error, variance])
+    if not np.isfinite(values).all():
+        raise ValueError("The curve overflows; rescale eigenvalues, coefficients and noise.")
+    if f["feedback"](D, points.ravel()).min() < _LEAST_FEEDBACK:
+        raise ConvergenceError(
+            "At this noise the error's peak, where n equals the number of modes, is too sharp to "
+            "resolve; raise noise, or move n off the peak."
+        )
+    if q == 1 and V.max() > ridge:
+        warnings.warn(
+            f"The posterior variance reaches {V.max() / ridge:.2g} times the noise, so the plain "
+            "equivalent kernel learns too fast; use q='exact'.",
+            ApproximationWarning,
+            stacklevel=2,
+        )
+    n, s, train, test, error, variance = values.reshape(-1, *points.shape)
+    return LearningCurve(n, s, train, test, error, variance, lam)
+
+
+def _effective(
+    f: dict[str, Callable[..., Any]], lam: np.ndarray, counts: np.ndarray, n: float, noise: float
+) -> float:
+    """The fixed point lies between its values for no variance and for the prior's."""
+    low, high = (float(f["side"](V, n, noise)) for V in (0, counts @ lam))
+    if low == high or not 0 < low < high < math.inf:
+        return low if low == high else math.inf
+
+    def residual(log_s: float) -> float:
+        return log_s - np.log(f["side"](counts @ f["spread"](lam, math.exp(log_s)), n, noise))
+
+    bracket = math.log(low) - 1, math.log(high) + 1
+    return math.exp(scipy.optimize.brentq(residual, *bracket, xtol=1e-15, maxiter=1000))

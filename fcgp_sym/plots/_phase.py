@@ -1,0 +1,78 @@
+"""The plots of the feature-learning transition."""
+
+from typing import Any
+
+import numpy as np
+
+from .._checks import real_array
+from ..transition._phase import PhaseDiagram
+from ..transition._spectrum import SpikedSpectrum
+from ._axes import axes
+
+
+def phase_diagram(diagram: PhaseDiagram, *, ax: Any = None) -> Any:
+    """Draw the outlier's overlap with the teacher over (C, n). Returns the axes.
+
+    One line is where the outlier leaves the bulk, and the other where Q meets the bulk's edge.
+    Hatching marks where the data narrow the bulk, which the spiked model leaves out.
+    """
+    if not isinstance(diagram, PhaseDiagram) or not _is_grid(diagram.C, diagram.n):
+        raise ValueError(
+            "diagram must be what transition.phase_diagram returns for a grid of at least two C "
+            "and two n, as in phase_diagram(N=60, S=60, C=C, n=n[:, None])."
+        )
+    ax, grid = axes(ax), (diagram.C, diagram.n)
+    filled = ax.contourf(*grid, diagram.overlap, np.linspace(0, 1, 11), cmap="Blues")
+    ax.figure.colorbar(filled, ax=ax, label="squared overlap of the outlier with $w^*$")
+    ax.contourf(*grid, diagram.in_range, [-0.5, 0.5], colors="none", hatches=["/"])
+    margins = {
+        "an outlier leaves the bulk": (diagram.margin, "solid"),
+        "$Q$ meets the bulk's edge": (np.log(diagram.Q / diagram.edges[1]), "dashed"),
+    }
+    crossed = {label: pair for label, pair in margins.items() if pair[0].min() < 0 < pair[0].max()}
+    for label, (margin, style) in crossed.items():
+        ax.contour(*grid, margin, [0], colors="C3", linestyles=style)
+        ax.plot([], [], color="C3", linestyle=style, label=label)
+    if crossed:
+        ax.legend(loc="lower right")
+    ax.set(xscale="log", yscale="log", xlabel="channels $C$", ylabel="training points $n$")
+    return ax
+
+
+def _is_grid(C: Any, n: Any) -> bool:
+    varies = [tuple(np.ptp(a, axis=k).any() for k in range(np.ndim(a))) for a in (C, n)]
+    return sorted(varies) == [(False, True), (True, False)]
+
+
+def weight_spectrum(spectrum: SpikedSpectrum, eigenvalues: Any = None, *, ax: Any = None) -> Any:
+    """Draw the bulk's density, Q and any outlier, over a histogram of ``eigenvalues`` if given.
+
+    Those may be ``Draws.weight_spectra``. Their zeros count in the total but are not drawn.
+    Returns the axes.
+    """
+    if not isinstance(spectrum, SpikedSpectrum) or np.ndim(spectrum.edges[1]):
+        raise ValueError("spectrum must be one SpikedSpectrum, as transition.spectrum returns it.")
+    ax, (low, high) = axes(ax), spectrum.edges
+    if eigenvalues is not None:
+        values = real_array("eigenvalues", eigenvalues).ravel()
+        shown = values[values > 1e-10 * high]
+        if not shown.size:
+            raise ValueError("eigenvalues must hold some positive numbers.")
+        counts, bins = np.histogram(shown, 80)
+        ax.stairs(
+            counts / (values.size * np.diff(bins)), bins, fill=True, color="0.8", label="sampled"
+        )
+    z = np.linspace(low, high, 300)
+    ax.plot(z, spectrum.density(z), label="Marchenko-Pastur")
+    marks = (
+        (spectrum.Q, "$Q$", "C2", "dotted"),
+        (np.extract(spectrum.detached, spectrum.outlier), "outlier", "C3", "solid"),
+    )
+    for positions, label, colour, style in marks:
+        if np.size(positions):
+            ax.vlines(
+                positions, 0, 0.4, colour, style, label=label, transform=ax.get_xaxis_transform()
+            )
+    ax.set(xlabel=r"eigenvalue of $\Sigma_W$", ylabel="density", ylim=(0, None))
+    ax.legend(loc="upper right")
+    return ax
