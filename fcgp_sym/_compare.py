@@ -166,32 +166,45 @@ def compare(
         for name, scores in _scores(means, truth, points, targets, split == "test").items():
             table[name] |= {f"{quantity}_{split}": score for quantity, score in scores.items()}
     for name, post in results.items():
-        on_test = post.info.get("test_mean_warning") if "test" in splits else None
-        notes[name] = [*post.info["warnings"], *([on_test] if on_test else [])]
+        unused = None if "test" in splits else post.info.get("test_mean_warning")
+        notes[name] = [note for note in post.info["warnings"] if note != unused]
     notes[SAMPLING] = complaints(truth.info)
     return Comparison(table, results | {SAMPLING: truth}, {m: n for m, n in notes.items() if n})
+
+
+def squared_gap(truth: Draws, X: np.ndarray, means: list[np.ndarray]) -> list[Estimate]:
+    """The mean square distance of each of ``means`` to the true mean output at ``X``.
+
+    What Monte Carlo error adds to a square is taken out, down to zero, and counted in the error.
+    """
+    exact, floor = truth.predict(X), float(np.mean(truth.standard_error(X) ** 2))
+    return [
+        Estimate(
+            max(0.0, float(np.mean((f - exact) ** 2)) - floor),
+            math.hypot(truth.standard_error(X, coefficients=2 * (f - exact) / f.size), floor),
+        )
+        for f in means
+    ]
 
 
 def _scores(
     means: dict[str, np.ndarray], truth: Draws, X: np.ndarray, y: np.ndarray | None, with_mse: bool
 ) -> dict[str, dict[str, Estimate]]:
-    exact = truth.predict(X)
-    floor = float(np.mean(truth.standard_error(X) ** 2))  # what Monte Carlo error adds to a square
+    means = means | {SAMPLING: truth.predict(X)}
+    gaps = squared_gap(truth, X, list(means.values()))
 
     def error(coefficients: np.ndarray) -> float:
         return truth.standard_error(X, coefficients=coefficients)
 
     scores: dict[str, dict[str, Estimate]] = {}
-    for name, f in (means | {SAMPLING: exact}).items():
+    for (name, f), (square, spread) in zip(means.items(), gaps, strict=True):
         row = scores[name] = {}
         sampled = name == SAMPLING
         if y is not None and y.any():
             unit = y / np.vdot(y, y)
             row["alpha"] = Estimate(float(np.vdot(unit, y - f)), error(unit) if sampled else 0.0)
         if y is not None and with_mse:
-            spread = math.hypot(error(2 * (f - y) / y.size), floor) if sampled else 0.0
-            row["mse"] = Estimate(float(np.mean((f - y) ** 2)), spread)
-        square = max(0.0, float(np.mean((f - exact) ** 2)) - floor)
-        spread = math.hypot(error(2 * (f - exact) / f.size), floor)
+            doubt = math.hypot(error(2 * (f - y) / y.size), spread) if sampled else 0.0
+            row["mse"] = Estimate(float(np.mean((f - y) ** 2)), doubt)
         row["gap"] = Estimate(math.sqrt(square), math.sqrt(square + spread) - math.sqrt(square))
     return scores

@@ -1,11 +1,12 @@
 """``sample``: check the request, choose a sampler, and run its chains."""
 
-from concurrent.futures import Executor, wait
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
 from .._checks import choice, fits_in_memory, integer, positive
+from .._futures import gather
 from .._networks.network import Network, require_network
 from .._progress import progress
 from .chain import SAMPLERS, Chain, floats_per_draw, run_chain
@@ -111,15 +112,4 @@ def _run(
         with progress(total=total, desc=method, unit="draw") as bar:
             return [run_chain(problem, method, seed, bar.update) for seed in seeds]
     futures = [executor.submit(run_chain, problem, method, seed) for seed in seeds]
-    try:
-        with progress(total=len(seeds), desc=method, unit="chain", miniters=0) as bar:
-            running = set(futures)
-            while running:
-                done, running = wait(running, timeout=1, return_when="FIRST_EXCEPTION")
-                for future in done:
-                    future.result()
-                bar.update(len(done))
-        return [future.result() for future in futures]
-    finally:
-        for future in futures:
-            future.cancel()
+    return gather(futures, desc=method, unit="chain")
