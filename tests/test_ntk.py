@@ -178,6 +178,12 @@ def test_theory_meets_the_true_kernel_in_every_row(row):
     assert abs(gap_at_size(row, 600, 40)) < 0.04
 
 
+def test_an_even_activation_meets_the_true_kernel():
+    options = {"ridge": 0.1, "var_w2": 0.1, "activation": np.abs}
+    found = ntk.simulate(m=300, n0=150, n1=450, draws=8, **options)
+    assert found.test == pytest.approx(ntk.errors(1 / 2, 1 / 3, **options).test, rel=0.04)
+
+
 def test_a_singular_kernel_gives_the_ridgeless_limit():
     options = {"var_w2": 0, "noise": 0.1}
     found = ntk.simulate(m=300, n0=150, n1=150, draws=20, labels=64, **options)
@@ -218,6 +224,14 @@ def test_lazy_gradient_descent_is_kernel_regression(centered, ridge):
     assert 1e-3 < abs(real.test / kernel.test - 1) < 0.3
 
 
+@pytest.mark.slow
+def test_triple_descent_under_gradient_descent():
+    options = {"m": 120, "n0": 14, "var_w2": 0.005, "ridge": 1e-5, "noise": 0.1, "draws": 12}
+    options |= {"activation": "relu", "method": "gradient_descent", "output_scale": 300}
+    test = {n1: ntk.simulate(n1=n1, **options).test for n1 in (1, 3, 10, 40, 120, 400)}
+    assert test[1] > test[3] < test[10] > test[40] < test[120] > test[400]
+
+
 def test_a_callable_simulates_like_its_name():
     named, given = (ntk.simulate(activation=a, **SMALL).test for a in ("tanh", np.tanh))
     assert given == pytest.approx(named, 1e-7)
@@ -233,6 +247,7 @@ def test_unfinished_training_raises():
     [
         ({"m": 0}, "m must"),
         ({"draws": 1}, "draws"),
+        ({"seed": "a"}, "seed"),
         ({"method": "sgd"}, "method"),
         ({"m": 10**7}, "memory"),
     ],

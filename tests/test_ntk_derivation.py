@@ -52,7 +52,7 @@ def test_the_training_error_from_the_general_engine():
     }
     for k, matrix in enumerate(kernel.TRACED.values(), start=1):
         t = rmt.trace(matrix)
-        values |= {f"tau_{k}": t.evaluate(values), f"tauprime_{k}": t.diff(lam).evaluate(values)}
+        values |= {f"tau_{k}": t.evaluate(values), f"tau_prime_{k}": t.diff(lam).evaluate(values)}
     e = numerics()
     found = formula("training_error", **values), values["tau_1"], values["tau_2"]
     assert found == pytest.approx((e.train, e.tau1, e.tau2), rel=1e-11)
@@ -99,11 +99,15 @@ def test_the_ridgeless_random_features_have_their_closed_form():
 LINEAR = {"eta_T": 1, "zeta_T": 1}
 
 
-@pytest.mark.parametrize("values", [{}, {"noise": 0}, {"noise": 0, "nu": 0}, {"s": 0}])
+@pytest.mark.parametrize("values", [{}, {"noise": 0}, {"noise": 0, "nu": 0}])
 def test_the_large_dataset_limit(values):
     expected = numerics("linear", phi=1e-9, **values).test
     found = formula("large_dataset", phi=1e-9, **LINEAR, **values)
     assert found == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def test_random_features_have_a_floor():
+    assert formula("second_layer_floor") == pytest.approx(numerics(phi=1e-13, s=0).test, rel=1e-10)
 
 
 def test_the_learning_curve_is_right_to_second_order():
@@ -124,7 +128,8 @@ def test_learning_curves_fall_as_one_over_m_and_its_square(level, exponent):
 def test_the_whole_derivation_prints_and_pickles():
     whole = pickle.loads(pickle.dumps(derive.ntk()))
     assert whole.expr == derive.ntk("learning_curve").expr
-    assert sp.latex(derive.ntk("test_error").expr) in whole.latex()
-    assert "9. Learning curves" in repr(whole)
+    assert derive.ntk("test_error").steps[-1].latex_rows()[-1] in whole.latex()
+    assert "10. Learning curves" in repr(whole)
+    assert "↪" not in repr(whole), "a formula is too wide for the terminal"
     with pytest.raises(ValueError, match="large_width"):
         derive.ntk("wide")

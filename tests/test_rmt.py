@@ -136,7 +136,7 @@ def test_covariances_on_both_sides():
 
 
 def random_expression(seed, depth, sizes=(200, 300, 150)):
-    """An expression with nested inverses, symmetric or not, and the same one in sampled matrices."""
+    """An expression with nested inverses, symmetric or not, and its value on sampled matrices."""
     rng, drawn = np.random.default_rng(seed), {}
 
     def leaf(rows, cols):

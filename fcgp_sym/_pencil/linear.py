@@ -36,7 +36,7 @@ def substitute(expr: Any, values: Mapping[sp.Symbol, FracElement], field: FracFi
 
 
 def _compose(terms: Mapping[tuple[int, ...], Any], powers: list[list[Any]], ring: Any) -> Any:
-    """A polynomial with ``powers[k][n]`` for the nth power of its kth variable, by Horner's rule."""
+    """Horner's rule, with ``powers[k][n]`` for the nth power of the kth variable."""
     if not powers:
         return ring(terms.get((), 0))
     groups: dict[int, dict[tuple[int, ...], Any]] = defaultdict(dict)

@@ -38,7 +38,8 @@ class System:
 
 
 def _symbol(letter: str, entry: Entry) -> sp.Symbol:
-    return _Unknown(f"{letter}_{entry[0] + 1}_{entry[1] + 1}")
+    separator = "" if max(entry) < 9 else "_"
+    return _Unknown(f"{letter}_{entry[0] + 1}{separator}{entry[1] + 1}")
 
 
 class _Unknown(sp.Symbol):

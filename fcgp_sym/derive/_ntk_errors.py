@@ -28,7 +28,9 @@ from ._ntk_kernel import (
     parametrisation,
     phi,
     psi,
+    readable,
     s,
+    stated,
     tau1,
     tau2,
     u,
@@ -40,9 +42,9 @@ from ._ntk_kernel import (
 E_train, E_test = sp.symbols("E_train E_test")
 p, q = sp.symbols("p q", positive=True)
 
-# The labels, less the network's initial output, have three independent sources: the teacher's linear
-# part, noise (with the teacher's nonlinear part), and the initial output. Each has a power, and
-# costs a multiple of that power in the test error.
+# The labels, less the network's initial output, have three independent sources: the teacher's
+# linear part, noise (with the teacher's nonlinear part), and the initial output. Each has a power,
+# and costs a multiple of that power in the test error.
 signal, variance, initial = COSTS = sp.symbols("C_signal C_noise C_init")
 POWERS = zeta_T, noise + delta_T, nu * s
 TEST_ERROR = delta_T + sum(power * cost for power, cost in zip(POWERS, COSTS, strict=True))
@@ -82,7 +84,7 @@ def _slopes() -> tuple[FracElement, ...]:
 @cache
 def training_error() -> Derivation:
     """Derive the training error from tau1, tau2 and their derivatives in gamma."""
-    primes = {tau1: sp.Symbol("tauprime_1"), tau2: sp.Symbol("tauprime_2")}
+    primes = {tau1: sp.Symbol("tau_prime_1"), tau2: sp.Symbol("tau_prime_2")}
     slopes = [f.diff(lam) + sum(f.diff(t) * primes[t] for t in primes) for f in _overlaps()]
     result = gamma**2 * sum(-slope * power for slope, power in zip(slopes, POWERS, strict=True))
     steps = [
@@ -96,26 +98,26 @@ def training_error() -> Derivation:
         parametrisation()[0],
         Step(
             "The derivative of K^-1 in gamma is -K^-2. Differentiating the fixed point gives",
-            _over_one_denominator([primes[tau] for tau in _overlaps()[:2]], _slopes()[:2]),
+            _over_one_denominator(primes.values(), _slopes()[1::-1]),
         ),
-        Step("and the mean squared residual is", equation(E_train, result)),
+        Step("and the mean squared residual is", stated(E_train, result)),
     ]
     return Derivation("The NTK's training error", result.xreplace(SHORTHAND), steps)
 
 
 def _over_one_denominator(names: Any, fractions: Any) -> tuple[sp.Eq, ...]:
     """State fractions whose denominators share one long factor, by giving it the name D."""
-    D, long = sp.Symbol("D"), sp.S.One
-    stated = []
-    for name, fraction in zip(names, fractions, strict=True):
-        product = sp.S.One
-        for base, power in sp.factor(fraction.as_expr()).as_powers_dict().items():
-            factor = sp.collect(base, [tau1, psi], sp.factor)
-            if power < 0 and base.is_Add:
-                long, factor = factor, D
-            product *= factor**power
-        stated.append(equation(name, product))
-    return *stated, equation(D, long)
+    at = parametrisation()[1]
+    half = dict.fromkeys(at[phi].field.symbols, sp.S.Half)
+    point = {name: value.as_expr().xreplace(half) for name, value in at.items()}
+    forms = [readable(fraction.as_expr(), point, tau1, psi) for fraction in fractions]
+    D, w = sp.symbols("D w")
+    (long,) = {f for form in forms for f in sp.Mul.make_args(sp.denom(form)) if f.is_Add}
+    equations = (stated(n, form.xreplace({long: D})) for n, form in zip(names, forms, strict=True))
+    product = tau1 * u * v * zeta
+    short = sp.collect(sp.expand(long.subs(tau1, tau1 * w / product)), [w, psi], evaluate=False)
+    terms = (power * readable(coefficient, {}, phi) for power, coefficient in short.items())
+    return *equations, equation(D, sp.Add(*terms)), equation(w, product)
 
 
 def _gcv_costs() -> list[FracElement]:
@@ -126,7 +128,7 @@ def _gcv_costs() -> list[FracElement]:
 
 @cache
 def gcv_identity() -> Derivation:
-    """Derive the test error from its definition, and show that it is the GCV of the training set."""
+    """Derive the test error from its definition, and show that it is the training set's GCV."""
     A = s * zeta * X + W.T * F
     misses = [
         (X * K_inverse * A.T - sp.Identity(n0), X * K_inverse * F.T),
@@ -147,12 +149,16 @@ def gcv_identity() -> Derivation:
             "A test point x has the features W x + theta, with a fresh theta. Its kernel with the "
             "training set is A'x + F'theta, where A = s zeta X + W'F. The prediction misses by a "
             "sum over the three sources (signal, noise, initial output). Each acts on x through "
-            "one matrix B and on theta through another:",
-            tuple(B.xreplace(short) for pair in misses for B in pair),
+            "one matrix B and on theta through another, T:",
+            tuple(
+                equation(sp.MatrixSymbol(f"{letter}_{source}", *B.shape), B.xreplace(short))
+                for source, pair in zip(("signal", "noise", "init"), misses, strict=True)
+                for letter, B in zip("BT", pair, strict=True)
+            ),
         ),
         Step(
-            "Each B'B goes through a pencil of its own, whose new unknowns are linear. A source "
-            "costs tr(B'B)/n0 on x and delta tr(B'B)/n1 on theta, in all",
+            "Each B'B and T'T goes through a pencil of its own, whose new unknowns are linear. A source "
+            "costs tr(B'B)/n0 on x and delta tr(T'T)/n1 on theta, in all",
             _over_one_denominator(COSTS, costs),
         ),
         Step("The teacher's nonlinear part is never learnt, so", equation(E_test, TEST_ERROR)),

@@ -1,6 +1,7 @@
 """The NTK's Gaussian equivalent, and the equations for its traces (Adlam and Pennington 2020)."""
 
 from functools import cache
+from typing import Any
 
 import sympy as sp
 from sympy.polys.fields import FracElement, FracField
@@ -26,6 +27,28 @@ K_inverse = sp.Inverse(K)
 TRACED = {tau1: K_inverse, tau2: X.T * X * K_inverse}
 
 Values = dict[sp.Symbol, FracElement]
+
+
+def stated(lhs: Any, rhs: Any) -> sp.Eq:
+    """An equation for display, in which a name such as ``eta_prime`` is drawn with a prime."""
+    drawn = {x: sp.Symbol(x.name.replace("_prime", "prm")) for x in (lhs - rhs).free_symbols}
+    primed = {x: symbol for x, symbol in drawn.items() if x.name != symbol.name}
+    return equation(lhs.xreplace(primed), rhs.xreplace(primed))
+
+
+def readable(expr: sp.Expr, point: dict[sp.Symbol, Any], *by: sp.Symbol) -> sp.Expr:
+    """Factor, with each factor collected in the symbols ``by`` and positive at ``point``.
+
+    A symbol that ``point`` lacks is 1/2 there.
+    """
+    factors = []
+    for base, power in sp.factor(expr).as_powers_dict().items():
+        sign = sp.sign(base.xreplace({x: point.get(x, sp.S.Half) for x in base.free_symbols})) or 1
+        factor = sp.expand(sign * base)
+        if by:
+            factor = sp.collect(factor, by, lambda part: readable(part, point))
+        factors += [sign**power, factor**power]
+    return sp.Mul(*factors)
 
 
 @cache
@@ -66,7 +89,7 @@ def equations() -> Derivation:
         for absent in (delta, psi)
         for polynomial in eliminate(_residuals(), [*system.unknowns, absent], [tau1, tau2])
     ]
-    result = sp.Tuple(*(equation(sp.collect(p, [phi, zeta], sp.factor), 0) for p in polynomials))
+    result = sp.Tuple(*(equation(sp.collect(p, phi, sp.factor), 0) for p in polynomials))
     steps = [
         Step(
             "A network with n0 inputs and n1 hidden units is trained on m points, with ridge gamma "
@@ -74,7 +97,7 @@ def equations() -> Derivation:
             "psi = n0/n1. For z ~ N(0, 1), the activation enters only through eta = E sigma(z)^2, "
             "zeta = (E sigma'(z))^2 and eta' = E sigma'(z)^2, and the teacher's through eta_T and "
             "zeta_T. Write",
-            tuple(equation(*pair) for pair in SHORTHAND.items()),
+            tuple(stated(*pair) for pair in SHORTHAND.items()),
         ),
         Step(
             "Let X (n0 x m), W (n1 x n0) and Theta (n1 x m) be Gaussian, with variances 1/n0, "
@@ -111,6 +134,6 @@ def parametrisation() -> tuple[Step, Values]:
     step = Step(
         f"Name the entries {names}; both lie between 0 and 1. Given them, the fixed point is "
         "linear in everything else, so they parametrise the physical root:",
-        tuple(equation(symbol, sp.factor(value.as_expr())) for symbol, value in shown.items()),
+        tuple(equation(symbol, readable(value.as_expr(), {})) for symbol, value in shown.items()),
     )
     return step, shown

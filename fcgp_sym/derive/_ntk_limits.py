@@ -19,14 +19,18 @@ from ._ntk_kernel import (
     nu,
     phi,
     psi,
+    readable,
     s,
+    stated,
     u,
     v,
     zeta,
     zeta_T,
 )
 
-eps, g = sp.symbols("epsilon g", positive=True)
+eps, f, g = sp.symbols("epsilon f g", positive=True)
+V = sp.Function("V")
+_LONGEST = 30  # operations in a formula that still fits on a line
 _FIELD = sp.field([*ORTHANT.symbols, eta_prime, eps], sp.ZZ)[0]
 _Path = dict[sp.Symbol, Any]
 
@@ -36,10 +40,10 @@ def _leading_terms(path: _Path) -> dict[sp.Symbol, sp.Expr]:
     along = {symbol: _FIELD(value) for symbol, value in path.items()}
     terms, k = {}, _FIELD.symbols.index(eps)
     for name in (phi, psi, *COSTS):
-        f = substitute(on_orthant()[name], along, _FIELD)
-        i, j = (part.tail_degree(k) for part in (f.numer, f.denom))
-        ratio = _FIELD.new(f.numer.coeff_wrt(k, i), f.denom.coeff_wrt(k, j)) if f else f
-        terms[name] = sp.factor(ratio.as_expr()) * eps ** (i - j if f else 0)
+        h = substitute(on_orthant()[name], along, _FIELD)
+        i, j = (part.tail_degree(k) for part in (h.numer, h.denom))
+        ratio = _FIELD.new(h.numer.coeff_wrt(k, i), h.denom.coeff_wrt(k, j)) if h else h
+        terms[name] = sp.factor(ratio.as_expr()) * eps ** (i - j if h else 0)
     return terms
 
 
@@ -49,73 +53,87 @@ def _solve(relation: sp.Expr, unknown: sp.Symbol) -> sp.Expr:
     return sp.factor(-offset / slope)
 
 
-class _Face(NamedTuple):
-    """A limit: the test error in terms of v, which is the root of a quadratic with ridge g."""
+def _in_v(expr: sp.Expr) -> sp.Expr:
+    return expr.xreplace({q: _solve(ODDS[v] - v, q)})
 
-    error: sp.Expr
-    quadratic: sp.Expr
-    root: sp.Expr
+
+@cache
+def _linear_ridge() -> tuple[sp.Expr, sp.Expr, sp.Expr]:
+    """Linear ridge regression: its ratio f given v, that as a quadratic, and the physical root."""
+    ratio = _in_v(on_orthant()[phi].as_expr().subs({delta: 0, lam: g * zeta * s}))
+    ratio = sp.factor(sp.factor(ratio.subs(p, 1 / eps)).subs(eps, 0))
+    quadratic = sp.collect(sp.numer(sp.cancel(f - ratio)), v)
+    a, b, c = sp.Poly(quadratic, v).all_coeffs()
+    roots = [(sign * sp.sqrt(b**2 - 4 * a * c) - b) / (2 * a) for sign in (1, -1)]
+    (root,) = (root for root in roots if 0 < root.subs({f: 1, g: 1}) < 1)
+    return ratio, quadratic, root
+
+
+def preliminaries() -> list[Step]:
+    """What all the limits share."""
+    _, quadratic, root = _linear_ridge()
+    return [
+        Step(
+            "Each limit sends the parameters, and the odds p and q of u and v, along a path as "
+            "epsilon -> 0:",
+            (equation(u, ODDS[u]), equation(v, ODDS[v])),
+        ),
+        Step(
+            "Where q stays finite, one ratio f then fixes v as in linear regression with an "
+            "effective ridge g. Call the root that lies between 0 and 1 V:",
+            (equation(quadratic, 0), equation(V(f, g), root)),
+        ),
+    ]
+
+
+class _Face(NamedTuple):
+    """A limit: the test error in terms of the costs, and those in terms of v = V(ratio, ridge)."""
+
+    total: sp.Expr
+    costs: dict[sp.Symbol, sp.Expr]
+    ratio: sp.Symbol
     ridge: sp.Expr
 
-    def closed_form(self) -> sp.Expr:
-        return self.error.subs(v, self.root).subs(g, self.ridge).xreplace(SHORTHAND)
+    @property
+    def error(self) -> sp.Expr:
+        return self.total.xreplace(self.costs)
 
-    def steps(self, text: str, path: _Path) -> list[Step]:
+    def closed_form(self) -> sp.Expr:
+        root = _linear_ridge()[2].xreplace({f: self.ratio, g: self.ridge})
+        return self.error.xreplace({v: root}).xreplace(SHORTHAND)
+
+    def step(self, text: str, path: _Path) -> Step:
         scalings = ", ".join(f"{symbol} -> {value}" for symbol, value in path.items())
-        return [
-            Step(
-                f"{text} Take {scalings} and let epsilon -> 0. One ratio then fixes v, by",
-                (equation(self.quadratic, 0), equation(g, self.ridge)),
-            ),
-            Step(
-                "With the root that lies between 0 and 1,",
-                (equation(v, self.root), equation(E_test, self.error)),
-            ),
-        ]
+        error = [equation(E_test, self.error)]
+        if sp.count_ops(self.error) > _LONGEST:
+            costs = (equation(*pair) for pair in self.costs.items() if self.total.has(pair[0]))
+            error = [*costs, equation(E_test, self.total)]
+        root = stated(v, V(self.ratio, self.ridge))
+        return Step(f"{text} Take {scalings}:", (root, *error))
 
 
 def _face(path: _Path, *, centered: bool = False) -> _Face:
     """Go to the end of a path on which q stays finite, and trade p and q for the ratios."""
-    to_v = {q: _solve(ODDS[v] - v, q)}
-    terms = {name: term.xreplace(to_v) for name, term in _leading_terms(path).items()}
+    terms = {name: _in_v(term) for name, term in _leading_terms(path).items()}
     finite = [ratio for ratio in (phi, psi) if not terms[ratio].has(eps)]
     ratio = next(ratio for ratio in finite if not terms[ratio].has(p))
-    costs = [terms[name].subs(eps, 0) for name in COSTS]
+    costs = {name: terms[name].subs(eps, 0) for name in COSTS}
     for other in set(finite) - {ratio}:
-        costs = [cost.subs(p, _solve(terms[other] - other, p)) for cost in costs]
+        costs = {name: c.subs(p, _solve(terms[other] - other, p)) for name, c in costs.items()}
 
-    # The ratio has the form it has in linear ridge regression, with some effective ridge.
-    linear = on_orthant()[phi].as_expr().subs({delta: 0, lam: g * zeta * s}).xreplace(to_v)
-    linear = sp.factor(sp.factor(linear.subs(p, 1 / eps)).subs(eps, 0))
-    ridge = _solve(linear - terms[ratio], g)
-    quadratic = sp.collect(sp.numer(sp.cancel(ratio - linear)), v)
-    a, b, c = sp.Poly(quadratic, v).all_coeffs()
-    roots = [(sign * sp.sqrt(b**2 - 4 * a * c) - b) / (2 * a) for sign in (1, -1)]
-    (root,) = (root for root in roots if 0 < root.subs({ratio: 1, g: 1}) < 1)
-
+    ridge = _solve(_linear_ridge()[0] - terms[ratio], g)
     hidden = next(symbol for symbol in (lam, eta_prime, delta) if ridge.has(symbol))
     shown = _solve(terms[ratio] - ratio, hidden)
-    costs = [_compact(cost.subs(hidden, shown)) for cost in costs]
-    error = TEST_ERROR.subs({nu: 0 if centered else nu, s: path.get(s, s)})
-    error = error.xreplace(dict(zip(COSTS, costs, strict=True)))
-    return _Face(error, quadratic, root, ridge)
-
-
-def _compact(expr: sp.Expr) -> sp.Expr:
-    factors = sp.factor(expr).as_powers_dict()
-    return sp.Mul(*(sp.collect(f, [phi, psi], sp.factor) ** k for f, k in factors.items()))
-
-
-def odds() -> Step:
-    return Step(
-        "Each limit sends the odds p and q of u and v, and the parameters, along a path:",
-        (equation(u, ODDS[u]), equation(v, ODDS[v])),
-    )
+    inside = dict.fromkeys([*_FIELD.symbols, v], sp.S.Half) | {eta_prime: sp.S.One}
+    point = {name: terms[name].xreplace(inside) for name in finite}
+    costs = {name: readable(c.subs(hidden, shown), point, phi, psi) for name, c in costs.items()}
+    total = TEST_ERROR.subs({nu: 0 if centered else nu, s: path.get(s, s)})
+    return _Face(total, costs, ratio, ridge)
 
 
 def _limit(title: str, text: str, path: _Path, *, centered: bool = False) -> Derivation:
     face = _face(path, centered=centered)
-    return Derivation(title, face.closed_form(), [odds(), *face.steps(text, path)])
+    return Derivation(title, face.closed_form(), [*preliminaries(), face.step(text, path)])
 
 
 _WIDE: _Path = {p: eps * p}
@@ -147,9 +165,9 @@ def second_layer() -> Derivation:
     paths: list[_Path] = [{s: 0, lam: eps}, {s: 0, lam: eps, p: p / eps}]
     wide, narrow = map(_face, paths)
     steps = [
-        odds(),
-        *wide.steps("With s = 0 and no ridge, K stays invertible if n1 > m (phi > psi).", paths[0]),
-        *narrow.steps("If n1 < m it does not, and u vanishes with the ridge.", paths[1]),
+        *preliminaries(),
+        wide.step("With s = 0 and no ridge, K stays invertible if n1 > m (phi > psi).", paths[0]),
+        narrow.step("If n1 < m it does not, and u vanishes with the ridge.", paths[1]),
     ]
     result = sp.Piecewise((wide.closed_form(), phi > psi), (narrow.closed_form(), True))
     return Derivation("Ridgeless second-layer kernel", result, steps)
@@ -157,38 +175,41 @@ def second_layer() -> Derivation:
 
 @cache
 def large_dataset() -> Derivation:
-    """Derive the test error as phi -> 0 at fixed psi, each source to its leading order."""
+    """Derive the test error as phi -> 0 at fixed psi and s > 0, each source to leading order."""
     terms = {k: t.subs(eps, 1) for k, t in _leading_terms({p: p / eps, q: q / eps}).items()}
     to_psi, to_phi = _solve(terms[psi] - psi, p), _solve(terms[phi] - phi, q)
     costs = {name: sp.factor(terms[name].subs(p, to_psi).subs(q, to_phi)) for name in COSTS}
     error = TEST_ERROR.xreplace(costs)
-    path: _Path = {s: 0, p: p / eps}
-    floor = _face(path)
-    steps = [
-        odds(),
-        Step(
-            "The data outgrow the network: phi -> 0 at fixed psi. For s > 0, p and q grow together "
-            "as 1/phi. Each source, to its own leading order, gives",
-            equation(E_test, error),
-        ),
-        *floor.steps("For s = 0 the error has a floor.", path),
-    ]
-    result = sp.Piecewise((error.xreplace(SHORTHAND), s > 0), (floor.closed_form(), True))
-    return Derivation("Large dataset", result, steps)
+    step = Step(
+        "The data outgrow the network: phi -> 0 at fixed psi. For s > 0, p and q grow together as "
+        "1/phi. Each source, to its own leading order, gives",
+        equation(E_test, error),
+    )
+    return Derivation("Large dataset", error.xreplace(SHORTHAND), [preliminaries()[0], step])
+
+
+@cache
+def second_layer_floor() -> Derivation:
+    """Derive the test error as phi -> 0 at fixed psi, for s = 0."""
+    text = "With no first-layer kernel, the error has a floor as phi -> 0."
+    return _limit("Large dataset, second-layer kernel", text, {s: 0, p: p / eps})
 
 
 @cache
 def learning_curve() -> Derivation:
     """Derive the test error at large width to second order in phi = n0/m."""
-    face = _face(_WIDE)
+    face, quadratic = _face(_WIDE), _linear_ridge()[1].subs(f, phi)
     root = sp.S.Zero
     for order in (1, 2):
         c = sp.Dummy()
         trial = root + c * phi**order
-        root = trial.subs(c, _solve(sp.expand(face.quadratic.subs(v, trial)).coeff(phi, order), c))
+        root = trial.subs(c, _solve(sp.expand(quadratic.subs(v, trial)).coeff(phi, order), c))
     error = face.error.subs(v, root)
     terms = [sp.expand(error.diff(phi, k).subs(phi, 0) / sp.factorial(k)) for k in range(3)]
-    series = sum(sp.collect(t, g, sp.factor) * phi**k for k, t in enumerate(terms))
+    terms = [sp.collect(term, [noise, delta_T, nu], sp.factor) for term in terms]
+    coefficients = dict(zip(sp.symbols("c_:3"), terms, strict=True))
+    polynomial = sp.Add(*(c * phi**k for k, c in enumerate(coefficients)))
+    series = polynomial.xreplace(coefficients)
     snr = sp.Symbol("SNR", positive=True)
     plain = series.subs({nu: 0, delta_T: 0, zeta_T: 1})
     steps = [
@@ -205,6 +226,9 @@ def learning_curve() -> Derivation:
                 for level in (1 / snr, 0)
             ),
         ),
-        Step("In general, to second order,", equation(E_test, series)),
+        Step(
+            "In general, to second order,",
+            (*(equation(*pair) for pair in coefficients.items()), equation(E_test, polynomial)),
+        ),
     ]
     return Derivation("Learning curves", series.subs(g, face.ridge).xreplace(SHORTHAND), steps)

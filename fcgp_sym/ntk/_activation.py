@@ -63,10 +63,10 @@ def activation(name: str, given: Any) -> Activation:
     def value(x: np.ndarray) -> np.ndarray:
         try:
             return np.asarray(given(x.copy())).astype(float, casting="same_kind").reshape(x.shape)
-        except (TypeError, ValueError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             raise ValueError(
                 f"{name} must act on each entry of a NumPy array and give real numbers ({error}); "
-                "wrap a scalar function in numpy.vectorize."
+                "wrap a scalar function in numpy.vectorize, or pass a SymPy expression."
             ) from error
 
     return Activation(
@@ -99,5 +99,14 @@ def _pieces(name: str, formula: sp.Expr) -> tuple[Piece, ...]:
 
 
 def _compile(pieces: tuple[Piece, ...]) -> Callable[[np.ndarray], np.ndarray]:
-    function = lambdify([z], sp.Piecewise(*((f, z <= high) for f, _, high in pieces)))
-    return np.errstate(all="ignore")(function)  # a branch may overflow where it is not in force
+    """NumPy's ``where`` joins the pieces: it is several times as fast as a compiled Piecewise."""
+    *others, (last, _) = ((lambdify([z], f), float(high)) for f, _, high in pieces)
+
+    @np.errstate(all="ignore")  # a branch may overflow where it is not in force
+    def function(x: np.ndarray) -> np.ndarray:
+        values = last(x)
+        for branch, high in reversed(others):
+            values = np.where(x <= high, branch(x), values)
+        return values
+
+    return function

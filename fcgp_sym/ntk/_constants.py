@@ -60,7 +60,8 @@ def constants(activation: Any, *, dps: int | None = None) -> Constants:
             *map(sp.sympify, public(*(_closed_form(sigma.pieces) or in_floats(sigma))))
         )
     if np.isinf(in_floats(sigma).gap):
-        return Constants(*to_digits(lambda: public(*in_mpmath(sigma))[:3], dps), mpmath.inf)
+        mean, eta, zeta = to_digits(lambda: public(*in_mpmath(sigma))[:3], dps)
+        return Constants(mean, eta, zeta, mpmath.inf)
     return Constants(*to_digits(lambda: public(*in_mpmath(sigma)), dps))
 
 

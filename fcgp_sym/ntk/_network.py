@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from .._errors import ConvergenceError
+from .._progress import progress
 
 _WINDOW = 200  # steps over which progress is judged
 _STALLED = 1e-3
@@ -53,9 +54,9 @@ def gradient_descent(
 ) -> np.ndarray:
     """Train both layers so that ``scale * (N - N0)`` fits y; return that function on all of X.
 
-    The loss is the squared error plus ``ridge * scale^2 * |weights - initial weights|^2``. Steps are
-    full-batch, with Nesterov's momentum, restarted whenever the loss rises. Like plain steps they
-    stay in the span of the gradients, so the linearised network ends at kernel regression.
+    The loss is the squared error plus ``ridge * scale^2 * |weights - initial weights|^2``. Steps
+    are full-batch, with Nesterov's momentum, restarted whenever the loss rises. Like plain steps
+    they stay in the span of the gradients, so the linearised network ends at kernel regression.
     """
     inputs, (n1, n0) = X[:, : len(y)], net.W1.shape
     start, target = np.column_stack([net.W1, net.W2]), net(inputs) + y / scale
@@ -72,7 +73,7 @@ def gradient_descent(
     best = last = start
     lowest, downhill = loss_and_gradient(start)
     fitted, earlier, run = _FITTED * lowest, np.inf, 0
-    for step in range(1, max_steps + 1):
+    for step in progress(range(1, max_steps + 1), desc="descent"):
         landed = best - rate * downhill
         trial = landed + run / (run + 3) * (landed - last)
         loss, gradient = loss_and_gradient(trial)

@@ -36,7 +36,7 @@ def sample(sigma: Activation) -> Samples:
     points = chebyshev.chebpts2(_DEGREE + 1)  # they include the ends, so no kink can hide there
     fit = np.linalg.inv(chebyshev.chebvander(points, _DEGREE))
     nodes, weights = legendre.leggauss(_DEGREE + 8)
-    centres, half, scale, parts = np.arange(-_REACH, _REACH) + 0.5, 0.5, None, []
+    centres, half, scale, parts = np.arange(-_REACH, _REACH) + 0.5, 0.5, 0.0, []
     for halving in range(_HALVINGS):
         grid = centres[:, None] + half * points
         values = sigma.value(grid)
@@ -44,7 +44,7 @@ def sample(sigma: Activation) -> Samples:
             raise unusable
         damping = np.exp(-(grid**2) / 4).max(axis=1)
         sizes = abs(values).max(axis=1) * damping
-        if scale is None:
+        if halving == 0:
             scale = sizes.max()
             if max(sizes[0], sizes[-1]) > 1e-9 * scale:
                 raise unusable

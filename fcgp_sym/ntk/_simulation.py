@@ -42,7 +42,7 @@ def simulate(
     test_points: int = 500,
     output_scale: float = 1,
     max_steps: int = 20_000,
-    seed: Any = 0,
+    seed: int = 0,
 ) -> Simulation:
     """Measure what ``errors`` predicts, with m training points, n0 inputs and n1 hidden units.
 
@@ -75,7 +75,8 @@ def simulate(
     fits_in_memory("The simulation", floats, "lower m, n1 or test_points")
 
     measured = []
-    for generator in progress(np.random.default_rng(seed).spawn(draws), desc="draws"):
+    generators = np.random.default_rng(integer("seed", seed, minimum=0)).spawn(draws)
+    for generator in progress(generators, desc="draws"):
         X = generator.normal(size=(n0, points)) / np.sqrt(n0)
         features = np.sqrt(moments_T.zeta) * X
         if moments_T.delta:

@@ -1,8 +1,9 @@
 """The physical root and the errors at it, from the lambdified derivation.
 
-The unknowns are the positive odds p and q. The equation for phi is quadratic in q, with one positive
-root; r = psi/phi then rises with p, so a bracket finds it. The formulas have no subtraction, and the only
-loss of digits is in the root itself, near a peak of the test error. That loss is measured.
+The unknowns are the positive odds p and q. The equation for phi is quadratic in q, with one
+positive root; r = psi/phi then rises with p, so a bracket finds it. The formulas have no
+subtraction, and the only loss of digits is in the root itself, near a peak of the test error. That
+loss is measured.
 """
 
 from collections.abc import Callable

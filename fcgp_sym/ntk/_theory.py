@@ -169,4 +169,4 @@ def _in_mpmath(point: Point) -> list[Any]:
     with mpmath.workdps(5 * digits):
         ridges = (mpmath.mpf(10) ** -(k * digits) for k in (3, 4))
         pairs = zip(*(_solver.in_mpmath(_at_ridge(point, x)) for x in ridges), strict=True)
-        return [_limit(*pair, mpmath.mpf(10) ** (5 - digits)).item() for pair in pairs]
+        return [_limit(a, b, mpmath.mpf(10) ** (5 - digits)).item() for a, b in pairs]

@@ -111,7 +111,8 @@ def _task(problem: Problem, system: _pencil.System, names: list[Any], solution: 
     point |= {symbol: G[entry] for symbol, entry in system.unknowns.items()}
 
     # The eigenvalues stay symbols until the end, so that their square roots are independent.
-    drop, numbers, copies = list(system.unknowns), {}, []
+    numbers: dict[sp.Symbol, sp.Expr] = {}
+    drop, copies = list(system.unknowns), []
     for resolvent, (_, spectrum) in zip(g, problem.spectrum, strict=True):
         copy = {symbol: sp.Dummy(positive=True) for symbol in [*eigenvalues, *system.pointwise]}
         numbers |= {

@@ -184,7 +184,7 @@ class Solution:
         """The first trace. Floats are kept only if a jitter of the coefficients barely moves it."""
         if dps is None and (solved := self._solve(self.table, self.weights, self.start)):
             G, _, (terms,) = solved
-            value, moves = sum(terms), [_JITTER * sum(map(abs, terms))]
+            value, moves = np.sum(terms), [_JITTER * sum(map(abs, terms))]
             for jitter in np.random.default_rng(0).normal(0, _JITTER, (2, *self.table.shape)):
                 again = self._solve(self.table * (1 + jitter), self.weights, G)
                 moves.append(abs(sum(again[2][0]) - value) if again else np.inf)

@@ -41,7 +41,7 @@ class FixedPoint:
     def self_energy(self, u: np.ndarray) -> np.ndarray:
         terms = u[..., self.reads] * self.factors
         H = np.zeros((*u.shape[:-1], *self.pattern.shape), dtype=terms.dtype)
-        np.add.at(H, (..., self.i, self.l), terms)
+        np.add.at(H.T, (self.l, self.i), terms.T)
         return H[..., None, :, :]
 
     def resolvent(self, u: np.ndarray) -> np.ndarray:
@@ -54,7 +54,7 @@ class FixedPoint:
         """The derivative of the right side in u."""
         by_link = self.mean(g[..., self.j[:, None], self.i] * g[..., self.l, self.k[:, None]])
         total = np.zeros((*by_link.shape[:-1], len(self.j)), dtype=by_link.dtype)
-        np.add.at(total, (..., self.reads), by_link * self.factors)
+        np.add.at(total.T, self.reads, (by_link * self.factors).T)
         return total
 
     def search(self, u: np.ndarray, tolerance: float) -> np.ndarray | None:
@@ -121,7 +121,7 @@ def _solve(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     for index in np.ndindex(A.shape[:-2]):
         rows = np.concatenate([A[index], B[index]], axis=1)
         for k in range(n):
-            pivot = k + np.argmax(abs(rows[k:, k]))
+            pivot = k + int(np.argmax(abs(rows[k:, k])))
             rows[[k, pivot]] = rows[[pivot, k]]
             used = np.flatnonzero(rows[k])
             rows[k, used] *= 1 / mpmath.mpmathify(rows[k, k])

@@ -53,9 +53,9 @@ class Trace(Derivation):
     def _steps(self, value: sp.Expr) -> list[Step]:
         pencil, tau = self._problem.pencil, sp.Symbol("tau")
         fixed_point = (
-            "Let G[i, j] be the normalised trace of block (i, j) of the pencil's inverse. For large "
-            "sizes (Z - H(G)) G = 1, where Z is the constant part of the pencil and H pairs each "
-            "Gaussian matrix with its transpose. "
+            "Let G[i, j] be the normalised trace of block (i, j) of the pencil's inverse. For "
+            "large sizes (Z - H(G)) G = 1, where Z is the constant part of the pencil and H pairs "
+            "each Gaussian matrix with its transpose. "
         )
         if self._system.pointwise:
             fixed_point += (
