@@ -19,11 +19,15 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class OneLoop:
-    """The corrections of A.34: to u on the training points, to T, and to the mean's slope."""
+    """The corrections of A.34: to u on the training points, to T, and to the mean's slope.
+
+    ``tadpole`` is the part of the last that comes from the third derivative directly.
+    """
 
     u: np.ndarray
     T: np.ndarray
     slope: np.ndarray
+    tadpole: np.ndarray
 
 
 class Fluctuations:
@@ -67,7 +71,7 @@ class Fluctuations:
         tadpole, table = self._point.third(self.modes) / 2, self._design.table
         z = scipy.linalg.cho_solve((self._factor, True), table @ tadpole)
         T = z @ table
-        return OneLoop(self._design.up(z), T, self._point.hessian(T[None])[0] - tadpole)
+        return OneLoop(self._design.up(z), T, self._point.hessian(T[None])[0] - tadpole, tadpole)
 
 
 def _non_negative(variance: np.ndarray, scale: np.ndarray | float) -> np.ndarray:

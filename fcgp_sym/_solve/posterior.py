@@ -18,6 +18,9 @@ from .mse import Design
 from .newton import Solution
 
 _BLOCK_ENTRIES = 2**24
+# Against sampling of linear CNNs, the one-loop test mean is off by under 5% (in norm) below this
+# strain, and by over 3% above it.
+_MAX_STRAIN = 0.4
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,10 @@ class Posterior:
             raise ValueError("The prediction overflows on X_test; rescale it.")
         return values.reshape(len(values), len(points), *self.net.output_shape)
 
+    def _warn_off_training_points(self) -> None:
+        if doubt := self.info.get("test_mean_warning"):
+            warnings.warn(doubt, ApproximationWarning, stacklevel=3)
+
     def predict(self, X_test: Any, *, return_std: bool = False) -> Any:
         """The posterior mean of f (Eq. 8), and on request its standard deviation (Eq. 11).
 
@@ -108,8 +115,7 @@ class Posterior:
         It is that of f, without the noise, and has no one-loop correction.
         """
         values = self._evaluate(X_test, return_std)
-        if doubt := self.info.get("test_mean_warning"):
-            warnings.warn(doubt, ApproximationWarning, stacklevel=2)
+        self._warn_off_training_points()
         return tuple(values) if return_std else values[0]
 
     @cached_property
@@ -138,6 +144,7 @@ class Posterior:
                 "At this order the weight covariance has a negative variance, so the expansion in "
                 "1/width is outside its range; drop one_loop or order, or use fc.sample."
             )
+        self._warn_off_training_points()
         return covariance
 
     def validity(self) -> Validity:
@@ -156,6 +163,20 @@ class OneLoopPosterior(Posterior):
         loop = self._fluctuations.one_loop
         self._T, self._slope = self._T + loop.T, self._slope + loop.slope
         self.discrepancy = self.discrepancy + self.noise * loop.u.reshape(self.discrepancy.shape)
+
+        # Off the training points, the correction is the difference of two terms of the tadpole's
+        # size. The next order changes each by about the relative size of the correction itself.
+        scales = np.linalg.norm(self._design.table, axis=0)
+        mean = scales * (self._saddle.slope - self._model.at(np.zeros_like(self._T)).gradient)
+        strain = ratio(scales * loop.slope, mean) * ratio(scales * loop.tadpole, mean)
+        self.info["strain"] = strain
+        if strain > _MAX_STRAIN:
+            self.info["test_mean_warning"] = (
+                f"One loop breaks down away from the training points (strain {strain:.2g}, limit "
+                f"{_MAX_STRAIN}): trust the discrepancy, but not predict or weight_covariance. "
+                "Widen the network, or use fc.self_consistent or fc.sample."
+            )
+            self.info["warnings"].append(self.info["test_mean_warning"])
 
 
 class Classifier(Posterior):
