@@ -1,0 +1,217 @@
+"""The results of an audit, and how they print."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .._derivation import WIDTH, Step
+
+_MOST_SHOWN = 6
+_SUPPORTS = {
+    "derived": "the derived form",
+    "printed": "the printed form",
+    "both": "both forms",
+    "neither": "neither form",
+}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A number found by ``method``, such as sampling, where the symbols have the values ``at``.
+
+    ``value`` and its standard ``error`` are lists if the claim has several parts. A formula fits
+    if it is within four standard errors plus ``rtol`` times the value. So ``rtol`` is for what the
+    formulas leave out, such as higher orders in 1/C.
+    """
+
+    method: str
+    value: Any
+    error: Any = 0
+    at: Mapping[Any, Any] = field(default_factory=dict)
+    rtol: float = 1e-9
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A measurement beside the numbers that the two forms give for it, one entry for each part.
+
+    ``supports`` is "derived", "printed", "both" or "neither".
+    """
+
+    measurement: Measurement
+    supports: str
+    measured: tuple[float, ...]
+    error: tuple[float, ...]
+    printed: tuple[float, ...]
+    derived: tuple[float, ...]
+
+    def _sentences(self, labels: Sequence[str]) -> Iterator[str]:
+        source = self.measurement
+        at = ", ".join(f"{name} = {_short(value)}" for name, value in source.at.items())
+        yield f"{source.method}{', at ' if at else ''}{at}"
+        columns = (labels, self.measured, self.error, self.printed, self.derived)
+        for label, value, error, printed, derived in zip(*columns, strict=True):
+            spread = f" +- {error:.1g}" if error else ""
+            forms = f"printed {printed:.5g}; derived {derived:.5g}"
+            yield f"{label}measured {value:.5g}{spread}; {forms}"
+        allowance = f", allowing {100 * source.rtol:g}%" if source.rtol >= 1e-4 else ""
+        yield f"This fits {_SUPPORTS[self.supports]}{allowance}."
+
+
+def _short(value: Any) -> str:
+    array = np.asarray(value, dtype=float)
+    return f"[{', '.join(map(_short, array))}]" if array.ndim else f"{array:.5g}"
+
+
+def _cut(expr: Any) -> tuple[Any, str]:
+    """The start of a long sum, and a remark on the rest."""
+    factor, terms = sp.S.One, expr
+    if expr.is_Mul and expr.args[-1].is_Add:
+        factor, terms = sp.Mul(*expr.args[:-1]), expr.args[-1]
+    if not terms.is_Add or len(terms.args) <= 4 * _MOST_SHOWN:
+        return expr, ""
+    start = sp.Add(*terms.as_ordered_terms()[:3])
+    return factor * start, f"the first 3 of {len(terms.args):,} terms"
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """One claim beside its derivation. It is true if the claim ``holds``.
+
+    ``printed``, ``derived`` and their ``difference`` are SymPy objects, or Tuples of them for a
+    claim with several parts. ``method`` says how they were compared, and ``arbiter`` is the
+    ``Ruling`` of an independent measurement, if one was given.
+    """
+
+    equation: str
+    holds: bool
+    about: str
+    printed: Any
+    derived: Any
+    difference: Any
+    method: str
+    names: tuple[str, ...]
+    arbiter: Ruling | None
+    note: str
+
+    def __bool__(self) -> bool:
+        return self.holds
+
+    @property
+    def _verdict(self) -> str:
+        return "agrees" if self.holds else "differs"
+
+    @property
+    def _heading(self) -> str:
+        about = f": {self.about}" if self.about else ""
+        return f"{self.equation} {self._verdict}{about} ({self.method})"
+
+    def _rows(self) -> Iterator[tuple[str, str, Any]]:
+        """Each line of the evidence, as its heading, its words and its formula."""
+        sides = {"printed": self.printed, "derived": self.derived, "difference": self.difference}
+        parts = {k: side if isinstance(side, sp.Tuple) else (side,) for k, side in sides.items()}
+        labels = [f"{name}: " for name in self.names] or [""] * len(parts["derived"])
+        if not any(difference != 0 for difference in parts["difference"]):
+            del parts["difference"]
+        shown = range(len(labels))
+        if len(labels) > _MOST_SHOWN and self.holds:
+            shown = range(0, len(labels), len(labels) - 1)
+        for heading, formulas in parts.items():
+            for k in shown:
+                formula, remark = _cut(formulas[k])
+                yield heading * (k == 0), labels[k] + (remark and f"{remark}: "), formula
+        if self.arbiter is not None:
+            for k, sentence in enumerate(self.arbiter._sentences(labels)):
+                yield "arbiter" * (k == 0), sentence, None
+        if self.note and not self.holds:
+            yield "note", self.note, None
+
+    def __repr__(self) -> str:
+        lines = [textwrap.fill(self._heading, WIDTH, subsequent_indent="  ")]
+        for heading, words, formula in self._rows():
+            text = words + ("" if formula is None else _linear(formula))
+            wrapper = textwrap.TextWrapper(
+                WIDTH, f"  {heading:<12}", " " * 16, break_on_hyphens=False
+            )
+            lines.append(wrapper.fill(text))
+        return "\n".join(lines)
+
+    def _latex_rows(self) -> list[str]:
+        rows = [row.replace(r"\text{", r"\textbf{") for row in Step(self._heading).latex_rows()]
+        for heading, words, formula in self._rows():
+            lines = Step(f"{heading}: {words}" if heading else words).latex_rows() or [""]
+            if formula is not None:
+                lines[-1] += r"\;" + sp.latex(formula)
+            rows += [rf"\quad {line}" for line in lines]
+        return rows
+
+    def latex(self) -> str:
+        """The finding as one LaTeX ``aligned`` block, for use in math mode."""
+        return _aligned(self._latex_rows())
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"
+
+
+def _linear(formula: Any) -> str:
+    sides = formula.args if isinstance(formula, sp.Eq) else (formula,)
+    return " = ".join(sp.sstr(side, full_prec=False) for side in sides).replace("**", "^")
+
+
+def _aligned(rows: Iterable[str]) -> str:
+    body = " \\\\\n".join(f"& {row}" for row in rows)
+    return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
+
+
+class Report(Sequence[Finding]):
+    """A sequence of findings. ``report["F.29"]`` is the one on that equation."""
+
+    def __init__(self, findings: Iterable[Finding], preface: str = "") -> None:
+        self._findings, self._preface = tuple(findings), preface
+
+    def __len__(self) -> int:
+        return len(self._findings)
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return self._findings[key]
+        by_equation = {finding.equation: finding for finding in self._findings}
+        if key not in by_equation:
+            raise KeyError(f"No finding on {key!r}; there are {', '.join(by_equation)}.")
+        return by_equation[key]
+
+    @property
+    def _summary(self) -> str:
+        agreeing = sum(finding.holds for finding in self)
+        return f"{self._preface} {agreeing} of {len(self)} agree with the derivation.".strip()
+
+    def _table(self) -> list[tuple[str, str, str, str]]:
+        return [("equation", "verdict", "arbiter fits", "about")] + [
+            (f.equation, f._verdict, f.arbiter.supports if f.arbiter else "", f.about) for f in self
+        ]
+
+    def __repr__(self) -> str:
+        table = self._table()
+        width = max(len(row[0]) for row in table) + 2
+        rows = [f"{a:<{width}}{b:<9}{c:<14}{d}"[:WIDTH].rstrip() for a, b, c, d in table]
+        return "\n\n".join([textwrap.fill(self._summary, WIDTH), "\n".join(rows), *map(repr, self)])
+
+    def latex(self) -> str:
+        """The summary and every finding as one LaTeX ``aligned`` block, for use in math mode."""
+        blocks = (row for finding in self for row in ["", *finding._latex_rows()])
+        return _aligned([*Step(self._summary).latex_rows(), *blocks])
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"
+
+    def _repr_markdown_(self) -> str:
+        """One formula for each finding, because MathJax limits the size of a block."""
+        head, *rows = (
+            " | ".join(cell.replace("|", r"\|") for cell in row) for row in self._table()
+        )
+        table = "\n".join(f"| {row} |" for row in (head, " | ".join(["---"] * 4), *rows))
+        return "\n\n".join([self._summary, table, *(finding._repr_latex_() for finding in self)])

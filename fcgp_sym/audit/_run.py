@@ -1,0 +1,32 @@
+"""The audit of Naveh & Ringel."""
+
+from .._progress import progress
+from . import _cumulants, _general, _linear_cnn, _quadratic_fcn
+from ._check import check
+from ._finding import Report
+
+_CLAIMS = _general.CLAIMS | _cumulants.CLAIMS | _linear_cnn.CLAIMS | _quadratic_fcn.CLAIMS
+_MAIN_RESULTS = ("7", "8", "14", "16", "19", "20")
+_PREFACE = (
+    "Printed results of Naveh & Ringel (2021), each beside what this package derives. We read one "
+    "arXiv version of the paper, and another may differ."
+)
+
+
+def run(*equations: str) -> Report:
+    """Hold the printed results of Naveh & Ringel (2021) against their derivations.
+
+    ``equations`` picks some of them, as in ``run("17", "F.29")``; the default is all. Each verdict
+    is computed by ``check``, and each disagreement comes with an independent, seeded measurement.
+    """
+    chosen = list(dict.fromkeys(map(str, equations))) or list(_CLAIMS)
+    if unknown := [equation for equation in chosen if equation not in _CLAIMS]:
+        raise ValueError(
+            f"equations has {', '.join(unknown)}, but the audit covers: {', '.join(_CLAIMS)}. "
+            "audit.check takes a claim of your own."
+        )
+    findings = {e: check(e, **_CLAIMS[e]()) for e in progress(chosen, desc="audit", unit="claim")}
+    preface = _PREFACE
+    if all(findings.get(equation) for equation in _MAIN_RESULTS):
+        preface += f" Its main results hold (Eqs. {', '.join(_MAIN_RESULTS)})."
+    return Report(findings.values(), f"{preface} Of the results checked here,")
