@@ -96,6 +96,7 @@ def test_unknown_equation(report):
         (sp.sin(2 * x), 2 * sp.sin(x) * sp.cos(x), True),
         (sp.sin(x) ** 2 + sp.cos(x) ** 2 - 1, 0, True),
         (sp.sqrt(x**2), x, False),
+        (1 - sp.tanh(9 * a), 2 / (1 + sp.exp(18 * a)), True),
         (sp.sqrt(sp.Symbol("a") ** 2), a, True),
         (sp.log(1 + a), a - a**2 / 2 + a**3 / 3, False),
         (sp.exp(-200 - a), sp.exp(-201 - a), False),

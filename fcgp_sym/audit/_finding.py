@@ -190,14 +190,19 @@ class Report(Sequence[Finding]):
         return f"{self._preface} {agreeing} of {len(self)} agree with the derivation.".strip()
 
     def _table(self) -> list[tuple[str, str, str, str]]:
-        return [("equation", "verdict", "arbiter fits", "about")] + [
+        return [("equation", "verdict", "arbiter", "about")] + [
             (f.equation, f._verdict, f.arbiter.supports if f.arbiter else "", f.about) for f in self
         ]
 
     def __repr__(self) -> str:
         table = self._table()
         width = max(len(row[0]) for row in table) + 2
-        rows = [f"{a:<{width}}{b:<9}{c:<14}{d}"[:WIDTH].rstrip() for a, b, c, d in table]
+        rows = [
+            textwrap.fill(
+                f"{a:<{width}}{b:<9}{c:<9}{d}", WIDTH, subsequent_indent=" " * (width + 20)
+            )
+            for a, b, c, d in table
+        ]
         return "\n\n".join([textwrap.fill(self._summary, WIDTH), "\n".join(rows), *map(repr, self)])
 
     def latex(self) -> str:

@@ -67,10 +67,11 @@ def compare(
 
     rng, agreed = random.Random(0), 0
     for _ in range(_TRIES):
-        a, b = _at_random(sp.Tuple(printed, derived), rng, symmetric)
+        values = _at_random(sp.Tuple(printed, derived), rng, symmetric)
+        (a, a_error), (b, b_error) = map(_with_error, values)
         if not (a.is_finite and b.is_finite):
             continue
-        slack = (rtol + sp.Rational(1, 10**_AGREEING_DIGITS)) * abs(b)
+        slack = (rtol + sp.Rational(1, 10**_AGREEING_DIGITS)) * abs(b) + a_error + b_error
         if abs(a - b) <= slack:
             agreed += 1
         elif a.is_real or b.is_real:  # two complex values may only be on different branches
@@ -117,6 +118,11 @@ def _at_random(pair: sp.Tuple, rng: random.Random, symmetric: bool) -> list[sp.E
     entries = {
         entry: signed() for entry in sorted(written.atoms(sp.Indexed, AppliedUndef), key=str)
     }
-    values = (sp.N(expr, _DIGITS) for expr in written.xreplace(entries))
-    # Terms that cancel exactly leave a Float with no significant digit.
-    return [sp.S.Zero if v.is_Float and not v.is_comparable else v for v in values]
+    return [sp.N(expr, _DIGITS) for expr in written.xreplace(entries)]
+
+
+def _with_error(value: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """Where terms cancel, SymPy returns fewer digits than were asked for, and says how many."""
+    floats = value.atoms(sp.Float)
+    error = sp.Add(*(abs(sp.Float(f, _DIGITS)) * sp.Rational(16, 2**f._prec) for f in floats))
+    return value.xreplace({f: sp.Float(f, _DIGITS) for f in floats}), error

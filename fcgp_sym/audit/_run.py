@@ -11,6 +11,7 @@ _PREFACE = (
     "Printed results of Naveh & Ringel (2021), each beside what this package derives. We read one "
     "arXiv version of the paper, and another may differ."
 )
+_REPEATS = "A difference is counted again in each later equation that inherits it."
 
 
 def run(*equations: str) -> Report:
@@ -29,4 +30,4 @@ def run(*equations: str) -> Report:
     preface = _PREFACE
     if all(findings.get(equation) for equation in _MAIN_RESULTS):
         preface += f" Its main results hold (Eqs. {', '.join(_MAIN_RESULTS)})."
-    return Report(findings.values(), f"{preface} Of the results checked here,")
+    return Report(findings.values(), f"{preface} {_REPEATS} Of the results checked here,")
