@@ -83,8 +83,9 @@ def real_array(name: str, value: Any) -> np.ndarray:
 
 def fits_in_memory(what: str, floats: float, way_out: str) -> None:
     """Refuse work that needs more float64 numbers than the free memory holds."""
-    needed, free = 8 * floats / 1e9, psutil.virtual_memory().available / 1e9
-    if needed > free:
+    needed = 8 * floats / 1e9
+    # Asking the system takes longer than most small jobs.
+    if needed > 0.01 and needed > (free := psutil.virtual_memory().available / 1e9):
         raise ValueError(
             f"{what} would need about {needed:,.1f} GB of memory, and {free:,.1f} GB is free; "
             f"{way_out}."

@@ -14,7 +14,7 @@ from .._checks import fits_in_memory
 from .._wick.calculus import TensorFunction
 from .._wick.sectors import BlockMatrix
 from .._wick.tensors import Letter, Polynomial, einsum
-from .einsum import contract, plan
+from .einsum import Contraction, plan
 from .scalar import to_mpf
 
 Arrays = dict[str, np.ndarray]
@@ -42,25 +42,31 @@ class Evaluator:
         self.shape = numeric_shape(polynomial.shape)
         self._keeps_batch = bool(batched) and not summed
         self._terms = []
+        self._batched = [letter.name for letter in polynomial.letters if letter in batched]
+        self._plans: dict[int, list[Contraction]] = {}
         self.flops, self.peak = 0, 1
         for (factors, legs), coefficient in polynomial.terms.items():
             labels = tuple((_BATCH, *at) if a in batched else at for a, at in factors)
             output = (_BATCH, *legs) if self._keeps_batch else legs
             number = float(coefficient) if backend == "numpy" else to_mpf(coefficient)
-            self._terms.append((number, [letter.name for letter, _ in factors], labels, output))
             sizes: dict[Any, int] = {_BATCH: 1} | dict(zip(legs, self.shape, strict=True))
             for letter, at in factors:
                 sizes.update(zip(at, numeric_shape(letter.shape), strict=True))
+            self._terms.append((number, [a.name for a, _ in factors], labels, output, sizes))
             single = plan(labels, output, tuple(sizes.items()))
             self.flops, self.peak = self.flops + single.flops, max(self.peak, single.peak)
         fits_in_memory("One diagram", 3 * self.peak, "lower the order or the input's size")
 
     def __call__(self, arrays: Mapping[str, np.ndarray], batch: int = 1) -> np.ndarray:
-        shape = (batch, *self.shape) if self._keeps_batch else self.shape
-        total = None
-        for number, names, labels, output in self._terms:
-            operands = [(arrays[name], at) for name, at in zip(names, labels, strict=True)]
-            term = contract(operands, output, shape)
+        batch = len(arrays[self._batched[0]]) if self._batched else batch
+        if batch not in self._plans:
+            self._plans[batch] = [
+                plan(labels, output, tuple((sizes | {_BATCH: batch}).items()))
+                for _, _, labels, output, sizes in self._terms
+            ]
+        shape, total = (batch, *self.shape) if self._keeps_batch else self.shape, None
+        for (number, names, *_), contraction in zip(self._terms, self._plans[batch], strict=True):
+            term = contraction(*[arrays[name] for name in names])
             term = term if number == 1 else np.asarray(term * number)
             total = term if total is None else np.asarray(total + term)
         return np.zeros(shape) if total is None else total

@@ -5,6 +5,7 @@ This is the minimum of ``F(u) + noise |u|^2 / 2 - y.u``, whose Hessian is ``nois
 
 import contextlib
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -111,6 +112,16 @@ class SquaredLoss:
         self._factor = cholesky(kernel(self._table, state.point), self._noise)
         return self._back_substitute(residual)
 
+    @cached_property
+    def _coarse(self) -> tuple[np.ndarray, float]:
+        """The table in single precision, and its unit.
+
+        Reading the table is most of an iterative step's cost. The step need only be rough, since
+        the residual that it lowers is in double precision.
+        """
+        unit = scipy.linalg.norm(self._table.ravel(), check_finite=False) or 1.0
+        return np.divide(self._table, unit, out=np.empty(self._table.shape, np.float32)), unit
+
     def _back_substitute(self, vector: np.ndarray) -> np.ndarray:
         assert self._factor is not None
         return scipy.linalg.cho_solve((self._factor.T, False), vector, check_finite=False)
@@ -118,8 +129,14 @@ class SquaredLoss:
     def _conjugate_gradients(
         self, point: Point, residual: np.ndarray, rtol: float
     ) -> tuple[np.ndarray, int]:
+        table, unit = self._coarse
+
         def times(v: np.ndarray) -> np.ndarray:
-            return self._noise * v + self._table @ point.hessian((v @ self._table)[None])[0]
+            size = scipy.linalg.norm(v, check_finite=False) or 1.0
+            slope = point.hessian((np.float32(v / size) @ table).astype(float)[None])[0]
+            length = scipy.linalg.norm(slope, check_finite=False) or 1.0
+            back = (table @ np.float32(slope / length)).astype(float)
+            return self._noise * v + (unit * size) * (unit * length) * back
 
         rows, width = self._table.shape
         H, earlier = (

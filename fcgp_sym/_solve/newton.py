@@ -112,12 +112,13 @@ class Newton:
                 return state, t, Solution(state.z, state.T, state.point.gradient, size, self._steps)
             if not math.isfinite(size):
                 raise UnstableError("The equations overflow; rescale X, y and noise.")
-            rtol = max(min(0.1, math.sqrt(size) / 2, size * 10), tolerance / size / 4)
+            rtol = max(min(0.1, math.sqrt(size) / 2, size * 10), tolerance / size / 2)
             dz = problem.step(state, t, residual, min(rtol, 0.1))
             dT = problem.sources(dz)
             self._steps += 1
             self._bar.update()
-            if size > last_size / 2 and (solution := self._at_rounding_floor(state, t, dz, dT)):
+            stalled = last_size / 2 < size < 10 * _WAYPOINT_TOLERANCE
+            if stalled and (solution := self._at_rounding_floor(state, t, dz, dT)):
                 return state, t, solution
             decrement = abs(problem.incline(state, t, dz, dT))
             if self._model.convex:

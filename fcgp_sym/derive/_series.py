@@ -38,11 +38,16 @@ def _taylor(function: sp.Expr, power: int) -> sp.Rational:
     return function.diff(z, power).subs(z, 0) / sp.factorial(power)
 
 
-def unit_denominator(function: sp.Expr, variable: sp.Symbol) -> sp.Expr:
-    """A rational function with its denominator written as ``1 - ...``."""
+def _fraction(function: sp.Expr, variable: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
     top, bottom = sp.fraction(sp.cancel(function))
     constant = bottom.subs(variable, 0)
-    return sp.factor(top / constant) / sp.expand(bottom / constant)
+    return sp.factor(top / constant), sp.expand(bottom / constant)
+
+
+def unit_denominator(function: sp.Expr, variable: sp.Symbol) -> sp.Expr:
+    """A rational function with its denominator written as ``1 - ...``."""
+    top, bottom = _fraction(function, variable)
+    return top / bottom
 
 
 def _summed(name: str, coefficients: list[sp.Rational]) -> Series:
@@ -102,7 +107,7 @@ def chains() -> Series:
 
 def of_matrix(function: sp.Expr, matrix: sp.MatrixExpr) -> sp.MatrixExpr:
     """A polynomial in z, or a constant over one, with a matrix for z."""
-    top, bottom = sp.fraction(unit_denominator(function, z))
+    top, bottom = _fraction(function, z)
     if bottom.has(z):
         return top * sp.Inverse(of_matrix(bottom, matrix))
     terms = sp.Poly(function, z).terms()
