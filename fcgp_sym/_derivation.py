@@ -28,7 +28,7 @@ def _latex_text(text: str) -> str:
 def _is_word(symbol: sp.Symbol) -> bool:
     """Whether a name such as teacher_norm is to be printed as it is typed."""
     head = symbol.name.partition("_")[0]
-    return len(head) > 3 and head.isalpha() and head.lower() not in greeks
+    return len(head) > 3 and head.isalpha() and head.lower().removesuffix("prm") not in greeks
 
 
 class _Printer(PrettyPrinter):

@@ -226,10 +226,10 @@ def test_lazy_gradient_descent_is_kernel_regression(centered, ridge):
 
 @pytest.mark.slow
 def test_triple_descent_under_gradient_descent():
-    options = {"m": 120, "n0": 14, "var_w2": 0.005, "ridge": 1e-5, "noise": 0.1, "draws": 12}
-    options |= {"activation": "relu", "method": "gradient_descent", "output_scale": 300}
-    test = {n1: ntk.simulate(n1=n1, **options).test for n1 in (1, 3, 10, 40, 120, 400)}
-    assert test[1] > test[3] < test[10] > test[40] < test[120] > test[400]
+    options = {"m": 300, "n0": 29, "var_w2": 0.005, "noise": 0.2, "activation": "relu", "draws": 4}
+    options |= {"method": "gradient_descent", "output_scale": 300, "max_steps": 200_000}
+    test = {n1: ntk.simulate(n1=n1, **options).test for n1 in (1, 3, 10, 80, 300, 900)}
+    assert test[1] > test[3] < test[10] > test[80] < test[300] > test[900]
 
 
 def test_a_callable_simulates_like_its_name():

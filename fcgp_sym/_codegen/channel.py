@@ -14,7 +14,7 @@ from .._networks.symbols import Weights
 from .indexed import Program
 
 REPLICAS = 8
-_BLOCK_ENTRIES = 2**18
+_BLOCK_ENTRIES = 2**21
 _PROBES = 256
 _BITS = 30
 _WIDENING = 3
@@ -30,7 +30,7 @@ class WhiteFormula:
         self._program = Program(expr, {over[0]: int(range_of(over)) for over in free})
         self._free = tuple(int(range_of(over)) for over in free)
         self._input, self._weights = input_name, sorted(expr.atoms(Weights), key=str)
-        self.width, self.cost = math.prod(self._free), self._program.width
+        self.width, self.held = math.prod(self._free), self._program.width
         self._ends = np.cumsum([0, *(int(sp.Mul(*w.shape)) for w in self._weights)])
         self.size = int(self._ends[-1])
 
@@ -80,9 +80,9 @@ class Nodes:
 
     def __init__(self, formula: WhiteFormula, X: np.ndarray) -> None:
         self._axes = formula.directions(X)
-        each = max(len(X) * formula.cost, formula.size)
+        each = max(len(X) * formula.held, formula.size)
         self.rank = len(self._axes)
-        self.block = 2 ** int(np.clip(np.log2(_BLOCK_ENTRIES / each), 9, 12))
+        self.block = 2 ** int(np.clip(np.log2(_BLOCK_ENTRIES / each), 10, 12))
 
     def blocks(self, replica: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """``block`` nodes at a time, without end, and their probabilities, which sum to one."""

@@ -38,7 +38,8 @@ class Contraction:
     """
 
     def __init__(self, operands: Sequence[Labels], output: Labels, sizes: dict[Hashable, int]):
-        operands, sizes, self._constants = list(operands), dict(sizes), []
+        operands, sizes = list(operands), dict(sizes)
+        self._constants: list[np.ndarray] = []
         for position, label in enumerate(output):
             if label in output[:position]:
                 twin = ("twin", position)
@@ -103,7 +104,8 @@ def _path(operands: list[Labels], output: Labels, sizes: dict[Hashable, int]) ->
         {letter[label]: size for label, size in sizes.items()},
     )
     # The search may return steps of one operand, or of more than two; keep only pairs.
-    pairs, theirs, ours = [], list(range(len(operands))), list(range(len(operands)))
+    pairs: list[Shape] = []
+    theirs, ours = list(range(len(operands))), list(range(len(operands)))
     for step in path:
         merged, *rest = (theirs.pop(position) for position in sorted(step, reverse=True))
         for other in rest:

@@ -11,7 +11,6 @@ from ..plots._ntk import ntk_error_map, ntk_errors
 _Options = dict[str, Any]
 
 _FEW: _Options = {"draws": 2, "labels": 1, "test_points": 20}
-_DESCENT: _Options = {"activation": "relu", "var_w2": 0.005, "noise": 0.1}
 
 
 def _panel() -> tuple[Figure, Any]:
@@ -20,10 +19,15 @@ def _panel() -> tuple[Figure, Any]:
 
 
 def _sizes(low: int, high: int, count: int, *peaks: int) -> list[int]:
-    return sorted({*np.geomspace(low, high, count).round().astype(int).tolist(), *peaks})
+    """Sizes spaced evenly in the logarithm, with the nearest ones moved onto the peaks."""
+    sizes = np.geomspace(low, high, count)
+    for peak in peaks:
+        sizes[abs(np.log(sizes / peak)).argmin()] = peak
+    return np.unique(sizes.round().astype(int)).tolist()
 
 
 def _test_error(quick: bool) -> Figure:
+    """Fig. 3a: the test error over phi and psi."""
     figure, ax = _panel()
     ratios = np.geomspace(0.01, 100, 10 if quick else 200)
     ntk_error_map(ratios, ratios, activation="tanh", ridge=1e-4, var_w2=0.01, noise=1, ax=ax)
@@ -31,6 +35,7 @@ def _test_error(quick: bool) -> Figure:
 
 
 def _learning_curves(quick: bool) -> Figure:
+    """Fig. 3b: learning curves at four signal-to-noise ratios."""
     figure, ax = _panel()
     n0, n1, m = (8, 24, [4, 40]) if quick else (300, 900, _sizes(50, 3000, 12, 300, 900))
     for snr, noise in {"0.3": 1 / 0.3, "3": 1 / 3, "30": 1 / 30, r"$\infty$": 0}.items():
@@ -41,6 +46,7 @@ def _learning_curves(quick: bool) -> Figure:
 
 
 def _kernel_sweep(quick: bool) -> Figure:
+    """Fig. 3c: from the first layer's kernel to the second's, as var_w2 falls."""
     figure, ax = _panel()
     m, n0, n1 = (20, 10, [5, 40]) if quick else (600, 300, _sizes(60, 6000, 14, 600))
     for var_w2 in (10, 0.1, 0.01, 0.001, 0):
@@ -57,36 +63,42 @@ def _mark_transitions(ax: Any, m: int, n0: int) -> None:
 
 
 def _triple_descent(quick: bool) -> Figure:
+    """Fig. 4a: triple descent in regression with the true tangent kernel."""
     figure, ax = _panel()
-    m, n0, n1 = (20, 4, [1, 4, 40]) if quick else (600, 59, _sizes(1, 6000, 28, 10, 600))
-    for label, centered in (("centred", True), ("not centred", False)):
-        model: _Options = _DESCENT | {"ridge": 1e-8, "centered": centered}
-        simulation = _FEW if quick else {"draws": 10}
+    m, n0, n1 = (20, 4, [1, 4, 40]) if quick else (600, 59, _sizes(1, 4000, 24, 10, 600))
+    for var_w2, centered in ((0.005, True), (1, True), (1, False)):
+        model: _Options = {"activation": "relu", "ridge": 1e-8, "noise": 0.1}
+        model |= {"var_w2": var_w2, "centered": centered}
+        simulation = _FEW if quick else {"draws": 8}
+        label = f"var_w2 = {var_w2}" + ("" if centered else ", not centred")
         ntk_errors(m=m, n0=n0, n1=n1, simulation=simulation, label=label, ax=ax, **model)
     _mark_transitions(ax, m, n0)
     return figure
 
 
 def _gradient_descent(quick: bool) -> Figure:
+    """Fig. 4c: the network itself under gradient descent, lazy and not, centred and not."""
     figure = Figure((8.4, 3.6), layout="constrained")
-    m, n0 = (10, 4) if quick else (120, 14)
-    n1 = [2, 20] if quick else [1, 2, 3, 5, 8, 12, 20, 40, 80, 120, 200, 400]
-    shared = _FEW if quick else {"draws": 6, "labels": 1}
-    descent = shared | {"method": "gradient_descent", "max_steps": 100_000}
-    simulations = {
-        "kernel regression": shared,
-        "descent, output_scale = 300": descent | {"output_scale": 300},
-        "descent, output_scale = 1": descent,
-    }
-    for ax, centered in zip(figure.subplots(1, 2, sharey=True), (True, False), strict=True):
-        model: _Options = _DESCENT | {"ridge": 0.1 if quick else 1e-5, "centered": centered}
-        for name, simulation in simulations.items():
-            label = name if centered else None
-            ntk_errors(
-                m=m, n0=n0, n1=n1, theory=False, simulation=simulation, label=label, ax=ax, **model
-            )
+    left, right = figure.subplots(1, 2, sharey=True)
+    m, n0 = (10, 4) if quick else (300, 29)
+    n1 = [2, 20] if quick else [1, 3, 5, 10, 15, 30, 80, 180, 300, 500, 900]
+    kernel: _Options = _FEW if quick else {"draws": 5, "labels": 1}
+    descent = kernel | {"method": "gradient_descent", "max_steps": 200_000}
+    for ax, label, simulation, var_w2, centered in [
+        (left, "kernel regression", kernel, 0.005, True),
+        (left, "descent, output_scale = 300", descent | {"output_scale": 300}, 0.005, True),
+        (left, "descent", descent, 0.005, True),
+        (right, "descent, centred", descent, 1, True),
+        (right, "descent, not centred", descent, 1, False),
+    ]:
+        model: _Options = {"activation": "relu", "ridge": 0.1 if quick else 0, "noise": 0.2}
+        model |= {"var_w2": var_w2, "centered": centered, "simulation": simulation}
+        ntk_errors(m=m, n0=n0, n1=n1, theory=False, label=label, ax=ax, **model)
+        ax.set_title(f"var_w2 = {var_w2}")
+    for ax in (left, right):
         _mark_transitions(ax, m, n0)
-        ax.set_title("centred" if centered else "not centred")
+        ax.legend(loc="upper right", fontsize="small")
+    right.set_ylabel("")
     return figure
 
 

@@ -94,8 +94,8 @@ class ActivationModel:
         self.count = 0 if self.convex else self.blocks * REPLICAS * self.nodes.block
         self._check_memory(self.count)
 
-        self._units = self._kernel.units(points, "X")
-        values, vectors = np.linalg.eigh(self._kernel(self._units))
+        self._units = self.kernel.units(points, "X")
+        values, vectors = np.linalg.eigh(self.kernel(self._units))
         kept = values > values[-1] * len(values) * np.finfo(float).eps
         self.features = vectors[:, kept] * np.sqrt(values[kept])
         self._whitening = vectors[:, kept] / np.sqrt(values[kept])
@@ -113,10 +113,10 @@ class ActivationModel:
         )
 
     def __getstate__(self) -> dict:
-        return {k: v for k, v in vars(self).items() if k not in ("_kernel", "_rest", "_rule")}
+        return {k: v for k, v in vars(self).items() if k not in ("kernel", "_rest", "_rule")}
 
     @cached_property
-    def _kernel(self) -> Kernel:
+    def kernel(self) -> Kernel:
         return Kernel(self.net)
 
     @cached_property
@@ -149,9 +149,9 @@ class ActivationModel:
         if np.array_equal(X, self.points):
             seen, unseen = self.features, np.zeros(len(X))
         else:
-            units = self._kernel.units(X, name)
-            seen = self._kernel(units, self._units) @ self._whitening
-            unseen = np.sqrt(np.maximum(self._kernel.diagonal(units) - np.sum(seen**2, axis=1), 0))
+            units = self.kernel.units(X, name)
+            seen = self.kernel(units, self._units) @ self._whitening
+            unseen = np.sqrt(np.maximum(self.kernel.diagonal(units) - np.sum(seen**2, axis=1), 0))
         mean, slopes = self._rest.affine(X, name)
         if self.correction is not None:
             mean = mean + self.correction(X, name)

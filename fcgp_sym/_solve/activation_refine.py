@@ -25,8 +25,8 @@ from .activation import ActivationModel, Quartic
 from .activation_kernel import TOLERANCE
 from .posterior import Posterior, ratio
 
-_AIM, _DOUBTFUL = 0.005, 0.05
-_MOST_WORK = 1e9  # in evaluations of the activation
+_AIM, _DOUBTFUL = 0.01, 0.05
+_MOST_WORK = 1.4e9  # in evaluations of the activation
 _PRODUCTS_PER_EVALUATION = 250
 _MOST_ENTRIES = 2**24
 
@@ -89,7 +89,7 @@ class _Stream:
         )
         self._leave_one_out = inverse / inverse.diagonal()[:, None]
         products = self._units.size + model.heads * len(self._sources)
-        self.work = model.nodes.rank + len(model.points) * self._units.cost * (
+        self.work = model.nodes.rank + len(model.points) * model.width * model.kernel.pooled * (
             1 + products / _PRODUCTS_PER_EVALUATION
         )
 
@@ -120,7 +120,7 @@ class _Stream:
 
 
 def refine(post: Posterior, fit: Callable[[Any], Posterior], nodes: int | None) -> Posterior:
-    """Solve again with about ``nodes`` nodes, or with as many as an error of 0.5% takes."""
+    """Solve again with about ``nodes`` nodes, or with as many as an error of 1% takes."""
     model = post._model
     assert isinstance(model, ActivationModel)
     nodes = None if nodes is None else integer("nodes", nodes)

@@ -11,6 +11,8 @@ from .._errors import ApproximationWarning
 from .._networks.network import Network, require_network
 from .._wick.monomials import NotPolynomialError
 from . import cross_entropy, mse
+from .activation import activation_model
+from .activation_refine import refine
 from .model import Model, polynomial_model
 from .posterior import Classifier, OneLoopPosterior, Posterior, ratio
 
@@ -27,6 +29,7 @@ def solve(
     order: int | None = None,
     one_loop: bool = False,
     loss: str = "mse",
+    nodes: int | None = None,
 ) -> Posterior:
     """Solve the self-consistent equations of a network on data (Naveh & Ringel, Eqs. 5, 7, 8).
 
@@ -35,6 +38,8 @@ def solve(
       all, which needs a network of degree at most two in its weights.
     - ``one_loop``: correct the means for the fluctuations around the saddle point (A.34).
     - ``loss``: "mse", or "cross-entropy" with class labels in ``y`` (App. C).
+    - ``nodes``: for an activation that is not polynomial, how many quadrature nodes integrate the
+      fourth cumulant. None takes enough for 1%, within a bound on the work.
     """
     points = require_network(net).points(X)
     variance = float(positive("noise", noise))
@@ -47,40 +52,40 @@ def solve(
     else:
         targets = net.targets(y, len(points)).ravel()
 
-    model = _model(net, order, points)
-    table = model.table(points)
-    post: Posterior
-    if classifying:
-        discrepancy, solution = cross_entropy.saddle(model, table, targets, variance)
-        post = Classifier(
-            net, model, _owned(mse.Design(table), points), solution, discrepancy, variance
-        )
-        post.classes = classes
-    else:
-        design, solution = mse.saddle(model, table, targets, variance)
-        discrepancy = variance * design.up(solution.z)
-        if design.basis is not None and len(design.table) < len(table):
-            unfitted = targets - table @ solution.slope
-            discrepancy += unfitted - design.up(design.down(unfitted))
-        kind = OneLoopPosterior if one_loop else Posterior
-        post = kind(net, model, _owned(design, points), solution, discrepancy, variance)
+    def fit(model: Model) -> Posterior:
+        table = model.table(points)
+        post: Posterior
+        if classifying:
+            discrepancy, solution = cross_entropy.saddle(model, table, targets, variance)
+            design = _owned(mse.Design(table), points)
+            post = Classifier(net, model, design, solution, discrepancy, variance)
+            post.classes = classes
+        else:
+            design, solution = mse.saddle(model, table, targets, variance)
+            discrepancy = variance * design.up(solution.z)
+            if design.basis is not None and len(design.table) < len(table):
+                unfitted = targets - table @ solution.slope
+                discrepancy += unfitted - design.up(design.down(unfitted))
+            kind = OneLoopPosterior if one_loop else Posterior
+            post = kind(net, model, _owned(design, points), solution, discrepancy, variance)
+        post.info |= {"loss": loss, "order": order, "one_loop": bool(one_loop)}
+        terms = model.term_gradients(solution.T)
+        _report_truncation(post.info, {r: table @ slope for r, slope in terms.items()})
+        return post
 
-    post.info |= {"loss": loss, "order": order, "one_loop": bool(one_loop)}
-    _report_truncation(
-        post.info, {r: table @ g for r, g in model.term_gradients(solution.T).items()}
-    )
+    try:
+        model = polynomial_model(net, order)
+    except NotPolynomialError:
+        model = None
+    if model is None:
+        post = refine(fit(activation_model(net, order, points)), fit, nodes)
+    elif nodes is None:
+        post = fit(model)
+    else:
+        raise ValueError("nodes is for activations that are not polynomial; leave it out.")
     for message in post.info["warnings"]:
         warnings.warn(message, ApproximationWarning, stacklevel=2)
     return post
-
-
-def _model(net: Network, order: int | None, points: np.ndarray) -> Model:
-    try:
-        return polynomial_model(net, order)
-    except NotPolynomialError:
-        from .activation import activation_model
-
-        return activation_model(net, order, points)
 
 
 def _owned(design: mse.Design, points: np.ndarray) -> mse.Design:

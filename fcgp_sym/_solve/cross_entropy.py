@@ -50,7 +50,8 @@ class CrossEntropy:
         rows, width = table.shape
         fits_in_memory("The Newton system", 3 * table.size, "use fewer points or outputs")
         # The table is left @ right, with the unknowns in between.
-        self._left, self._right = (table, np.eye(width)) if rows > width else (np.eye(rows), table)
+        self._left = table if rows > width else np.eye(rows)
+        self._right = np.eye(width) if rows > width else table
         self._numbers, self._noise, self._outputs = numbers, noise, rows // len(numbers)
         self.size = len(self._right)
 

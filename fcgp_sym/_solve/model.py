@@ -47,9 +47,6 @@ class Model(Protocol):
     def term_gradients(self, T: np.ndarray) -> dict[int, np.ndarray]:
         """For a truncated series, the gradient of each order from 2 on that is not zero."""
 
-    def unseen_variance(self, X: np.ndarray, table: np.ndarray) -> np.ndarray | float:
-        """The prior variance at points X that their ``table`` does not account for."""
-
     def weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """Sigma_W, where ``sum_b outer(T[b], slopes[b])`` is the mean of ``outer(T, grad G)``."""
 
@@ -83,9 +80,6 @@ class PolynomialModel:
 
     def term_gradients(self, T: np.ndarray) -> dict[int, np.ndarray]:
         return {order: term.at(T).gradient for order, term in self._terms.items()}
-
-    def unseen_variance(self, X: np.ndarray, table: np.ndarray) -> float:
-        return 0.0
 
     def weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         prior, change = stein_identity(self._net)

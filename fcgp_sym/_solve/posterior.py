@@ -91,13 +91,11 @@ class Posterior:
         points, rows = self.net.points(X, "X_test"), []
         block = max(1, _BLOCK_ENTRIES // (len(self._slope) * self.discrepancy[0].size))
         for start in range(0, len(points), block):
-            part = points[start : start + block]
-            table = self._model.table(part, "X_test")
+            table = self._model.table(points[start : start + block], "X_test")
             with np.errstate(over="ignore", invalid="ignore"):
                 results = [table @ self._slope]
                 if with_std:
-                    variance = self._fluctuations.variance(table)
-                    results.append(np.sqrt(variance + self._model.unseen_variance(part, table)))
+                    results.append(np.sqrt(self._fluctuations.variance(table)))
             rows.append(results)
         values = np.hstack(rows)
         if not np.isfinite(values).all():

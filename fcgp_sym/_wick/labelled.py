@@ -36,7 +36,8 @@ class Pairing:
     def _written(self) -> tuple[list[tuple[int, sp.Expr]], dict[sp.Symbol, sp.Expr]]:
         """Each factor with the number of its copy, and the range of each index."""
         shared: dict[int, sp.Symbol] = {}
-        factors, ranges = [], {}
+        ranges: dict[sp.Symbol, sp.Expr] = {}
+        factors = []
         for copy, (feature, legs) in enumerate(self.sources, start=1):
             indices = [shared.setdefault(leg, sp.Dummy(integer=True)) for leg in legs]
             indices += [sp.Dummy(integer=True) for _ in feature.sizes[len(legs) :]]

@@ -7,6 +7,7 @@
 import itertools
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import sympy as sp
 
@@ -97,14 +98,15 @@ def _data_graph(product: Product, labels: _Labels, number: dict[sp.Symbol, int])
 
 def _collect(products: list[Product]) -> list[Product]:
     """Add up the products whose weights meet the data in the same way."""
-    labels, groups = _Labels(), {}
+    labels = _Labels()
+    groups: dict[Any, dict[Any, Any]] = {}
     for product in products:
         number = {index: n for n, index in enumerate(product.ranges)}
         on_weights = {index for _, indices in product.weights for index in indices}
         on_data = sp.Tuple(*product.data).free_symbols
         for index in set(product.ranges) - on_weights - on_data:
             product.coefficient *= product.ranges.pop(index)
-        graph = [(labels[w], tuple(map(number.get, indices))) for w, indices in product.weights]
+        graph = [(labels[w], tuple(number[i] for i in indices)) for w, indices in product.weights]
         graph += [(_OPEN, (number[index],)) for index in on_weights & on_data]
         pattern, place = canonical(graph, {})
         whole = canonical(graph + _data_graph(product, labels, number), {})[0]

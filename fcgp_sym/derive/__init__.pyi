@@ -5,9 +5,11 @@ from ._cumulant import cumulant as cumulant
 from ._cumulant import pairings as pairings
 from ._edgeworth import edgeworth as edgeworth
 from ._ek import ek_equations as ek_equations
+from ._ek_spectrum import learning_curve as learning_curve
 from ._fourth_cumulant import fourth_cumulant as fourth_cumulant
 from ._ntk import ntk as ntk
 from ._pattern import check_pattern as check_pattern
 from ._shift import target_shift as target_shift
+from ._spiked import spiked_spectrum as spiked_spectrum
 from ._transition import critical_channels as critical_channels
 from ._weights import weight_covariance as weight_covariance

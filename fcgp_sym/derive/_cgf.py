@@ -42,7 +42,7 @@ class GeneratingFunction(OnData):
 
 
 def _letters(expansion: Expansion, matrices: tuple[BlockMatrix, ...]) -> set[Letter]:
-    return {part.letter for part in (*expansion.features, *matrices)}
+    return {feature.letter for feature in expansion.features} | {m.letter for m in matrices}
 
 
 def _value(order: int | None, net: Network, backend: str, X: Any, u: Any) -> Any:

@@ -211,7 +211,7 @@ class Pairings(Derivation):
         return next(self._cursor)
 
     @cached_property
-    def expr(self) -> sp.Expr:  # type: ignore[override]
+    def expr(self) -> sp.Expr:
         """The sum of all the terms, in the entries of x1, x2, ..."""
         terms = list(itertools.islice(self, self._max_terms + 1))
         if len(terms) > self._max_terms:

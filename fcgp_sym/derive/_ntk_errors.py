@@ -157,8 +157,8 @@ def gcv_identity() -> Derivation:
             ),
         ),
         Step(
-            "Each B'B and T'T goes through a pencil of its own, whose new unknowns are linear. A source "
-            "costs tr(B'B)/n0 on x and delta tr(T'T)/n1 on theta, in all",
+            "Each B'B and T'T goes through a pencil of its own, whose new unknowns are linear. A "
+            "source costs tr(B'B)/n0 on x and delta tr(T'T)/n1 on theta, in all",
             _over_one_denominator(COSTS, costs),
         ),
         Step("The teacher's nonlinear part is never learnt, so", equation(E_test, TEST_ERROR)),

@@ -15,7 +15,7 @@ from .._networks.network import Network
 from .._wick.canonical import Legs
 from .._wick.notation import components
 from .._wick.sectors import Sector, sectors
-from .._wick.tensors import Letter, Polynomial, einsum
+from .._wick.tensors import Factors, Letter, Polynomial, einsum
 from .._wick.terms import Feature, Term, expand
 
 
@@ -98,7 +98,8 @@ def orthonormal(polynomial: Polynomial) -> Polynomial:
     """Replace each dot product of the teachers' vectors by 1 or 0."""
     parts = []
     for (factors, legs), coefficient in polynomial.terms.items():
-        kept, dots = (), []
+        kept: Factors = ()
+        dots = []
         for part in components(factors):
             if any(index in legs for _, at in part for index in at):
                 kept += part

@@ -48,8 +48,9 @@ def simulate(
 
     ``method="kernel"`` is ridge regression with the network's true tangent kernel.
     ``"gradient_descent"`` trains the network itself, with the ridge as a pull towards its initial
-    weights, until the loss stops falling. The change in its output is multiplied by
-    ``output_scale``; as that grows, training turns lazy and the two methods agree.
+    weights, until the loss has fallen by a factor 1e9, or by under 0.1% in 200 steps. The change in
+    its output is multiplied by ``output_scale``; as that grows, training turns lazy and the two
+    methods agree.
 
     Each draw has new inputs and first-layer weights, a new second layer, and ``labels`` teachers
     with their noise: by default 16 for the kernel, where they cost little, and 1 for descent. A

@@ -2,8 +2,8 @@
 
 For any pencil Q, the matrix ``[[t, Q], [-Q*, t]]`` has a positive real part, and its fixed point
 has exactly one root that does too (Helton, Rashidi Far and Speicher 2007). That root is followed as
-t falls. It reaches a root G of Q's own fixed point if and only if the map that carries fluctuations,
-``a -> E[g* H(a) g]``, contracts at G. So the contraction proves that G is the physical root.
+t falls. It reaches a root G of Q's own fixed point if and only if the map that carries
+fluctuations, ``a -> E[g* H(a) g]``, contracts at G. So the contraction proves that G is physical.
 """
 
 from dataclasses import dataclass, replace

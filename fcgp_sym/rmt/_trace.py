@@ -28,7 +28,9 @@ def trace(expr: sp.MatrixExpr) -> "Trace":
     """Derive the equations for ``tr(expr) / size`` when all sizes are large.
 
     ``expr`` is any square expression in ``gaussian`` and ``covariance`` matrices and
-    ``sympy.Identity``, made of sums, products, transposes, inverses and scalar factors.
+    ``sympy.Identity``, made of sums, products, transposes, inverses and scalar factors. Its linear
+    pencil gives the fixed point ``(Z - H(G)) G = 1`` of Far, Oraby, Bryc and Speicher (2006). The
+    result is the leading order as the sizes grow, with each variance times a size held fixed.
     """
     pencil = linearize(matrix_expression(expr))
     return Trace(expr, pencil, dyson(pencil), ())

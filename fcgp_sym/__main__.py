@@ -1,0 +1,6 @@
+"""``python -m fcgp_sym``."""
+
+from ._cli import main
+
+if __name__ == "__main__":
+    main()
