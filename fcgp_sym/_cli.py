@@ -52,7 +52,7 @@ def _derive(options: argparse.Namespace) -> None:
 
 
 def _audit(options: argparse.Namespace) -> None:
-    _show(fc.audit.run(), options.latex)
+    _show(fc.audit.run(*options.equations), options.latex)
 
 
 def _figures(options: argparse.Namespace) -> None:
@@ -70,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     derive.add_argument("model", choices=MODELS, metavar="MODEL", help=", ".join(MODELS))
     derive.set_defaults(run=_derive)
     audit = commands.add_parser("audit", help="check the printed equations of Naveh & Ringel")
+    audit.add_argument("equations", nargs="*", metavar="EQUATION", help="such as 17 or F.29")
     audit.set_defaults(run=_audit)
     for command in (derive, audit):
         command.add_argument("--latex", action="store_true", help="print LaTeX (needs amsmath)")

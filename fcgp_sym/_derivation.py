@@ -9,7 +9,8 @@ from typing import Any
 import sympy as sp
 from sympy.core.alphabets import greeks
 from sympy.printing.pretty.pretty import PrettyPrinter
-from sympy.printing.pretty.stringpict import prettyForm
+from sympy.printing.pretty.pretty_symbology import pretty_symbol
+from sympy.printing.pretty.stringpict import prettyForm, stringPict
 
 from ._codegen.scalar import lambdify
 
@@ -33,7 +34,24 @@ def _is_word(symbol: sp.Symbol) -> bool:
 
 class _Printer(PrettyPrinter):
     def _print_Symbol(self, e: sp.Symbol, bold_name: bool = False) -> Any:
-        return prettyForm(e.name) if _is_word(e) else super()._print_Symbol(e, bold_name)
+        head, _, subscript = e.name.partition("_")
+        if _is_word(e):
+            return prettyForm(e.name)
+        if subscript in greeks:  # Unicode has few Greek subscripts
+            return prettyForm(f"{pretty_symbol(head)}_{pretty_symbol(subscript)}")
+        return super()._print_Symbol(e, bold_name)
+
+    def _print_Indexed(self, e: sp.Indexed) -> Any:
+        indices = (pretty_symbol(str(a)) if str(a) in greeks else str(a) for a in e.indices)
+        return prettyForm(f"{pretty_symbol(e.base.name)}[{', '.join(indices)}]")
+
+    def _print_MatAdd(self, expr: sp.MatAdd) -> Any:
+        """The identity first and signs between the terms, as in ``I - M``."""
+        parts: list[Any] = []
+        for term in sorted(expr.args, key=lambda term: not term.is_Identity):
+            minus = bool(parts) and term.as_coeff_mmul()[0].could_extract_minus_sign()
+            parts += [" - " if minus else " + ", self._print(-term if minus else term)]
+        return prettyForm(*stringPict.next(*parts[1:]))
 
 
 def _latex(formula: Any) -> str:

@@ -11,24 +11,11 @@ import fcgp_sym as fc
 from fcgp_sym import audit, derive
 from fcgp_sym.audit import _linear_cnn, _quadratic_fcn
 
-AGREE = {
-    "7",
-    "8",
-    "10",
-    "13",
-    "14",
-    "15",
-    "16",
-    "19",
-    "20",
-    "IV.2",
-    "IV.5",
-    "Fig. 2",
-    "A.27",
-    "A.34",
-}
+AGREE = {"7", "8", "10", "13", "14", "15", "16", "19", "20", "IV.2", "IV.5", "Fig. 2"}
+AGREE |= {"A.27", "A.34", "B.4", "B.6", "F.23", "F.24"}
 AGREE |= {"C.5", "E.4", "App. E.2", "F.18", "F.22", "F.28", "I.3", "I.4", "App. I eigenvalues"}
 DIFFER = {"11", "17", "18", "App. C", "E.9", "F.29", "G.11", "G.12", "App. I decay", "I.13", "I.14"}
+DIFFER |= {"B.3", "B.5"}
 DIFFER |= {"I.16", "I.17", "I.22", "I.23", "I.16 to I.19", "I.20 to I.21", "I.21 to I.22"}
 
 x, y, N, S, C, M, d = sp.symbols("x y N S C M d")

@@ -105,3 +105,13 @@ def test_render_saves_the_figures_asked_for(tmp_path):
 def test_render_names_the_figures_that_exist(tmp_path):
     with pytest.raises(ValueError, match="only must be one of 'nr1_alpha_test'"):
         render(tmp_path, only="fig1")
+
+
+def test_diagrams_have_a_dot_for_each_copy_and_a_line_for_each_index():
+    ax = fc.plots.diagrams(fc.derive.cumulant(fc.DeepLinearCNN(), 6), most=2)
+    ax.figure.draw_without_rendering()
+    assert [len(dots.get_offsets()) for dots in ax.collections] == [6, 6]
+    assert sorted(line.get_color() for line in ax.lines) == 6 * ["C0"] + 6 * ["C1"]
+    assert "2 of 3" in ax.get_title()
+    with pytest.raises(ValueError, match="no diagrams"):
+        fc.plots.diagrams(fc.derive.cumulant(fc.LinearCNN(), 3))

@@ -174,9 +174,6 @@ class ActivationModel:
         terms = {2: gradient * ((column > 0) & (column < self.start))}
         return terms if self.convex else terms | {4: gradient * (column >= self.start)}
 
-    def unseen_variance(self, X: np.ndarray, table: np.ndarray) -> float:
-        return 0.0
-
     def weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """To order 1/C: the data tilt each channel's prior by ``exp(q / 2)``."""
         (w, axes), units = hidden_layer(self.net), scaled_units(self.net)

@@ -70,6 +70,21 @@ def cross_entropy_source() -> Measurement:
     return Measurement(method, value / f.var(), error / f.var(), at, 0.05)
 
 
+def sum_of_exponentials() -> Measurement:
+    """A sum of N unit exponentials has a gamma density, and each has ``kappa_r = (r - 1)!``."""
+    N, y = 50, 1.5
+    density = math.sqrt(N) * scipy.stats.gamma.pdf(N + math.sqrt(N) * y, N)
+    at = {f"kappa_{r}": math.factorial(r - 1) / N ** (r / 2 - 1) for r in range(3, 7)} | {"y": y}
+    method = f"the exact density of the normalised sum of {N} exponentials"
+    return Measurement(method, density / scipy.stats.norm.pdf(y), at=at, rtol=1e-3)
+
+
+def gaussian_density() -> Measurement:
+    at = {"a": 2, "b": 1, "y1": 0.5, "y2": -1}
+    density = scipy.stats.multivariate_normal.pdf([0.5, -1], cov=[[3, 1], [1, 3]])
+    return Measurement("SciPy's multivariate normal", density, at=at)
+
+
 def eighth_cumulant() -> Measurement:
     T = np.array([[1.0, 0.5], [0.0, 2.0]])
     weights, probabilities = _gauss_hermite(5, 4)

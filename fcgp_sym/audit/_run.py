@@ -1,11 +1,12 @@
 """The audit of Naveh & Ringel."""
 
 from .._progress import progress
-from . import _cumulants, _general, _linear_cnn, _quadratic_fcn
+from . import _cumulants, _edgeworth, _general, _linear_cnn, _quadratic_fcn
 from ._check import check
 from ._finding import Report
 
-_CLAIMS = _general.CLAIMS | _cumulants.CLAIMS | _linear_cnn.CLAIMS | _quadratic_fcn.CLAIMS
+_PARTS = (_general, _edgeworth, _cumulants, _linear_cnn, _quadratic_fcn)
+_CLAIMS = {equation: claim for part in _PARTS for equation, claim in part.CLAIMS.items()}
 _MAIN_RESULTS = ("7", "8", "14", "16", "19", "20")
 _PREFACE = (
     "Printed results of Naveh & Ringel (2021), each beside what this package derives. We read one "

@@ -7,6 +7,8 @@ from ._edgeworth import edgeworth as edgeworth
 from ._ek import ek_equations as ek_equations
 from ._ek_spectrum import learning_curve as learning_curve
 from ._fourth_cumulant import fourth_cumulant as fourth_cumulant
+from ._moments import cumulants_from_moments as cumulants_from_moments
+from ._moments import moments_from_cumulants as moments_from_cumulants
 from ._ntk import ntk as ntk
 from ._pattern import check_pattern as check_pattern
 from ._shift import target_shift as target_shift

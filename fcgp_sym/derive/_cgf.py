@@ -155,17 +155,17 @@ def _resummed(net: Network) -> GeneratingFunction:
         if sector.quadratic is not None:
             steps += [
                 Step(
-                    "Each diagram that is a ring is the trace of a power of one matrix M, and "
+                    "Each diagram that is a ring is the trace of a power of one matrix Z, and "
                     f"stands once for each of {sector.channels} channels:",
                     equation(
-                        sp.MatrixSymbol("M", *ring_matrix(sector, 1).shape), ring_matrix(sector, 1)
+                        sp.MatrixSymbol("Z", *ring_matrix(sector, 1).shape), ring_matrix(sector, 1)
                     ),
                 ),
-                ring_series(sector).step("The rings add up to tr h(M). Their counts give h:"),
+                ring_series(sector).step("The rings add up to tr h(Z). Their counts give h:"),
             ]
         if sector.linear is not None:
             steps.append(
-                _series.chains().step("The chains add up to b' g(M) b. Their counts give g:")
+                _series.chains().step("The chains add up to b' g(Z) b. Their counts give g:")
             )
     steps.append(
         Step(

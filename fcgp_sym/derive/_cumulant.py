@@ -78,7 +78,7 @@ class Cumulant(OnData):
         )
         expr = to_sympy(Polynomial.total((), (diagram for diagram, _ in found)), net)
         self.result = Step(
-            f"Order {order} has {_plural(self.n_terms, 'connected pairing')}, which merge into "
+            f"Order {order} has {_plural(self.n_terms, 'connected pairing')}, merged into "
             f"{_plural(len(self.diagrams), 'diagram')}:",
             equation(f"kappa_{order}", expr),
         )

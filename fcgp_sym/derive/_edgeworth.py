@@ -1,5 +1,6 @@
 """The Edgeworth expansion of a density around the Gaussian (Naveh & Ringel, App. B)."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -36,10 +37,12 @@ def _products(half_powers: int) -> list[tuple[sp.Rational, list[int]]]:
 
 def _in_hermite_tensors(factor: sp.Rational, orders: list[int], scalar: bool) -> sp.Expr:
     if scalar:
-        return factor * sp.Mul(*(sp.Symbol(f"kappa_{r}") for r in orders), sp.Symbol(f"H_{sum(orders)}"))
+        return factor * sp.Mul(
+            *(sp.Symbol(f"kappa_{r}") for r in orders), sp.Symbol(f"H_{sum(orders)}")
+        )
     names = "ijklmnpqrsuv" if sum(orders) <= 12 else [f"i{k + 1}" for k in range(sum(orders))]
     indices, ends = [sp.Symbol(name) for name in names[: sum(orders)]], np.cumsum([0, *orders])
-    blocks = (sp.IndexedBase("kappa")[*indices[a:b]] for a, b in zip(ends, ends[1:], strict=False))
+    blocks = (sp.IndexedBase("kappa")[*indices[a:b]] for a, b in itertools.pairwise(ends))
     return factor * sp.Mul(*blocks, sp.IndexedBase("H")[*indices])
 
 
@@ -62,11 +65,15 @@ class Edgeworth(Derivation):
         groups = []
         for k in range(1, half_powers + 1):
             products = [(c, rs) for c, rs in _products(k) if all(forms[r - 1] for r in rs)]
-            total = sum((math.prod(forms[r - 1] for r in rs) * ring(c) for c, rs in products), ring.zero)
+            total = sum(
+                (math.prod(forms[r - 1] for r in rs) * ring(c) for c, rs in products), ring.zero
+            )
             self.terms[sp.Rational(k, 2)] = self._as_hermite(total)
             if products:
                 abstract = sp.Add(*(_in_hermite_tensors(*term, given.scalar) for term in products))
-                groups.append(Step(f"At order 1/C^{k / 2:g}, the Gaussian is multiplied by", abstract))
+                groups.append(
+                    Step(f"At order 1/C^{k / 2:g}, the Gaussian is multiplied by", abstract)
+                )
 
         variances = [given.number(variance) for variance in self._variances]
         self._peak = 1 / sp.sqrt((2 * sp.pi) ** len(names) * sp.Mul(*variances))
@@ -82,9 +89,9 @@ class Edgeworth(Derivation):
             ),
             Step(
                 "The density is exp(sum_r kappa_r (-d/dy)^r / r!) phi, summed from r = 3. Each "
-                "derivative of phi is a Hermite polynomial times phi: (-d/dy)^r phi = H_r phi. For a "
-                "sum over C independent channels, kappa_r is of order C^(1 - r/2) in units of the "
-                f"variance, so expand the exponential in powers of 1/C.{summed}"
+                "derivative of phi is a Hermite polynomial times phi: (-d/dy)^r phi = H_r phi. For "
+                "a sum over C independent channels, kappa_r is of order C^(1 - r/2) in units of "
+                f"the variance, so expand the exponential in powers of 1/C.{summed}"
             ),
             *groups,
             Step("Written out:", equation(sp.Function("p")(*self.variables), expr)),
@@ -92,7 +99,7 @@ class Edgeworth(Derivation):
         super().__init__(f"Edgeworth expansion through order 1/C^{half_powers / 2:g}", expr, steps)
 
     def _decorrelate(self, highest: int) -> None:
-        """Factor the covariance as L D L'. In ``z = L^-1 (y - mean)`` a Hermite tensor factorises."""
+        """With the covariance as L D L', Hermite tensors factorise in ``z = L^-1 (y - mean)``."""
         given, (mean, second) = self._given, self._given.forms[:2]
         ring, field, t = mean.ring, mean.ring.domain, mean.ring.gens
         rows = [[second.diff(a).diff(b).coeff(1) / 2 for b in t] for a in t]
@@ -119,7 +126,9 @@ class Edgeworth(Derivation):
         ]
         centred = [y - given.number(mean.coeff(a)) for y, a in zip(self.variables, t, strict=True)]
         self._z = [
-            sp.Add(*((given.number(x) if x != 1 else 1) * y for x, y in zip(row, centred, strict=True)))
+            sp.Add(
+                *((given.number(x) if x != 1 else 1) * y for x, y in zip(row, centred, strict=True))
+            )
             for row in inverse
         ]
 
@@ -164,7 +173,9 @@ class Edgeworth(Derivation):
             if backend == "numpy":
                 value = np.where(gaussian == 0, 0, value)[()]
                 if not np.isfinite(value).all():
-                    raise ValueError("The density is not finite; pass finite, positive variances and widths.")
+                    raise ValueError(
+                        "The density is not finite; pass finite, positive variances and widths."
+                    )
             if np.any(value < -_NEGATIVE * peak):
                 warnings.warn(
                     "The truncated density is clearly negative here, so the expansion is outside "
@@ -187,26 +198,30 @@ def edgeworth(
     """Expand a density around the Gaussian, through ``1/C^order`` (Naveh & Ringel, App. B).
 
     ``p(y) = phi(y) (1 + kappa_3 H_3 / 6 + (kappa_4 H_4 / 24 + kappa_3^2 H_6 / 72) + ...)``, where
-    ``kappa_r`` counts as ``C^(1 - r/2)``. So ``order`` is a multiple of 1/2, and takes the cumulants
-    through ``2 order + 2``. ``source`` gives them:
+    ``kappa_r`` counts as ``C^(1 - r/2)``. So ``order`` is a multiple of 1/2, and takes the
+    cumulants through ``2 order + 2``. ``source`` gives them:
 
     - a network, with points ``X``: the joint prior of its outputs there, outputs varying fastest.
       Its widths may stay symbols. If it is not polynomial, ``order`` is at most 1.
     - a list ``[mean, variance, kappa_3, ...]``, as for ``moments_from_cumulants``.
-    - nothing: the normalised sum of C copies of a variable with the cumulants 0, 1, ``kappa_3``, ...
+    - nothing: the normalised sum of C copies of a variable with cumulants 0, 1, ``kappa_3``, ...
 
-    The variables are ``y``, or ``y1, y2, ...``. The number of Hermite polynomials grows quickly with
-    theirs and with ``order``, and is limited to ``max_terms``.
+    The variables are ``y``, or ``y1, y2, ...``. The number of Hermite polynomials grows quickly
+    with theirs and with ``order``, and is limited to ``max_terms``.
     """
     half_powers = 2 * positive("order", order, or_zero=True)
     if not half_powers.is_Integer:
-        raise ValueError(f"order must be a multiple of 1/2, the power of 1/C to keep, not {order!r}.")
+        raise ValueError(
+            f"order must be a multiple of 1/2, the power of 1/C to keep, not {order!r}."
+        )
     if isinstance(source, Network) == (X is None):
         raise ValueError("X goes with a network: pass edgeworth(net, X), or edgeworth(cumulants).")
     highest, max_terms = int(half_powers) + 2, integer("max_terms", max_terms)
 
     def limit(dimension: int, degree: int) -> None:
-        if (count := math.comb(dimension + degree - 1, degree)) > max_terms or degree > max_terms**0.5 * 2:
+        if (
+            count := math.comb(dimension + degree - 1, degree)
+        ) > max_terms or degree > max_terms**0.5 * 2:
             raise ValueError(
                 f"order={order} in {dimension} variable(s) takes {count:,} Hermite polynomials of "
                 f"degree {degree}, past the limit max_terms={max_terms:,}; lower order, use fewer "
@@ -230,6 +245,8 @@ def edgeworth(
                 f"order={order} takes the cumulants of orders 1 to {highest}, and source has "
                 f"{len(given.forms)}; add the rest (0 if they vanish), or lower order."
             )
-    degrees = [k * r // (r - 2) for k in [highest - 2] for r in range(3, highest + 1) if given.forms[r - 1]]
+    degrees = [
+        k * r // (r - 2) for k in [highest - 2] for r in range(3, highest + 1) if given.forms[r - 1]
+    ]
     limit(given.forms[0].ring.ngens, max(degrees, default=2))
     return Edgeworth(given, int(half_powers), opening)

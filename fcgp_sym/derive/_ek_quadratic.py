@@ -62,7 +62,7 @@ class QuadraticEK(Derivation):
             Step(
                 "Take the discrepancy to be alpha g plus beta times the prior mean of the sum of "
                 "squares, and s = noise / n. By Wick's theorem the averaged source tensor has one "
-                "eigenvalue across the teacher and one along it, and so has I - 2M:",
+                "eigenvalue across the teacher and one along it, and so has I - 2Z:",
                 tuple(equation(*gap) for gap in self.gaps.items()),
             ),
             Step(

@@ -43,11 +43,16 @@ class Forms:
     inexact: bool
 
     @classmethod
-    def of(cls, entries: Sequence[Mapping[Powers, sp.Expr]], dimension: int, scalar: bool) -> "Forms":
+    def of(
+        cls, entries: Sequence[Mapping[Powers, sp.Expr]], dimension: int, scalar: bool
+    ) -> "Forms":
         """From each tensor's distinct entries."""
         values = [value for tensor in entries for value in tensor.values()]
         field, exact = sp.construct_domain([sp.S.Zero, *map(rationalise, values)], field=True)
-        ring, numbers = sp.ring(sp.symbols(f"t:{dimension}", cls=sp.Dummy), field)[0], iter(exact[1:])
+        ring, numbers = (
+            sp.ring(sp.symbols(f"t:{dimension}", cls=sp.Dummy), field)[0],
+            iter(exact[1:]),
+        )
         forms = (ring({m: next(numbers) * arrangements(m) for m in tensor}) for tensor in entries)
         return cls(tuple(forms), scalar, any(value.has(sp.Float) for value in values))
 
@@ -71,7 +76,9 @@ class Forms:
         if self.scalar:
             return float(entries[0]) if numeric else entries[0]
         shape = (dimension,) * rank
-        return np.array(entries, dtype=float).reshape(shape) if numeric else sp.Array(entries, shape)
+        return (
+            np.array(entries, dtype=float).reshape(shape) if numeric else sp.Array(entries, shape)
+        )
 
 
 def _entry(name: str, value: Any) -> sp.Expr:
@@ -81,7 +88,9 @@ def _entry(name: str, value: Any) -> sp.Expr:
         entry = None
     infinite = (sp.nan, sp.oo, -sp.oo, sp.zoo)
     if not isinstance(entry, sp.Expr) or entry.has(*infinite) or entry.is_real is False:
-        raise ValueError(f"{name} must hold finite real numbers or SymPy expressions, not {value!r}.")
+        raise ValueError(
+            f"{name} must hold finite real numbers or SymPy expressions, not {value!r}."
+        )
     return entry
 
 
@@ -90,12 +99,10 @@ def read(name: str, given: Any) -> Forms:
     given = given.tolist() if isinstance(given, np.ndarray) else given
     if not isinstance(given, list | tuple | sp.Tuple) or not len(given):
         raise ValueError(f"{name} must be a list for the orders 1, 2, ..., not {given!r}.")
-    arrays = [
-        np.array(t.tolist() if hasattr(t, "tolist") else t, dtype=object) for t in given
-    ]
+    arrays = [np.array(t.tolist() if hasattr(t, "tolist") else t, dtype=object) for t in given]
     dimension = max((len(array) for array in arrays if array.ndim), default=1)
     scalar = not any(array.ndim for array in arrays)
-    entries = []
+    entries: list[dict[Powers, sp.Expr]] = []
     for rank, array in enumerate(arrays, start=1):
         shape, label = (dimension,) * rank, f"{name}[{rank - 1}]"
         if array.ndim == 0 and (scalar or _entry(label, array[()]).is_zero):

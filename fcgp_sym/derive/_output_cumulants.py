@@ -58,7 +58,10 @@ def _by_wick(net: Network, points: np.ndarray, heads: int) -> Contraction:
 def _by_quadrature(net: Network, points: np.ndarray, heads: int) -> Contraction:
     layers, derived = two_layer(net), fourth_cumulant(net)
     _require_numbers_in(net, layers.unit, layers.rest, *layers.units)
-    units, variance = WhiteFormula(layers.unit, layers.units, net.input.name), layers.readout.base.variance
+    units, variance = (
+        WhiteFormula(layers.unit, layers.units, net.input.name),
+        layers.readout.base.variance,
+    )
     nodes, (mean, slopes) = Nodes(units, points), gaussian_rest(net).affine(points)
     count = _NODES // (REPLICAS * nodes.block)
     first, second = np.zeros(len(points) ** 2), np.zeros(2 * [len(points) ** 2])
@@ -103,8 +106,10 @@ def output_cumulants(net: Network, points: np.ndarray, heads: int, highest: int)
             ) from None
         contract = _by_quadrature(net, points, heads)
     dimension, rng = len(points) * heads, np.random.default_rng(0)
-    # Sources in units of each output's size keep the fit accurate where the outputs differ in scale.
-    sizes = np.sqrt(sum(abs(values) for _, values in contract(2, np.eye(dimension))) + np.zeros(dimension))
+    # Sources in units of each output's size keep the fit accurate where their scales differ.
+    sizes = np.sqrt(
+        sum(abs(values) for _, values in contract(2, np.eye(dimension))) + np.zeros(dimension)
+    )
     sizes = np.where(sizes, sizes, 1)
     entries = []
     for order in range(1, highest + 1):

@@ -83,7 +83,7 @@ def target_shift(net: Network, *, order: int | None = None) -> OnData:
         Step(
             "The rest shifts the target: the network is a Gaussian process on g - Delta g (Naveh & "
             "Ringel, Eqs. 5, 7 and 8).",
-            equation(sp.Mul(*sp.symbols("Delta g_nu")), expr),
+            equation(sp.Function("Delta")(sp.Symbol("g_nu")), expr),
         ),
     ]
     return OnData("Target shift", expr, steps, net, partial(_value, order))

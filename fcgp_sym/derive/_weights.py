@@ -85,7 +85,7 @@ class WeightCovariance(OnData):
                 "A source on the hidden weights' covariance stretches the two legs by which they "
                 "meet each factor of a ring. So Sigma_W = (S/C) W W' is its prior value times "
                 "1 + 2 z h'(z), taken at the ring's matrix:",
-                self.gain,
+                equation(1 + 2 * z * sp.Function("h")(z).diff(z), self.gain),
             ),
             Step(
                 "To all orders in 1/C, at the saddle point:",

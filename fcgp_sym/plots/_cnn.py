@@ -56,7 +56,7 @@ def alpha_agreement(
         )
     ax = axes(ax)
     dots(ax, np.interp(np.log(at), np.log(C), alpha), values, errors, label=label)
-    ax.axline((values[0], values[0]), slope=1, color="k", linestyle="dashed", linewidth=0.8)
+    ax.plot(*2 * [[values.min(), values.max()]], color="k", linestyle="dashed", linewidth=0.8)
     name = rf"$\alpha_\mathrm{{{split}}}$"
     ax.set(xlabel=f"predicted {name}", ylabel=f"sampled {name}")
     return with_legend(ax, label)

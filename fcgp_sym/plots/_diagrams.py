@@ -1,0 +1,91 @@
+"""A cumulant's diagrams, drawn as tensor networks."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .._checks import integer
+from .._wick.tensors import Factors
+from ..derive._cumulant import Cumulant
+from ._axes import axes
+
+_CELL = np.array([3.4, -3.9])
+_ARC = np.linspace(0, 1, 30)[:, None]
+
+
+def _places(factors: Factors) -> np.ndarray:
+    """Points on a circle, such that each tensor follows one that it shares an index with."""
+    left, tour = list(range(1, len(factors))), [0]
+    while left:
+        last = set(factors[tour[-1]][1])
+        tour.append(max(left, key=lambda place: len(last & set(factors[place][1]))))
+        left.remove(tour[-1])
+    angles = 2 * np.pi * (np.argsort(tour) + 0.5) / len(tour)
+    return np.column_stack([np.sin(angles), np.cos(angles)])
+
+
+def _lines(factors: Factors, places: np.ndarray) -> list[tuple[sp.Expr, np.ndarray]]:
+    """A curve for each summed index, with that index's range."""
+    ends: dict[tuple[int, sp.Expr], list[int]] = {}
+    for place, (letter, legs) in enumerate(factors):
+        for index in zip(legs, letter.shape, strict=True):
+            ends.setdefault(index, []).append(place)
+    parallel, drawn = Counter(map(tuple, ends.values())), Counter[tuple[int, ...]]()
+    lines = []
+    for (_, size), joined in ends.items():
+        key, points = tuple(joined), places[joined]
+        drawn[key] += 1
+        bend = 0.6 * (drawn[key] - (parallel[key] + 1) / 2)
+        if len(key) != 2:  # an index on one tensor, or on more than two, meets in a junction
+            hub = 0.6 * points.mean(axis=0) + bend / 2
+            curve = np.vstack([end for point in points for end in (hub, point)])
+        elif key[0] == key[1]:
+            ring = np.hstack([np.cos(2 * np.pi * _ARC), np.sin(2 * np.pi * _ARC)])
+            curve = points[0] + 0.2 * drawn[key] * (points[0] + ring)
+        else:
+            (x, y) = chord = points[1] - points[0]
+            curve = points[0] + _ARC * chord + _ARC * (1 - _ARC) * bend * np.array([-y, x])
+        lines.append((size, curve))
+    return lines
+
+
+def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Any = None) -> Any:
+    """Draw a cumulant's diagrams, those with the most pairings first. Returns the axes.
+
+    A dot is a source tensor, so one copy of the network. A line is a summed index, coloured by its
+    range. Under each diagram stand its coefficient and the number of pairings that merge into it.
+    The title says so if there are more than ``most`` diagrams.
+    """
+    if not isinstance(cumulant, Cumulant):
+        raise ValueError(f"cumulant must come from derive.cumulant, not {type(cumulant).__name__}.")
+    shown = cumulant.diagrams[: integer("most", most)]
+    if not shown:
+        raise ValueError(
+            f"cumulant is zero, so it has no diagrams; try order {cumulant.order + 1}."
+        )
+    ax, columns = axes(ax), math.ceil(math.sqrt(1.5 * len(shown)))
+    colours: dict[sp.Expr, str] = {}
+    for number, diagram in enumerate(shown):
+        centre, places = _CELL * divmod(number, columns)[::-1], _places(diagram.factors)
+        for size, curve in _lines(diagram.factors, places):
+            label = None if size in colours else f"${sp.latex(size)}$"
+            colour = colours.setdefault(size, f"C{len(colours)}")
+            ax.plot(*(centre + curve).T, color=colour, label=label)
+        ax.scatter(*(centre + places).T, s=150, c="w", edgecolors="k", zorder=3)
+        for (letter, _), place in zip(diagram.factors, centre + places, strict=True):
+            ax.text(*place, letter.name, ha="center", va="center_baseline", fontsize="x-small")
+        coefficient = sp.latex(diagram.coefficient).replace(r"\frac", r"\dfrac")
+        caption = f"${coefficient}$\n{diagram.count:,} of the pairings"
+        ax.annotate(caption, centre - (0, 1.35), ha="center", va="top", fontsize="x-small")
+        ax.update_datalim([centre + _CELL * (-0.5, 0.6), centre + _CELL * (0.5, -0.35)])
+    total = len(cumulant.diagrams)
+    ax.set_title(cumulant.title + (f": {len(shown)} of {total} diagrams" * (len(shown) < total)))
+    if colours:
+        ax.legend(title="index range", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    ax.set_aspect("equal")
+    ax.autoscale_view()
+    ax.set_axis_off()
+    return ax

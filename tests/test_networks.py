@@ -1,0 +1,76 @@
+"""What a formula may hold, and what a user is told when it holds something else."""
+
+import pickle
+
+import pytest
+import sympy as sp
+from oracles import POLYNOMIAL, SMOOTH, c, s, t
+from sympy import Sum
+
+import fcgp_sym as fc
+
+d = sp.Symbol("d")
+w, x = fc.weights("w", (d,), variance=1 / d), fc.inputs("x", (d,))
+over = (s, 0, d - 1)
+z = Sum(w[s] * x[s], over)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("w * x", "scalar SymPy expression"),
+        (Sum(x[s], over), "no weights"),
+        (Sum(w[s], over), "exactly one input"),
+        (z * fc.inputs("y", ()), "exactly one input"),
+        (z * sp.IndexedBase("v")[0], "declare it"),
+        (z * fc.weights("w", ()), "2 different tensors called w"),
+        (sp.I * z, "real and finite"),
+        (sp.Function("g")(z), "undefined function"),
+        (1 / z, "not polynomial"),
+        (sp.sqrt(z), "not polynomial"),
+        (w[s] * x[s], "index of"),
+        (s * z, "outside its Sum"),
+        (Sum(w[s] * x[s], (s, 1, d)), "reaches d"),
+        (Sum(w[s] * x[s - 1], over), "reaches -1"),
+        (Sum(w[s] * x[t], (t, 0, s), over), "range varies"),
+        (Sum(fc.weights("v", (d,), variance=1 / (s + 1))[s] * x[s], over), "one variance"),
+    ],
+)
+def test_formulas_outside_the_class(formula, message):
+    with pytest.raises(ValueError, match=message):
+        fc.Network(formula)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fc.weights("w", (3,), variance=-1), "variance of w must be"),
+        (lambda: fc.weights("w", (0,)), "shape of w must be a positive integer"),
+        (lambda: w[s, c], "give it 1 indices"),
+        (lambda: fc.LinearCNN(N=2.5), "N must be a positive integer"),
+        (lambda: fc.LinearCNN(var_a=float("nan")), "var_a must be a finite"),
+        (lambda: fc.FCN(activation="swish"), "activation must be one of"),
+        (lambda: fc.DeepLinearFCN(widths=3), "widths must list"),
+        (lambda: fc.Network(z, output=(c, 1, 3)), "output must be"),
+        (lambda: fc.Network(z).subs(D=3), "symbols are: d"),
+        (lambda: fc.Network(z).subs(d=-3), "positive integer"),
+        (lambda: fc.solve(fc.Network(z), [[1]], [1]), r"net.subs\(d=...\)"),
+        (lambda: fc.derive.cumulant(z, 2), "net must be a Network"),
+        (lambda: fc.derive.cumulant(fc.Network(sp.tanh(z)), 2), "not polynomial"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_sizes_may_come_first_or_last():
+    assert fc.LinearCNN().subs({sp.Symbol("N"): 4, "S": 3}, C=16) == fc.LinearCNN(4, 3, 16)
+    assert fc.Network(z).subs({d: 4}).weights[0].variance == sp.Rational(1, 4)
+
+
+@pytest.mark.parametrize("net", (POLYNOMIAL | SMOOTH).values())
+def test_networks_pickle(net):
+    copy = pickle.loads(pickle.dumps(net))
+    assert copy == net
+    assert [w.variance for w in copy.weights] == [w.variance for w in net.weights]
