@@ -47,14 +47,14 @@ ROWS = {
     "2-D images": Row(partial(fc.LinearCNN2D, 2, 2, stride=1), 6, 5000),
     "deep linear FCN": Row(lambda C: fc.DeepLinearFCN(2, (C, C)), 24, 2500, copies=8),
     "deep linear CNN": Row(lambda C: fc.DeepLinearCNN(2, 2, (C, C)), 24, 2500, copies=8),
-    "polynomial FCN": Row(partial(fc.FCN, 2, activation=polynomial), 24, 1200),
-    "polynomial CNN": Row(partial(fc.CNN, 2, 2, activation=polynomial), 64, 1000),
-    "erf FCN": Row(partial(fc.FCN, 2, activation="erf"), 4, 1500),
-    "erf CNN": Row(partial(fc.CNN, 2, 2, activation="erf"), 4, 1500),
-    "tanh FCN": Row(partial(fc.FCN, 2, activation="tanh"), 4, 1500),
-    "tanh CNN": Row(partial(fc.CNN, 2, 2, activation="tanh"), 4, 1500),
-    "ReLU FCN": Row(partial(fc.FCN, 2, activation="relu"), 32, 600),
-    "ReLU CNN": Row(partial(fc.CNN, 2, 2, activation="relu"), 32, 600),
+    "polynomial FCN": Row(partial(fc.FCN, 2, activation=polynomial), 16, 2000, copies=48),
+    "polynomial CNN": Row(partial(fc.CNN, 2, 2, activation=polynomial), 32, 1500, copies=48),
+    "erf FCN": Row(partial(fc.FCN, 2, activation="erf"), 4, 4500, copies=64),
+    "erf CNN": Row(partial(fc.CNN, 2, 2, activation="erf"), 4, 4500, copies=64),
+    "tanh FCN": Row(partial(fc.FCN, 2, activation="tanh"), 4, 4500, copies=64),
+    "tanh CNN": Row(partial(fc.CNN, 2, 2, activation="tanh"), 4, 4500, copies=64),
+    "ReLU FCN": Row(partial(fc.FCN, 2, activation="relu"), 24, 1000, copies=48),
+    "ReLU CNN": Row(partial(fc.CNN, 2, 2, activation="relu"), 24, 1000, copies=48),
 }
 
 

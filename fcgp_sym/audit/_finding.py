@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from .._derivation import WIDTH, Step
+from .._printing import aligned, bold, latex
 
 _MOST_SHOWN = 6
 _SUPPORTS = {
@@ -141,17 +142,17 @@ class Finding:
         return "\n".join(lines)
 
     def _latex_rows(self) -> list[str]:
-        rows = [row.replace(r"\text{", r"\textbf{") for row in Step(self._heading).latex_rows()]
+        rows = [bold(row) for row in Step(self._heading).latex_rows()]
         for heading, words, formula in self._rows():
             lines = Step(f"{heading}: {words}" if heading else words).latex_rows() or [""]
             if formula is not None:
-                lines[-1] += r"\;" + sp.latex(formula)
+                lines[-1] += r"\;" + latex(formula)
             rows += [rf"\quad {line}" for line in lines]
         return rows
 
     def latex(self) -> str:
         """The finding as one LaTeX ``aligned`` block, for use in math mode."""
-        return _aligned(self._latex_rows())
+        return aligned(self._latex_rows())
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
@@ -160,11 +161,6 @@ class Finding:
 def _linear(formula: Any) -> str:
     sides = formula.args if isinstance(formula, sp.Eq) else (formula,)
     return " = ".join(sp.sstr(side, full_prec=False) for side in sides).replace("**", "^")
-
-
-def _aligned(rows: Iterable[str]) -> str:
-    body = " \\\\\n".join(f"& {row}" for row in rows)
-    return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
 
 
 class Report(Sequence[Finding]):
@@ -208,7 +204,7 @@ class Report(Sequence[Finding]):
     def latex(self) -> str:
         """The summary and every finding as one LaTeX ``aligned`` block, for use in math mode."""
         blocks = (row for finding in self for row in ["", *finding._latex_rows()])
-        return _aligned([*Step(self._summary).latex_rows(), *blocks])
+        return aligned([*Step(self._summary).latex_rows(), *blocks])
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"

@@ -1,0 +1,45 @@
+# Each target installs what it needs into .venv, and so needs only Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-slow lint notebooks figures bench api
+
+run: .venv/with-core
+	$(BIN)/fcgp-sym derive linear-cnn
+	$(BIN)/python derivations/linear_cnn_predictions.py
+
+test: .venv/with-test
+	$(BIN)/pytest -q -n 2
+
+test-slow: .venv/with-test
+	$(BIN)/pytest -q -n 2 -m slow
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+notebooks: .venv/with-notebooks
+	$(BIN)/jupyter-execute $(NOTEBOOK_FLAGS) notebooks/*.ipynb
+
+figures: .venv/with-plot
+	$(BIN)/fcgp-sym figures docs/img
+
+bench: .venv/with-data
+	for name in cumulants solve activations sampling audit pencils ntk; do \
+		$(BIN)/python benchmarks/$$name.py || exit; \
+	done
+
+api: .venv/with-core
+	$(BIN)/python docs/make_api.py > docs/api.md
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/with-core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@
