@@ -24,7 +24,9 @@ from ._networks.symbols import weights as weights
 from ._sample import Draws as Draws
 from ._sample import sample as sample
 from ._sample import sample_prior as sample_prior
+from ._solve import Classifier as Classifier
 from ._solve import Posterior as Posterior
+from ._solve import Validity as Validity
 from ._solve import solve as solve
 from ._solve.self_consistent import SelfConsistent as SelfConsistent
 from ._solve.self_consistent import self_consistent as self_consistent

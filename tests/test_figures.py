@@ -95,7 +95,7 @@ def test_quick_figure_has_data_in_every_panel(name):
 
 
 def test_render_saves_the_figures_asked_for(tmp_path):
-    names = ["nr5_phase_retrieval", next(iter(adlam_pennington.FIGURES))]
+    names = ["fcn-phase-retrieval", next(iter(adlam_pennington.FIGURES))]
     paths = render(tmp_path / "new", quick=True, only=names)
     assert [path.stem for path in paths] == names
     assert set((tmp_path / "new").iterdir()) == set(paths)
@@ -103,7 +103,7 @@ def test_render_saves_the_figures_asked_for(tmp_path):
 
 
 def test_render_names_the_figures_that_exist(tmp_path):
-    with pytest.raises(ValueError, match="only must be one of 'nr1_alpha_test'"):
+    with pytest.raises(ValueError, match="only must be one of 'cnn-alpha-test'"):
         render(tmp_path, only="fig1")
 
 

@@ -15,7 +15,7 @@ from .._futures import gather
 from .._progress import progress
 from .._sample.threads import one_blas_thread
 
-_PAPERS = ("naveh_ringel", "adlam_pennington")
+_PAPERS = ("naveh_ringel", "adlam_pennington", "manual")
 
 
 def render(

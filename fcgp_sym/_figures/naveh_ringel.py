@@ -170,9 +170,9 @@ def _phase_retrieval(quick: bool) -> Figure:
 
 
 FIGURES: dict[str, Callable[[bool], Figure]] = {
-    "nr1_alpha_test": partial(_alpha, "test"),
-    "nr2_transition": _transition,
-    "nr3_alpha_train": partial(_alpha, "train"),
-    "nr4_gp_distance": _distance,
-    "nr5_phase_retrieval": _phase_retrieval,
+    "cnn-alpha-test": partial(_alpha, "test"),
+    "cnn-transition": _transition,
+    "cnn-alpha-train": partial(_alpha, "train"),
+    "cnn-gp-distance": _distance,
+    "fcn-phase-retrieval": _phase_retrieval,
 }

@@ -6,18 +6,12 @@ from typing import Any
 import sympy as sp
 from sympy import Sum
 
+from .activations import NAMED
+from .activations import z as _z
 from .network import Network
 from .symbols import as_size, as_variance, inputs, weights
 
 i, j, c, s, t, k, m = sp.symbols("i j c s t k m", integer=True)
-_z = sp.Symbol("z", real=True)
-ACTIVATIONS = {
-    "linear": _z,
-    "quadratic": _z**2,
-    "erf": sp.erf(_z),
-    "tanh": sp.tanh(_z),
-    "relu": sp.Max(_z, 0),
-}
 
 
 def _size(name: str, value: Any) -> sp.Expr:
@@ -30,7 +24,7 @@ def _over(index: sp.Symbol, size: sp.Expr) -> tuple[sp.Symbol, int, sp.Expr]:
 
 def _activate(activation: Any, z: sp.Expr) -> sp.Expr:
     """Apply an activation: a name, a SymPy expression in one symbol, or a function of SymPy's."""
-    formula = ACTIVATIONS.get(activation) if isinstance(activation, str) else activation
+    formula = NAMED.get(activation) if isinstance(activation, str) else activation
     if callable(formula) and not isinstance(formula, sp.Expr):
         try:
             formula = formula(_z)
@@ -40,7 +34,7 @@ def _activate(activation: Any, z: sp.Expr) -> sp.Expr:
         formula = formula(_z)
     if not isinstance(formula, sp.Expr) or len(formula.free_symbols) != 1:
         raise ValueError(
-            f"activation must be one of {', '.join(map(repr, ACTIVATIONS))}, a SymPy expression "
+            f"activation must be one of {', '.join(map(repr, NAMED))}, a SymPy expression "
             f"in one symbol, or a function that returns one, not {activation!r}."
         )
     return formula.xreplace(dict.fromkeys(formula.free_symbols, z))

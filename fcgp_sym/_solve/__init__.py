@@ -1,6 +1,6 @@
 """The saddle-point solver and the fluctuations around its solution."""
 
 from .api import solve
-from .posterior import Posterior
+from .posterior import Classifier, Posterior, Validity
 
-__all__ = ["Posterior", "solve"]
+__all__ = ["Classifier", "Posterior", "Validity", "solve"]

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
 
+from .._codegen.activation import activation
 from .._codegen.channel import WhiteFormula
 from .._networks.network import Network
 from .._progress import progress
 from ..derive._fourth_cumulant import fourth_cumulant
 from ..derive._two_layer import ridge, two_layer
-from ..ntk._activation import activation
 
 TOLERANCE = 1e-12
 _ROUNDING = 1e-14

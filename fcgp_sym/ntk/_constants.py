@@ -10,11 +10,12 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from .._codegen import activation as _activation
+from .._codegen.activation import Activation, Piece
 from .._codegen.scalar import lambdify, to_mpf
 from .._errors import ConvergenceError
+from .._networks.activations import z
 from .._roots import to_digits
-from . import _activation
-from ._activation import Activation, Piece, z
 from ._exact import NoClosedForm, expectation
 from ._quadrature import sample
 

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 import sympy as sp
 
-from ._activation import Piece, z
+from .._codegen.activation import Piece
+from .._networks.activations import z
 
 
 class NoClosedForm(Exception):

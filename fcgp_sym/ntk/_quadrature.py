@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
 
-from ._activation import Activation
+from .._codegen.activation import Activation
 
 _REACH = 32
 _DEGREE = 16

@@ -8,11 +8,12 @@ import mpmath
 import numpy as np
 
 from .._checks import integer, real_array
+from .._codegen import activation as _activation
 from .._codegen.scalar import lambdify, to_mpf
 from .._progress import progress
 from .._roots import to_digits
 from ..derive import _ntk_kernel as kernel
-from . import _activation, _constants, _solver
+from . import _constants, _solver
 from ._constants import Moments
 from ._solver import Point
 

@@ -10,21 +10,8 @@ import numpy as np
 import sympy as sp
 
 from .._checks import choice, rationalise
-from .._codegen.scalar import lambdify
-
-z = sp.Symbol("z", real=True)
-
-NAMED = {
-    "linear": z,
-    "relu": sp.Piecewise((z, z > 0), (0, True)),
-    "tanh": sp.tanh(z),
-    "erf": sp.erf(z),
-    "sigmoid": 1 / (1 + sp.exp(-z)),
-    "softplus": sp.log(1 + sp.exp(z)),
-    "gelu": z * (1 + sp.erf(z / sp.sqrt(2))) / 2,
-    "silu": z / (1 + sp.exp(-z)),
-    "elu": sp.Piecewise((z, z > 0), (sp.exp(z) - 1, True)),
-}
+from .._networks.activations import NAMED, z
+from .scalar import lambdify
 
 _STEP = 1e-6  # of the central difference that stands in for a callable's derivative
 

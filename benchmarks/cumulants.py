@@ -1,0 +1,30 @@
+"""Symbolic work from a cold start: cumulants, a 50-digit root, and the command's help."""
+
+import subprocess
+import sys
+from functools import partial
+
+from _harness import report, seconds
+
+import fcgp_sym as fc
+from fcgp_sym.derive import cumulant, pairings
+from fcgp_sym.transition import critical_channels
+
+critical = seconds(partial(critical_channels, 60, 60, 650, teacher_norm=3, dps=50), 1)
+report("critical C to 50 digits, with its derivation", critical, "s", at_most=1)
+
+for name, net, order, target in [
+    ("linear CNN", fc.LinearCNN(), 40, 1),
+    ("two hidden linear layers", fc.DeepLinearFCN(), 16, 5),
+    ("quadratic-activation CNN", fc.CNN(activation="quadratic"), 8, 15),
+]:
+    report(f"{name}, order {order}", seconds(partial(cumulant, net, order), 1), "s", at_most=target)
+
+net = fc.LinearCNN(var_a=2)  # a network that nothing has cached
+merged = seconds(partial(cumulant, net, 8), 1)
+plain = seconds(lambda: sum(1 for _ in pairings(net, 8)), 1)
+report("linear CNN, order 8: listing the pairings over merging them", plain / merged, "x")
+
+command = [sys.executable, "-m", "fcgp_sym", "--help"]
+took = seconds(partial(subprocess.run, command, capture_output=True, check=True))
+report("fcgp-sym --help", took, "s", at_most=0.5)
