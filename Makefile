@@ -20,7 +20,7 @@ lint: .venv/with-dev
 	$(BIN)/mypy
 
 notebooks: .venv/with-notebooks
-	$(BIN)/jupyter-execute $(NOTEBOOK_FLAGS) notebooks/*.ipynb
+	TQDM_DISABLE=1 $(BIN)/jupyter-execute $(NOTEBOOK_FLAGS) notebooks/*.ipynb
 
 figures: .venv/with-plot
 	$(BIN)/fcgp-sym figures docs/img
