@@ -6,27 +6,18 @@ import warnings
 from functools import partial
 
 import numpy as np
-import scipy.linalg
-from _harness import report, seconds
+from _harness import cnn_data, dense_gp, report, seconds
 
 import fcgp_sym as fc
 
 S, n = 60, 650
 
 
-def gp_fit(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    flat = X.reshape(n, -1)
-    K = flat @ flat.T / S**2
-    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(K + np.eye(n)), y)
-
-
 def main() -> None:
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(n, S, S))
-    y = 3 * X[:, 0, 0]
+    X, y = cnn_data(S, n)
     warnings.simplefilter("ignore", fc.ApproximationWarning)  # these runs are too short to mix
 
-    fit = seconds(partial(gp_fit, X, y), repeat=10)
+    fit = seconds(partial(dense_gp, X, y), repeat=10)
     report(f"dense GP fit, N=S={S}, n={n}", 1e3 * fit, "ms")
     for C, target in [(8, 3), (512, 8)]:
         run = partial(fc.sample, fc.LinearCNN(S, S, C), X, y, method="gibbs", chains=1, warmup=1)

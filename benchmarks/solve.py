@@ -1,7 +1,6 @@
 """``fc.solve`` against one dense Gaussian-process fit, and against the paper's own method."""
 
 import statistics
-import time
 import tracemalloc
 from functools import partial
 
@@ -61,12 +60,11 @@ def figure_5(d: int = 20, M: int = 80, noise: float = 2.76e-6) -> None:
             X = rng.normal(size=(n, d))
             X /= np.linalg.norm(X, axis=1, keepdims=True)
             y = (X @ rng.normal(size=d)) ** 2 - 1
-            ours.append(seconds(partial(fc.solve, net, X, y, noise=noise), 1 if ours else 2))
+            ours.append(seconds(partial(fc.solve, net, X, y, noise=noise)))
             if repeat < 6:
-                start = time.perf_counter()
-                theirs = annealed_newton_krylov(X, y, M, noise)
-                ratios.append((time.perf_counter() - start) / ours[-1])
-                exact = fc.solve(net, X, y, noise=noise).discrepancy
+                annealed = partial(annealed_newton_krylov, X, y, M, noise)
+                ratios.append(seconds(annealed) / ours[-1])
+                theirs, exact = annealed(), fc.solve(net, X, y, noise=noise).discrepancy
                 right.append(
                     theirs is not None
                     and np.linalg.norm(theirs - exact) < 0.01 * np.linalg.norm(exact)

@@ -73,10 +73,10 @@ class Features:
 
     def pack(self, gradients: Arrays, batch: int) -> np.ndarray:
         """The adjoint of ``unpack``: gradients in those tensors as a batch of flat vectors."""
-        flat = np.zeros((batch, self.width))
+        flat = np.empty((batch, self.width))
         sources = self.split(flat)
-        for name in gradients.keys() & sources.keys():
-            sources[name] += gradients[name]
+        for name, source in sources.items():
+            source[...] = gradients.get(name, 0)
         for build in self._assemblers:
             build.pull_back(gradients[build.name], sources)
         return flat

@@ -9,6 +9,7 @@ from typing import Any
 
 import mpmath
 import numpy as np
+from scipy.linalg import lapack
 
 from .._checks import fits_in_memory
 from .._wick.calculus import TensorFunction
@@ -107,13 +108,37 @@ class OutsideDomainError(ValueError):
     """A log determinant's matrix is not positive definite."""
 
 
+_BEYOND_POLE = (
+    "u lies beyond the pole of the generating function, which is infinite there; scale u down."
+)
+
+
+def _resolve(M: np.ndarray) -> tuple[np.ndarray, float]:
+    """The inverse of ``I - M`` and its log determinant, which keeps its digits for a small M."""
+    factor, failed = lapack.dpotrf(np.eye(len(M)) - M)
+    squares = factor * factor
+    np.fill_diagonal(squares, M.diagonal())
+    deficits = squares.sum(axis=0)  # one less each pivot, without forming the difference
+    if failed or not deficits.max() < 1:
+        raise OutsideDomainError(_BEYOND_POLE)
+    inverse = lapack.dtrtri(factor)[0]
+    return inverse @ inverse.T, np.log1p(-deficits).sum()
+
+
+def _resolve_in_mpmath(M: np.ndarray) -> tuple[np.ndarray, Any]:
+    values, vectors = (np.array(x.tolist()) for x in mpmath.eigsy(mpmath.matrix(M.tolist())))
+    if not values.max() < 1:
+        raise OutsideDomainError(_BEYOND_POLE)
+    return vectors / (1 - values.T) @ vectors.T, sum(mpmath.log1p(-x) for x in values.flat)
+
+
 class FunctionEvaluator:
     """A ``TensorFunction`` as a function of its letters' arrays."""
 
     def __init__(self, function: TensorFunction, backend: str = "numpy") -> None:
         self._polynomial = Evaluator(function.polynomial, backend=backend)
-        self._exact = backend == "mpmath"
-        number = to_mpf if self._exact else float
+        number = to_mpf if backend == "mpmath" else float
+        self._resolve = _resolve_in_mpmath if backend == "mpmath" else _resolve
         self._resolvents = [
             (letter.name, Evaluator(r.matrix, backend=backend), number(r.log_weight))
             for letter, r in function.resolvents.items()
@@ -123,17 +148,6 @@ class FunctionEvaluator:
         """The value. The resolvents are added to ``arrays``, for the derivatives to use."""
         logs = 0
         for name, matrix, weight in self._resolvents:
-            if self._exact:
-                found = mpmath.eigsy(mpmath.matrix(matrix(arrays).tolist()))
-                values, vectors = (np.array(part.tolist(), dtype=object) for part in found)
-                values, log1p = values[:, 0], np.frompyfunc(mpmath.log1p, 1, 1)
-            else:
-                (values, vectors), log1p = np.linalg.eigh(matrix(arrays)), np.log1p
-            if not values.max() < 1:
-                raise OutsideDomainError(
-                    "u lies beyond the pole of the generating function, which is infinite there; "
-                    "scale u down."
-                )
-            arrays[name] = vectors / (1 - values) @ vectors.T
-            logs += weight * log1p(-values).sum()
+            arrays[name], log_determinant = self._resolve(matrix(arrays))
+            logs += weight * log_determinant
         return self._polynomial(arrays) + logs

@@ -124,7 +124,7 @@ class SquaredLoss:
 
     def _back_substitute(self, vector: np.ndarray) -> np.ndarray:
         assert self._factor is not None
-        return scipy.linalg.cho_solve((self._factor.T, False), vector, check_finite=False)
+        return scipy.linalg.lapack.dpotrs(self._factor.T, vector)[0]
 
     def _conjugate_gradients(
         self, point: Point, residual: np.ndarray, rtol: float
