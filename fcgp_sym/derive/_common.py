@@ -1,6 +1,7 @@
 """What the derivations for a network share: their opening steps, and evaluation on data."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,22 @@ def table(net: Network, features: Features, X: Any, backend: str, name: str = "X
     if backend == "mpmath":
         points = np.asarray(X, dtype=object).reshape(points.shape)
     return features(points, name)
+
+
+def joint_arguments(
+    net: Network, order: int, points: Sequence[Any], outputs: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The checked points of a joint cumulant, and the output that is meant at each."""
+    if len(points) != order:
+        raise ValueError(f"A cumulant of order {order} takes {order} points, not {len(points)}.")
+    X = np.vstack([net.points([x], f"x{number}") for number, x in enumerate(points, start=1)])
+    heads = math.prod(net.output_shape)
+    picked = np.zeros(order, dtype=int) if outputs is None and heads == 1 else np.asarray(outputs)
+    if picked.shape != (order,) or picked.dtype.kind not in "iu" or {*picked} - {*range(heads)}:
+        raise ValueError(
+            f"outputs must list {order} integers from 0 to {heads - 1}, not {outputs!r}."
+        )
+    return X, picked
 
 
 class OnData(Derivation):

@@ -22,7 +22,7 @@ from .._wick.labelled import Pairing, labelled
 from .._wick.notation import to_sympy
 from .._wick.tensors import Factors, Polynomial
 from .._wick.terms import expand
-from ._common import OnData, network_step, sources, sources_step
+from ._common import OnData, joint_arguments, network_step, sources, sources_step
 
 _SHOWN_TERMS = 6
 
@@ -96,26 +96,14 @@ class Cumulant(OnData):
         It takes ``2^(r-1)`` contractions, by polarisation, so r is limited to ``max_order``.
         """
         net, r = self.net, self.order
-        if len(points) != r:
-            raise ValueError(f"A cumulant of order {r} takes {r} points, not {len(points)}.")
+        X, picked = joint_arguments(net, r, points, outputs)
         if r > max_order:
             raise ValueError(
                 f"Order {r} on distinct points takes 2^{r - 1} contractions, past the limit "
                 f"max_order={max_order}; raise max_order, or use .contract(X, u)."
             )
         features = Features(net)
-        X = np.vstack([net.points([x], f"x{number}") for number, x in enumerate(points, start=1)])
-        heads = math.prod(net.output_shape)
-        picked = np.zeros(r, dtype=int) if outputs is None and heads == 1 else np.asarray(outputs)
-        if (
-            picked.shape != (r,)
-            or picked.dtype.kind not in "iu"
-            or not set(picked) <= set(range(heads))
-        ):
-            raise ValueError(
-                f"outputs must list {r} integers from 0 to {heads - 1}, not {outputs!r}."
-            )
-        rows = features(X).reshape(r, heads, -1)[np.arange(r), picked]
+        rows = features(X).reshape(r, math.prod(net.output_shape), -1)[np.arange(r), picked]
         # The cumulant is multilinear. Rows of equal size keep the polarisation from cancelling.
         scales = np.abs(rows).max(axis=1, initial=0)
         if not scales.all():

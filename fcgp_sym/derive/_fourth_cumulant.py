@@ -19,7 +19,7 @@ from .._errors import ApproximationWarning
 from .._networks.network import Network, require_network
 from .._progress import progress
 from .._wick.notation import index_symbols
-from ._common import OnData, mu, n, network_step, u
+from ._common import OnData, joint_arguments, mu, n, network_step, u
 from ._two_layer import TwoLayer, summed, two_layer
 
 PAIRINGS = [p for p in multiset_partitions(range(4), 2) if len(p[0]) == 2]
@@ -158,15 +158,7 @@ class FourthCumulant(OnData):
 
         The other options are those of ``contract``.
         """
-        if len(points) != 4:
-            raise ValueError(f"The fourth cumulant takes 4 points, not {len(points)}.")
-        X = np.concatenate([self.net.points([x], f"x{k}") for k, x in enumerate(points, start=1)])
-        heads = math.prod(self.net.output_shape)
-        picked = np.zeros(4, dtype=int) if outputs is None and heads == 1 else np.asarray(outputs)
-        if picked.shape != (4,) or picked.dtype.kind not in "iu" or {*picked} - {*range(heads)}:
-            raise ValueError(
-                f"outputs must list 4 integers from 0 to {heads - 1}, not {outputs!r}."
-            )
+        X, picked = joint_arguments(self.net, 4, points, outputs)
 
         def forms(units: np.ndarray) -> list[list[np.ndarray]]:
             return [
