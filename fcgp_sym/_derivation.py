@@ -68,7 +68,7 @@ class Derivation:
         The function takes ``arguments`` by position or by name.
         """
         residual = self.expr.replace(sp.Eq, lambda lhs, rhs: lhs - rhs)
-        return lambdify(self.arguments, residual, backend)
+        return lambdify(self.arguments, residual, backend, check_signs=True)
 
     def latex(self) -> str:
         """The title and the steps as one LaTeX ``aligned`` block, for use in math mode."""

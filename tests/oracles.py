@@ -110,6 +110,9 @@ def _custom():
         "asymmetric": wx * Sum(w[s] * sp.tanh(x[s]), S),
         "skip connection": b * wx + Sum(a[s] * x[s], S),
         "sum from one": Sum(a[s - 1] * w[s - 1] * x[2 - s], (s, 1, 2)),
+        "causal mask": Sum(sp.Piecewise((1, t <= s), (0, True)) * a[s] * w[t] * x[t], S, T),
+        "nested mask": Sum(a[s] * x[s] * Sum(sp.Heaviside(s - t, 1) * w[t] * x[t], T), S),
+        "gated by the input": Sum(sp.Piecewise((a[s] * w[s], x[s] > 0), (w[s] * x[s], True)), S),
         "cubic": wx**3 - b * wx,
     }
 

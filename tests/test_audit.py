@@ -167,3 +167,29 @@ def test_an_arbiter_can_rule_against_the_derivation(value, error, supports):
 def test_bad_input(printed, options, message):
     with pytest.raises(ValueError, match=message):
         audit.check("mine", printed, x, **options)
+
+
+j, k = sp.symbols("j k", integer=True)
+
+
+@pytest.mark.parametrize(
+    ("printed", "derived", "holds"),
+    [
+        (1 + 2 * sp.KroneckerDelta(j, k), 1 + sp.KroneckerDelta(j, k), False),
+        (j * sp.KroneckerDelta(j, k), k * sp.KroneckerDelta(j, k), True),
+        (sp.Min(m, 64), m, False),
+        (sp.Max(a, 100), 100, False),
+        (sp.Max(a, 100) + sp.Min(a, 100), a + 100, True),
+        (sp.Sum(sp.binomial(m, j), (j, 0, m)), sp.Sum(sp.binomial(m, j), (j, 0, 4)), False),
+        (sp.Sum(2**-j, (j, 0, sp.oo)), 2, True),
+        (sp.Trace(sp.Identity(m)), m, True),
+    ],
+)
+def test_claims_that_differ_only_in_places(printed, derived, holds):
+    assert audit.check("claim", printed, derived).holds == holds
+
+
+def test_an_undefined_function_under_an_integral_is_refused():
+    f = sp.Function("f")(x)
+    with pytest.raises(ValueError, match="substitute a function"):
+        audit.check("claim", sp.Integral(f, (x, 0, 1)), sp.Integral(2 * x * f, (x, 0, 1)))

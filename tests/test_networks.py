@@ -74,3 +74,34 @@ def test_networks_pickle(net):
     copy = pickle.loads(pickle.dumps(net))
     assert copy == net
     assert [w.variance for w in copy.weights] == [w.variance for w in net.weights]
+
+
+@pytest.mark.parametrize(
+    "condition", [t <= s, t < s, sp.Eq(t, s), sp.Ne(t, 1) & (s > 0), (t > s) | sp.Eq(s, 2)]
+)
+def test_a_piecewise_mask_keeps_its_meaning(condition):
+    v, x3 = fc.weights("v", (3, 3)), fc.inputs("x", (3,))
+    mask = sp.Piecewise((2, condition), (3, t > 1), (0, True))
+    net = fc.Network(Sum(mask * v[s, t] * x3[t], (s, 0, 2), (t, 0, 2)))
+    point = [1, 10, 100]
+    variance = sum((mask.subs({s: a, t: b}) * point[b]) ** 2 for a in range(3) for b in range(3))
+    assert fc.derive.cumulant(net, 2)(point, point) == pytest.approx(float(variance))
+
+
+def test_a_mask_that_sympy_lifts_out_of_its_sum_is_refused():
+    inner = Sum(sp.Piecewise((1, s <= t), (0, True)) * w[s] * x[s], over)
+    with pytest.raises(ValueError, match="write Heaviside"):
+        fc.Network(Sum(w[t] * inner, (t, 0, d - 1)))
+
+
+@pytest.mark.parametrize("name", ["a", "z"])
+def test_a_name_never_picks_the_hidden_layer(name):
+    a, filters, x3 = fc.weights(name, (3, 4)), fc.weights("w", (4, 2)), fc.inputs("x", (3,))
+    window, ends = filters[c, s] * x3[sp.Mod(s + t, 3)], [(t, 0, 2), (c, 0, 3)]
+
+    def covariance(formula):
+        return fc.solve(fc.Network(formula), [[1, 2, 3]], [1]).weight_covariance
+
+    assert covariance(Sum(a[t, c] * Sum(window, (s, 0, 1)), *ends)).shape == (2, 2)
+    with pytest.raises(ValueError, match="inner sum"):
+        covariance(Sum(a[t, c] * window, (s, 0, 1), *ends))

@@ -101,3 +101,18 @@ def test_a_negative_weight_variance_is_refused():
     X, y, _, _ = teacher_data(15, 62)
     with pytest.raises(ValueError, match="negative variance"):
         _ = fc.solve(fc.LinearCNN(15, 15, 2), X, y, one_loop=True).weight_covariance
+
+
+def test_a_large_correction_warns_though_the_strain_is_small():
+    """Precise data pin the output near zero, where a narrow network is least Gaussian."""
+    X = np.random.default_rng(0).normal(size=(40, 4, 4))
+    with pytest.warns(fc.ApproximationWarning, match="changes the discrepancy"):
+        post = fc.solve(fc.LinearCNN(4, 4, 4), X, 0.01 * X[:, 0, 0], noise=1e-3, one_loop=True)
+    assert post.info["strain"] < 0.1 < 1 < post.validity().correction_to_discrepancy
+
+
+def test_a_large_change_of_the_weights_warns():
+    X = np.random.default_rng(0).normal(size=(120, 8, 2))
+    post = fc.solve(fc.LinearCNN(8, 2, 9), X, X[:, 0, 0], noise=0.1, one_loop=True)
+    with pytest.warns(fc.ApproximationWarning, match="variance of the weights"):
+        assert post.weight_covariance[1, 1] < 0.5

@@ -261,3 +261,11 @@ def test_bad_input(changes, message):
 def test_bad_test_points():
     with pytest.raises(ValueError, match="X_test must have shape"):
         fc.solve(NET, X_OK, Y_OK).predict(X_OK[0])
+
+
+@pytest.mark.parametrize("n", [5, 30])
+def test_error_bars_survive_a_prior_far_wider_than_the_noise(n):
+    X = 1e9 * np.random.default_rng(0).normal(size=(n, 3, 4))
+    post = fc.solve(fc.LinearCNN(3, 4, 6), X, np.ones(n), order=2)
+    leverage = np.sum(np.linalg.svd(X.reshape(n, -1), full_matrices=False)[0] ** 2, axis=1)
+    np.testing.assert_allclose(post.predict(X, return_std=True)[1] ** 2, leverage, rtol=1e-8)

@@ -97,7 +97,8 @@ def _path(operands: list[Labels], output: Labels, sizes: dict[Hashable, int]) ->
     if len(operands) <= 2:
         return [(0, 1)] * (len(operands) - 1)
     letter = {label: opt_einsum.get_symbol(number) for number, label in enumerate(sizes)}
-    search = opt_einsum.paths.optimal if len(operands) <= 4 else opt_einsum.paths.auto_hq
+    effort = "optimal" if len(operands) <= 4 else "auto-hq" if len(operands) <= 12 else "greedy"
+    search = opt_einsum.paths.get_path_fn(effort)
     path = search(
         [frozenset(map(letter.__getitem__, labels)) for labels in operands],
         frozenset(map(letter.__getitem__, output)),

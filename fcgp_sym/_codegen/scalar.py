@@ -25,13 +25,14 @@ def _to_array(value: Any) -> np.ndarray:
 
 
 def lambdify(
-    arguments: Sequence[sp.Symbol], expr: Any, backend: str = "numpy"
+    arguments: Sequence[sp.Symbol], expr: Any, backend: str = "numpy", *, check_signs: bool = False
 ) -> Callable[..., Any]:
     """Compile an expression, or a list, tuple or explicit matrix of them, to a function.
 
     The function takes ``arguments`` by position or by name. With NumPy they broadcast, and the
     result has their shape (after the matrix's own) even where the expression is constant. With
-    mpmath it works at the caller's precision. A list or tuple gives a tuple.
+    mpmath it works at the caller's precision. A list or tuple gives a tuple. ``check_signs``
+    refuses a negative value for a symbol that cannot be negative.
     """
     choice("backend", backend, BACKENDS)
     shape = expr.shape if isinstance(expr, sp.MatrixBase) else None
@@ -52,6 +53,9 @@ def lambdify(
         if sorted(by_name) != sorted(names[len(by_position) :]) or len(by_position) > len(names):
             raise TypeError(f"This function takes exactly the arguments ({', '.join(names)}).")
         values = [*by_position, *(by_name[name] for name in names[len(by_position) :])]
+        for symbol, value in zip(arguments, values, strict=True) if check_signs else ():
+            if symbol.is_nonnegative and np.any(_to_array(value).real < 0):
+                raise ValueError(f"{symbol} must not be negative: the derivation assumes that.")
         if backend == "numpy":
             arrays = [_to_array(value) for value in values]
             zero = np.zeros(np.broadcast_shapes(*(array.shape for array in arrays)))

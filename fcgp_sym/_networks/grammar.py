@@ -59,7 +59,7 @@ def _check(node: sp.Basic, ranges: Ranges, indices: set[sp.Symbol]) -> None:
             if sp.Tuple(*limits[1:]).has(sp.Indexed, *indices, *ranges):
                 raise ValueError(
                     f"expr sums over {limits}, whose range varies; sum over a fixed range and "
-                    "multiply by a mask such as Piecewise((1, j <= i), (0, True))."
+                    "multiply by a mask such as Heaviside(i - j, 1) for j <= i."
                 )
             as_size(f"the length of the sum over {limits[0]} in expr", range_of(limits))
             ranges = ranges | {limits[0]: limits}
@@ -70,7 +70,10 @@ def _check(node: sp.Basic, ranges: Ranges, indices: set[sp.Symbol]) -> None:
     elif isinstance(node, sp.IndexedBase):
         raise ValueError(f"expr uses {node} without indices; write {node}[...] inside a Sum.")
     elif node in indices and node not in ranges:
-        raise ValueError(f"expr uses the index {node} outside its Sum; sum over it.")
+        raise ValueError(
+            f"expr uses the index {node} outside its Sum; sum over it. SymPy lifts a Piecewise out "
+            "of nested sums, so there write Heaviside or Max in its place."
+        )
     else:
         if node.is_Pow and node.base.has(Weights):
             _check_power(node)

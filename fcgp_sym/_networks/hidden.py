@@ -24,7 +24,8 @@ def find_hidden_layer(net: Network) -> tuple[Weights, tuple[int, ...]] | None:
     """The tensor that reads the input, and its fan-in axes; None if there is no such tensor.
 
     An axis is fan-in if, wherever the tensor appears, its index is shared with the input and with
-    no other weight. The innermost tensor wins, and then the one that reads the input's last axis.
+    no other weight. A tensor with channels wins, then the innermost, and then the one that reads
+    the input's last axis. A tie has no winner.
     """
     axes: dict[Weights, set[int]] = {}
     rank: dict[Weights, tuple[int, bool]] = {}
@@ -44,18 +45,18 @@ def find_hidden_layer(net: Network) -> tuple[Weights, tuple[int, ...]] | None:
         axes[entry.base] = axes.get(entry.base, read) & read
         last = any(other.indices[-1].has(entry.indices[a]) for other in data for a in read)
         rank[entry.base] = max(rank.get(entry.base, (0, False)), (depth, last))
-    candidates = [w for w in net.weights if axes[w]]
-    if not candidates:
-        return None
-    hidden = max(candidates, key=rank.__getitem__)
-    return hidden, tuple(sorted(axes[hidden]))
+    scores = {w: (len(axes[w]) < len(w.shape), *rank[w]) for w in net.weights if axes[w]}
+    best = [w for w, score in scores.items() if score == max(scores.values())]
+    return (best[0], tuple(sorted(axes[best[0]]))) if len(best) == 1 else None
 
 
 def hidden_layer(net: Network) -> tuple[Weights, tuple[int, ...]]:
     """The tensor W of ``Sigma_W = (S/C) W W'``, and the axes that make up its fan-in S."""
     if (found := find_hidden_layer(net)) is None:
         raise ValueError(
-            "net has no hidden layer, so it has no weight covariance: that needs a weight with an "
-            "index that it shares with the input alone, as in Sum(w[c, s] * x[s], ...)."
+            "net has no hidden layer that stands out, so it has no weight covariance. That needs a "
+            "tensor with an index that, wherever the tensor appears, it shares with the input "
+            "alone. Of several such tensors, put the one that is meant in an inner sum of its own, "
+            "as in a[c] * Sum(w[c, s] * x[s], ...)."
         )
     return found

@@ -10,6 +10,7 @@ import sympy as sp
 
 from .._checks import exact, rationalise, real_array
 from .grammar import check_formula, range_of
+from .masks import with_masks
 from .symbols import Inputs, Weights
 
 
@@ -29,7 +30,7 @@ class Network:
             raise ValueError(
                 f"expr must be a scalar SymPy expression in fc.weights and fc.inputs, not {expr!r}."
             )
-        self.expr: sp.Expr = rationalise(expr)
+        self.expr: sp.Expr = with_masks(rationalise(expr))
         self.output: sp.Tuple | None = None if output is None else sp.Tuple(*output)
         check_formula(self.expr, self.output)
         self.weights: tuple[Weights, ...] = tuple(sorted(self.expr.atoms(Weights), key=str))

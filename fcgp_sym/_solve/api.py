@@ -18,6 +18,7 @@ from .posterior import Classifier, OneLoopPosterior, Posterior, ratio
 
 # Past this ratio, the tail of a geometric series is larger than the last term kept.
 _SHRINKING = 0.5
+_NEGLIGIBLE_TAIL = 1e-3
 
 
 def solve(
@@ -44,6 +45,8 @@ def solve(
     points = require_network(net).points(X)
     variance = float(positive("noise", noise))
     order = None if order is None else integer("order", order, minimum=2)
+    if one_loop not in (True, False):
+        raise ValueError(f"one_loop must be True or False, not {one_loop!r}.")
     classifying = choice("loss", loss, ("mse", "cross-entropy")) == "cross-entropy"
     if classifying and one_loop:
         raise ValueError("one_loop=True is derived for loss='mse' only; drop one of the two.")
@@ -101,7 +104,8 @@ def _report_truncation(info: dict[str, Any], terms: dict[int, np.ndarray]) -> No
     last = max(sizes)
     info["last_term"] = sizes[last]
     before = max(sizes.get(last - 1, 0), sizes.get(last - 2, 0))
-    if last > 2 and sizes[last] > _SHRINKING * before:
+    tail = sizes[last] ** 2 / (before - sizes[last]) if before > sizes[last] else math.inf
+    if last > 2 and sizes[last] > _SHRINKING * before and tail > _NEGLIGIBLE_TAIL:
         info["warnings"].append(
             f"The series is not shrinking: its term of order {last} is {sizes[last]:.2g} times the "
             f"kernel's, and the one before {before:.2g} times. Widen the network or use fc.sample."

@@ -59,11 +59,17 @@ class Fluctuations:
         return covariance
 
     def variance(self, table: np.ndarray) -> np.ndarray:
-        """Eq. 11 at the Gaussian level: that of a Gaussian process with the kernel ``Hess F``."""
-        response = self._point.hessian(table)
-        prior = np.einsum("ap,ap->a", response, table)
-        explained = self._whiten(self._design.table @ response.T)
-        return _non_negative(prior - np.einsum("ba,ba->a", explained, explained), np.abs(prior))
+        """Eq. 11 at the Gaussian level: that of a Gaussian process with the kernel ``Hess F``.
+
+        It is written as the error of the best linear predictor: what that misses of the features,
+        plus the noise that it passes on. The prior less the explained part would cancel.
+        """
+        known, response = self._design.table, self._point.hessian(table)
+        best = scipy.linalg.cho_solve((self._factor, True), known @ response.T).T
+        missed = table - best @ known
+        variance = np.einsum("ap,ap->a", self._point.hessian(missed), missed)
+        variance += self._noise * np.einsum("ab,ab->a", best, best)
+        return _non_negative(variance, np.abs(np.einsum("ap,ap->a", response, table)))
 
     @cached_property
     def one_loop(self) -> OneLoop:

@@ -21,6 +21,8 @@ _BLOCK_ENTRIES = 2**24
 # Against sampling of linear CNNs, the one-loop test mean is off by under 5% (in norm) below this
 # strain, and by over 3% above it.
 _MAX_STRAIN = 0.4
+# A first correction of over half of what it corrects leaves the next one too large to ignore.
+_MAX_CORRECTION = 0.5
 
 
 @dataclass(frozen=True)
@@ -130,11 +132,9 @@ class Posterior:
     @cached_property
     def weight_covariance(self) -> np.ndarray:
         """The mean of ``Sigma_W = (S/C) W W'`` for the hidden layer, which has fan-in S."""
-        T, slopes = self._saddle.T[None], self._slope[None]
-        if self.info["one_loop"]:
-            modes, point = self._fluctuations.modes, self._model.at(self._saddle.T)
-            T = np.vstack([T, self._T - T, modes])
-            slopes = np.vstack([slopes, self._saddle.slope, -point.hessian(modes)])
+        return self._weight_covariance(self._T[None], self._slope[None])
+
+    def _weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         covariance = self._model.weight_covariance(T, slopes)
         values = np.linalg.eigvalsh(covariance)
         if values[0] < -1e-9 * values[-1]:
@@ -142,7 +142,6 @@ class Posterior:
                 "At this order the weight covariance has a negative variance, so the expansion in "
                 "1/width is outside its range; drop one_loop or order, or use fc.sample."
             )
-        self._warn_off_training_points()
         return covariance
 
     def validity(self) -> Validity:
@@ -168,13 +167,40 @@ class OneLoopPosterior(Posterior):
         mean = scales * (self._saddle.slope - self._model.at(np.zeros_like(self._T)).gradient)
         strain = ratio(scales * loop.slope, mean) * ratio(scales * loop.tadpole, mean)
         self.info["strain"] = strain
-        if strain > _MAX_STRAIN:
-            self.info["test_mean_warning"] = (
-                f"One loop breaks down away from the training points (strain {strain:.2g}, limit "
-                f"{_MAX_STRAIN}): trust the discrepancy, but not predict or weight_covariance. "
-                "Widen the network, or use fc.self_consistent or fc.sample."
+        if (change := self.validity().correction_to_discrepancy) > _MAX_CORRECTION:
+            doubt = (
+                f"One loop breaks down: it changes the discrepancy by {change:.2g} times its size "
+                f"(limit {_MAX_CORRECTION})."
             )
-            self.info["warnings"].append(self.info["test_mean_warning"])
+        elif strain > _MAX_STRAIN:
+            doubt = (
+                f"One loop breaks down away from the training points (strain {strain:.2g}, limit "
+                f"{_MAX_STRAIN}): trust the discrepancy, but not predict or weight_covariance."
+            )
+        else:
+            return
+        doubt += " Widen the network, or use fc.self_consistent or fc.sample."
+        self.info["test_mean_warning"] = doubt
+        self.info["warnings"].append(doubt)
+
+    @cached_property
+    def weight_covariance(self) -> np.ndarray:
+        """The saddle point's, moved by the correction to T and by T's fluctuations."""
+        saddle, modes = self._saddle, self._fluctuations.modes
+        T = np.vstack([saddle.T, self._T - saddle.T, modes])
+        slopes = np.vstack([self._slope, saddle.slope, -self._model.at(saddle.T).hessian(modes)])
+        covariance = self._weight_covariance(T, slopes)
+        before = self._model.weight_covariance(saddle.T[None], saddle.slope[None])
+        self._warn_off_training_points()
+        change = np.abs(np.linalg.eigvals(np.linalg.lstsq(before, covariance - before)[0])).max()
+        if change > _MAX_CORRECTION and not self.info.get("test_mean_warning"):
+            warnings.warn(
+                f"One loop changes a variance of the weights by {change:.0%}, so the next order "
+                "matters too; widen the network, or use fc.sample.",
+                ApproximationWarning,
+                stacklevel=3,
+            )
+        return covariance
 
 
 class Classifier(Posterior):

@@ -191,6 +191,6 @@ def _root(G: np.ndarray) -> np.ndarray:
 
 def _not_converged() -> ConvergenceError:
     return ConvergenceError(
-        "The self-consistent equations did not converge. That happens when y is far larger than "
-        "the noise and the prior allow; rescale y, raise noise, or use fc.sample."
+        "The self-consistent equations did not converge. That happens when many precise data "
+        "pin the output far from the prior's scale; raise noise, or use fc.sample."
     )

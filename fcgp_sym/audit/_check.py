@@ -52,7 +52,8 @@ def check(
     - ``note``: what to show beside a disagreement.
 
     Rational functions are compared exactly. Other formulas, with roots, traces or sums, are
-    evaluated to 80 digits at 12 seeded random points, where matrices and sums have sizes 2 to 4.
+    evaluated to 80 digits at 12 seeded random points, or at 120 if they have cases, as ``Max`` and
+    ``KroneckerDelta`` do. There tensors have sizes 2 to 4, and plain sums up to 12.
     A float, such as Python's ``1 / 3``, is trusted to 12 digits.
     """
     claimed, found = _parts("printed", printed), _parts("derived", derived)
@@ -62,7 +63,11 @@ def check(
             f"{len(claimed)} and {len(names)}."
         )
     claimed, tolerance = _in_symbols_of(found, claimed), positive("rtol", rtol, or_zero=True)
-    symmetric = isinstance(derived, OnData) and _has_symmetric_sources(derived)
+    symmetric = (
+        isinstance(derived, OnData)
+        and found.has(sp.MatrixSymbol)
+        and _has_symmetric_sources(derived)
+    )
     verdicts, differences, methods = zip(
         *(_compare(*pair, tolerance, symmetric) for pair in zip(claimed, found, strict=True)),
         strict=True,
@@ -92,12 +97,18 @@ def _parts(name: str, value: Any) -> sp.Tuple:
         return sp.Tuple(*(part for item in value for part in _parts(name, item)))
     if isinstance(value, sp.MatrixExpr):
         raise ValueError(f"{name} is a matrix expression; compare its Trace with another matrix.")
-    if isinstance(value, sp.Expr | sp.Eq) and not value.has(sp.nan, sp.zoo, sp.oo, -sp.oo):
+    if isinstance(value, sp.Expr | sp.Eq) and _is_finite(value):
         return sp.Tuple(value)
     if isinstance(value, str | sp.Basic):
         raise ValueError(f"{name} must be a finite SymPy expression or equation, not {value!r}.")
     number = exact(name, value)
     return sp.Tuple(sp.Float(number) if isinstance(value, float | np.floating) else number)
+
+
+def _is_finite(formula: Any) -> bool:
+    """A sum or an integral may run to infinity."""
+    summands = formula.replace(lambda f: isinstance(f, sp.Sum | sp.Integral), lambda f: f.function)
+    return not summands.has(sp.nan, sp.zoo, sp.oo, -sp.oo)
 
 
 def _in_symbols_of(derived: sp.Tuple, printed: sp.Tuple) -> sp.Tuple:
@@ -123,7 +134,8 @@ def _compare(printed: Any, derived: Any, rtol: sp.Expr, symmetric: bool) -> tupl
         return True, sp.S.Zero, EXACT
     if printed.lhs == derived.lhs:
         return compare(printed.rhs, derived.rhs, rtol, symmetric)
-    return compare(*residuals, rtol, symmetric)
+    holds, difference, method = compare(*residuals, rtol, symmetric)
+    return holds, difference, method if holds else "no rearrangement turns one into the other"
 
 
 def _ruling(arbiter: Measurement, printed: sp.Tuple, derived: sp.Tuple) -> Ruling:

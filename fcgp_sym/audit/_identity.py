@@ -12,14 +12,15 @@ from .._checks import rationalise
 EXACT = "by exact algebra"
 _FLOAT_RTOL = sp.Rational(1, 10**12)
 _DIGITS, _AGREEING_DIGITS = 80, 60
-_POINTS, _TRIES = 12, 60
+_POINTS, _POINTS_WITH_CASES = 12, 120
+_CASES = (sp.KroneckerDelta, sp.Min, sp.Max, sp.Piecewise, sp.Heaviside, sp.Abs, sp.sign, sp.Mod)
 _NOT_SCALAR = (sp.MatrixExpr, sp.Sum, sp.Product, sp.Indexed)
 
 
 def named(expr: Any) -> set[Any]:
     """The free scalar and matrix symbols, with the sizes of the matrices."""
     matrices = expr.atoms(sp.MatrixSymbol)
-    sizes = sp.Tuple(*(m.shape for m in matrices)).free_symbols
+    sizes = sp.Tuple(*(m.shape for m in expr.atoms(sp.MatrixSymbol, sp.Identity))).free_symbols
     labels = {base.label for base in expr.atoms(sp.IndexedBase)}
     return {s for s in expr.free_symbols if isinstance(s, sp.Symbol)} - labels | sizes | matrices
 
@@ -65,8 +66,14 @@ def compare(
     if difference == 0 or (rational and not rtol):
         return difference == 0, difference, EXACT
 
+    if any(node.has(AppliedUndef) for node in difference.atoms(sp.Integral, sp.Derivative)):
+        raise ValueError(
+            "printed and derived differ in an integral or a derivative of an undefined function, "
+            "which no number can stand for; substitute a function."
+        )
     rng, agreed = random.Random(0), 0
-    for _ in range(_TRIES):
+    points = _POINTS_WITH_CASES if difference.has(*_CASES) else _POINTS
+    for _ in range(5 * points):
         values = _at_random(sp.Tuple(printed, derived), rng, symmetric)
         (a, a_error), (b, b_error) = map(_with_error, values)
         if not (a.is_finite and b.is_finite):
@@ -76,8 +83,8 @@ def compare(
             agreed += 1
         elif a.is_real or b.is_real:  # two complex values may only be on different branches
             return False, difference, "by a counterexample"
-        if agreed == _POINTS:
-            where = f"at {_POINTS} random points" if difference.free_symbols else "numerically"
+        if agreed == points:
+            where = f"at {points} random points" if difference.free_symbols else "numerically"
             if rtol:
                 return True, difference, f"{where}, to within {float(rtol):g}"
             return True, sp.S.Zero, f"{where}, to {_AGREEING_DIGITS} digits"
@@ -97,14 +104,22 @@ def _at_random(pair: sp.Tuple, rng: random.Random, symmetric: bool) -> list[sp.E
     def magnitude() -> sp.Rational:
         return sp.Integer(10) ** rng.randint(-3, 2)
 
+    def whole() -> sp.Integer:
+        """Often tiny, so that indices coincide, and past any likely kink if there are cases."""
+        return sp.Integer(rng.randint(1, rng.choice((2, 40, 2, 3000) if cases else (3, 40))))
+
+    cases, tensors = pair.has(*_CASES), pair.has(sp.MatrixExpr, sp.Indexed)
     matrices = sorted(pair.atoms(sp.MatrixSymbol), key=str)
-    ranges = [m.shape for m in matrices] + [s.limits for s in pair.atoms(sp.Sum, sp.Product)]
+    ranges = [m.shape for m in pair.atoms(sp.MatrixSymbol, sp.Identity)]
+    ranges += [s.limits for s in pair.atoms(sp.Sum, sp.Product)]
     sizes, point = sp.Tuple(*ranges).free_symbols, {}
     for symbol in sorted(named(pair) - set(matrices), key=str):
         if symbol in sizes:
-            size = sp.Integer(rng.randint(2, 4))
+            size = sp.Integer(rng.randint(2, 4) if tensors else rng.randint(1, 12))
+        elif symbol.is_integer:
+            size = whole()
         else:
-            size = sp.Integer(rng.randint(1, 40)) if symbol.is_integer else number(magnitude())
+            size = number(magnitude() * (rng.choice((1, 1000)) if cases else 1))
         if symbol in sizes or symbol.is_nonnegative:
             point[symbol] = size
         else:

@@ -48,7 +48,11 @@ def stein_identity(net: Network) -> tuple[sp.Expr, Polynomial]:
 
 def _hidden_side(net: Network) -> tuple[Sector, int]:
     w, axes = hidden_layer(net)
-    cgf(net)
+    if (degree := expand(net).degree) > 2:
+        raise ValueError(
+            f"net has degree {degree} in its weights, so their covariance has no closed form; "
+            "fc.solve(..., order=4).weight_covariance evaluates it on data."
+        )
     for sector in sectors(expand(net)):
         if (w,) in sector.sides and sector.axes[w] == axes and sector.linear is None:
             return sector, sector.sides.index((w,))
