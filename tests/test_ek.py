@@ -208,3 +208,8 @@ def test_asymptotics():
 def test_bad_input(net, options, message):
     with pytest.raises(ValueError, match=message):
         fc.ek.solve(net, **{"n": 200} | options)
+
+
+def test_the_quadratic_limit_warns_of_too_few_points():
+    with pytest.warns(fc.ApproximationWarning, match="too few for the large-data limit"):
+        fc.ek.solve(fc.QuadraticFCN(20, 80), n=100, noise=0.01)

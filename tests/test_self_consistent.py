@@ -135,3 +135,18 @@ def test_refuses_other_networks(name):
     net = (POLYNOMIAL | SMOOTH)[name]
     with pytest.raises(ValueError, match="net must be a sum over identical channels"):
         self_consistent(net, np.ones((2, *net.input_shape)), [1, 2])
+
+
+@pytest.mark.parametrize("size", [1e-2, 1e-12])
+def test_small_targets_get_the_linear_response(size):
+    X, y, _, _ = teacher_data(S=4, n=50, norm=size)
+    net = fc.LinearCNN(4, 4, 16)
+    expected = fc.solve(net, X, y, one_loop=True).predict(X)
+    found = fc.self_consistent(net, X, y).predict(X)
+    assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
+
+
+def test_warns_when_the_data_only_squeeze_the_weights():
+    X, y, _, _ = teacher_data(S=4, n=40, norm=0.01)
+    with pytest.warns(fc.ApproximationWarning, match="squeeze"):
+        fc.self_consistent(fc.LinearCNN(4, 4, 4), X, y, noise=1e-3)

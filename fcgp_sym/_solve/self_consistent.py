@@ -15,6 +15,7 @@ from .self_consistent_form import ChannelForm, Forms
 
 _NEGLIGIBLE = math.log(1e3)  # a node of the quadrature this far below the best ends it
 _CROWDED = 0.25
+_SQUEEZED, _STRETCHED = 0.3, 1.5  # variances over the prior's
 
 
 class SelfConsistent:
@@ -55,10 +56,12 @@ def self_consistent(net: Network, X: Any, y: Any, *, noise: float = 1.0) -> Self
        together with its one-loop term. Its widest direction is the feature being learned.
     2. The channels' joint amplitude along that direction is far from Gaussian, so it is integrated
        by quadrature. By symmetry one channel carries all of it; at each amplitude that channel and
-       the others get covariances of their own.
+       the others get covariances of their own. This is skipped if no direction is wider than the
+       prior.
 
     ``info["crowding"]`` counts the other features per channel: a direction whose variance is g
-    times the prior's counts as ``(1 - 1/g)^2``. They stay Gaussian, so past 0.25 this warns.
+    times the prior's counts as ``(1 - 1/g)^2``. They stay Gaussian, so past 0.25 this warns. It
+    also warns if the data narrow one direction below g = 0.3 and widen none past 1.5.
     """
     X = require_network(net).points(X)
     y = net.targets(y, len(X))
@@ -78,21 +81,29 @@ def self_consistent(net: Network, X: Any, y: Any, *, noise: float = 1.0) -> Self
         zero = np.zeros(A.size)
         start = Fields(np.zeros(len(channels.y)), np.zeros((1, A.size, A.size)), zero)
         symmetric = channels.solve(start)
-        probabilities, nodes = _integrate(channels, symmetric, bar)
+        gains = np.linalg.eigvalsh(symmetric.moments.G[0])
+        # With no learned feature, singling out one direction would only break the symmetry.
+        probabilities, nodes = np.ones(1), [symmetric]
+        if gains[-1] > 1:
+            probabilities, nodes = _integrate(channels, symmetric, bar)
     moments = np.tensordot(probabilities, [node.moments.total for node in nodes], 1)
     shared = Vt.T @ (s / (s**2 + sigma**2) * (U.T @ (y.ravel() - offset - A.trace(moments))))
 
     result = SelfConsistent(net, moments, shared, X, y)
-    others = np.maximum(np.linalg.eigvalsh(symmetric.moments.G[0])[:-1], 1)
-    crowding = float(np.sum((1 - 1 / others) ** 2) / form.channels)
+    crowding = float(np.sum((1 - 1 / np.maximum(gains[:-1], 1)) ** 2) / form.channels)
     steps = sum(node.steps for node in [symmetric, *nodes])
     result.info = {"nodes": len(nodes), "steps": steps, "crowding": crowding, "warnings": []}
     if crowding > _CROWDED:
-        message = (
+        result.info["warnings"].append(
             f"The data ask for several features from few channels (crowding {crowding:.2f}, over "
             f"{_CROWDED}), and only the strongest is treated exactly. Check with fc.sample."
         )
-        result.info["warnings"].append(message)
+    if gains[0] < _SQUEEZED and gains[-1] < _STRETCHED:
+        result.info["warnings"].append(
+            f"The data squeeze the weights (to {gains[0]:.2g} of a prior variance) and teach no "
+            "strong feature. The weights are then far from Gaussian; check with fc.sample."
+        )
+    for message in result.info["warnings"]:
         warnings.warn(message, ApproximationWarning, stacklevel=2)
     return result
 

@@ -130,12 +130,12 @@ class Channels:
                 break
         else:
             raise _not_converged()
-        fields = trial
+        fields, scale = trial, min(1, self.y @ self.y) or 1
         for _ in range(200):
             gradient = self.A.trace(moments.total) + fields.u - self.y
             direction = -cg(self._hessian(moments), gradient, rtol=1e-3, maxiter=200, M=D)[0]
             decrement = -gradient @ direction
-            if decrement < 1e-10:
+            if decrement < 1e-10 * scale:
                 return fields, moments
             for length in 0.5 ** np.arange(50):
                 trial = fields._replace(u=fields.u + length * direction)
@@ -148,7 +148,7 @@ class Channels:
                     break
             else:
                 break
-            if decrement < 1e-6:
+            if decrement < 1e-6 * scale:
                 return fields, moments
             if D is None:
                 D = self._feedback(moments)[2]

@@ -17,9 +17,10 @@ class QuadraticEK(Derivation):
     """The equations for ``discrepancy = alpha g + beta E[sum of squares]``.
 
     ``expr`` is the pair of equations. ``eigenvalues`` are the kernel's ``(lambda_0, lambda_2)``, on
-    ``|x|^2`` and on the traceless quadratics. ``gaps`` maps ``e_0`` and ``e_1``, the eigenvalues
-    under the log determinant across and along the teacher, to their values; both are positive on
-    the physical branch. ``in_gaps`` are the equations in terms of those two and ``s = noise / n``.
+    ``|x|^2`` and on the traceless quadratics; ``features`` counts both kinds. ``gaps`` maps ``e_0``
+    and ``e_1``, the eigenvalues under the log determinant across and along the teacher, to their
+    values; both are positive on the physical branch. ``in_gaps`` are the equations in terms of
+    those two and ``s = noise / n``.
     """
 
     def __init__(self, net: Network, sector: Sector) -> None:
@@ -37,6 +38,7 @@ class QuadraticEK(Derivation):
         found = average(net, sector, inputs, basis, [alpha, beta], [direction])
 
         self.eigenvalues, self.gaps = (found.kernel[1, 1], found.kernel[0, 0]), found.gaps
+        self.features = size * (size + 1) / 2
         self._size, (e0, e1), (first, second) = size, found.gaps, found.mean
         # The first equation holds the gaps' difference, which is a multiple of alpha. A multiple
         # of it clears e_1 from the second.

@@ -1,5 +1,6 @@
 """The physical roots of the equivalent-kernel equations."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,7 +11,7 @@ import sympy as sp
 
 from .._checks import positive
 from .._codegen.scalar import lambdify
-from .._errors import ConvergenceError
+from .._errors import ApproximationWarning, ConvergenceError
 from .._networks.network import Network, require_network
 from .._roots import bracketed_root, real_roots, to_digits
 from ..derive import _ek_average as symbols
@@ -24,6 +25,7 @@ from ..derive._weights import weight_covariance
 from ._factors import factors, require_underfit
 
 _DATA = (n_points, symbols.noise, symbols.teacher_norm)
+_MODES_PER_POINT = 0.25
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ def solve(
     if isinstance(ek, QuadraticEK):
         if not (np.ndim(q) == 0 and q in ("exact", 1)):
             raise ValueError(f"The equations of this net have no factor q; leave q={q!r} out.")
+        _warn_of_few_points(ek, *data)
         return QuadraticSolution(*to_digits(lambda: _quadratic(ek)(*data, *norms), dps))
 
     corrections = lambdify(_DATA[:2], factors(ek, q), "mpmath")
@@ -84,6 +87,18 @@ def solve(
 
     train, test, Q = np.array([*map(channel, norms)]).T if several else channel(*norms)
     return LinearSolution(train, test, Q, *to_digits(lambda: corrections(*data), dps))
+
+
+def _warn_of_few_points(ek: QuadraticEK, n: sp.Expr, noise: sp.Expr) -> None:
+    """Sums are averages only if the points far outnumber the modes that they fit."""
+    learned = ek.eigenvalues[1] / (ek.eigenvalues[1] + noise / n)
+    if (modes := float(ek.features * learned**2)) > _MODES_PER_POINT * n:
+        warnings.warn(
+            f"The kernel fits about {modes:.0f} modes with n={n} points, too few for the large-data "
+            "limit, and the test error will be larger. Raise n or noise, or use fc.solve.",
+            ApproximationWarning,
+            stacklevel=3,
+        )
 
 
 def teacher_norms(teacher_norm: Any) -> tuple[list[sp.Expr], bool]:
