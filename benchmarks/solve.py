@@ -2,6 +2,7 @@
 
 import statistics
 import tracemalloc
+import warnings
 from functools import partial
 
 import numpy as np
@@ -78,7 +79,7 @@ def figure_5(d: int = 20, M: int = 80, noise: float = 2.76e-6) -> None:
 
 
 def first_calls() -> None:
-    """Each of these includes its derivation."""
+    """The first call on each network includes its derivation."""
     rng = np.random.default_rng(0)
     for name, net, n in [
         ("three linear layers, d=100", fc.DeepLinearFCN(100, (256, 256)), 1000),
@@ -97,6 +98,7 @@ def first_calls() -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", fc.ApproximationWarning)  # only the cost is measured here
     first_calls()
     figure_5()
     many_points()

@@ -146,7 +146,7 @@ class FunctionEvaluator:
 
     def __call__(self, arrays: Arrays) -> np.ndarray:
         """The value. The resolvents are added to ``arrays``, for the derivatives to use."""
-        logs = 0
+        logs: Any = 0
         for name, matrix, weight in self._resolvents:
             arrays[name], log_determinant = self._resolve(matrix(arrays))
             logs += weight * log_determinant

@@ -19,6 +19,7 @@ from .newton import TOLERANCE, Newton, Solution, State, UnstableError
 _EPS = np.finfo(float).eps
 _NARROW_TABLE = 512
 _MIN_CG_ITERATIONS = 8
+_MOST_BEND = 0.5
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,18 @@ class SquaredLoss:
         if rows > width:
             raise ConvergenceError("The table must be reduced before it is factored.")
         self._factor = cholesky(kernel(self._table, state.point), self._noise)
-        return self._back_substitute(residual)
+        step = self._back_substitute(residual)
+        return self._bent(state.point, step, residual) if self._convex else step
+
+    def _bent(self, point: Point, step: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        """Chebyshev's correction from the third derivative, which reuses the factorisation.
+
+        It is capped in the Hessian's norm, so the step still goes downhill.
+        """
+        force = self._table @ point.third((step @ self._table)[None]) / 2
+        bend = self._back_substitute(force)
+        size = np.sqrt((bend @ force) / (step @ residual))
+        return step - bend * min(1, _MOST_BEND / size) if 0 < size < np.inf else step
 
     @cached_property
     def _coarse(self) -> tuple[np.ndarray, float]:

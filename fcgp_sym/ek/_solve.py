@@ -94,8 +94,8 @@ def _warn_of_few_points(ek: QuadraticEK, n: sp.Expr, noise: sp.Expr) -> None:
     learned = ek.eigenvalues[1] / (ek.eigenvalues[1] + noise / n)
     if (modes := float(ek.features * learned**2)) > _MODES_PER_POINT * n:
         warnings.warn(
-            f"The kernel fits about {modes:.0f} modes with n={n} points, too few for the large-data "
-            "limit, and the test error will be larger. Raise n or noise, or use fc.solve.",
+            f"The kernel fits about {modes:.0f} modes with n={n} points, too few for the "
+            "large-data limit, so the test error is larger. Raise n or noise, or use fc.solve.",
             ApproximationWarning,
             stacklevel=3,
         )
