@@ -1,4 +1,4 @@
-"""The time of the audit and of the vectorised spectra, and the accuracy table of spectra.md."""
+"""The time of the audit and of the vectorised spectra, and their table in docs/accuracy.md."""
 
 import numpy as np
 import scipy.stats
