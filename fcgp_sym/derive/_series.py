@@ -30,12 +30,12 @@ class Series:
 
     def coefficient(self, power: int) -> sp.Rational:
         """A Taylor coefficient of the closed form."""
-        return _taylor(self.sum, power)
+        return _derivative(self.sum, power).subs(z, 0) / sp.factorial(power)
 
 
 @cache
-def _taylor(function: sp.Expr, power: int) -> sp.Rational:
-    return function.diff(z, power).subs(z, 0) / sp.factorial(power)
+def _derivative(function: sp.Expr, order: int) -> sp.Expr:
+    return _derivative(function, order - 1).diff(z) if order else function
 
 
 def _fraction(function: sp.Expr, variable: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
@@ -48,6 +48,12 @@ def unit_denominator(function: sp.Expr, variable: sp.Symbol) -> sp.Expr:
     """A rational function with its denominator written as ``1 - ...``."""
     top, bottom = _fraction(function, variable)
     return top / bottom
+
+
+def only_root(function: sp.Expr, variable: sp.Symbol) -> sp.Expr:
+    """The root of a rational function with a linear numerator, without ``sp.solve``'s cost."""
+    slope, offset = sp.Poly(function.as_numer_denom()[0], variable).all_coeffs()
+    return -offset / slope
 
 
 def _summed(name: str, coefficients: list[sp.Rational]) -> Series:

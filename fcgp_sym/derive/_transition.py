@@ -10,7 +10,7 @@ from .._networks.network import Network, require_network
 from ._ek import ek_equations
 from ._ek_average import alpha, in_data, lam, x
 from ._ek_linear import LinearEK
-from ._series import z
+from ._series import only_root, z
 from ._weights import weight_covariance
 
 r = sp.Symbol("r", positive=True)
@@ -33,10 +33,10 @@ class Transition(Derivation):
             raise ValueError("The transition is derived for a net that is linear in its input.")
         covariance, (threshold, meaning) = weight_covariance(net), CRITERIA[criterion]
         self.fan_in = covariance.fan_in
-        (critical_load,) = sp.solve(covariance.gain.subs(z, x) - threshold, x)
+        critical_load = sp.factor(only_root(covariance.gain.subs(z, x) - threshold, x))
         unfitted = sp.Symbol("alpha_GP", positive=True)
         gp = ek.rhs.subs(x, 0)
-        (short,) = sp.solve(alpha - unfitted * (ek.rhs / gp).subs(x, critical_load), alpha)
+        short = sp.factor(only_root(alpha - unfitted * (ek.rhs / gp).subs(x, critical_load), alpha))
         load = ek.load * ek.channels * r**2 / self.fan_in
         condition = sp.numer(sp.factor((critical_load - load.subs(alpha, short)) / r))
         condition = sp.Poly(condition, r).as_expr().collect(r, sp.factor)
@@ -45,14 +45,11 @@ class Transition(Derivation):
             Step(
                 f"Let r^2 be the fan-in {self.fan_in} over the number of channels. By the "
                 f"criterion '{criterion}', the transition is where {meaning}:",
-                (
-                    equation("Q", covariance.prior * threshold),
-                    equation(x, sp.factor(critical_load)),
-                ),
+                (equation("Q", covariance.prior * threshold), equation(x, critical_load)),
             ),
             Step(
                 "At this x the equivalent-kernel equation is linear in alpha:",
-                (equation(unfitted, gp), equation(alpha, sp.factor(short))),
+                (equation(unfitted, gp), equation(alpha, short)),
             ),
             Step(
                 "Putting that into the definition of x leaves a polynomial. Its smallest positive "

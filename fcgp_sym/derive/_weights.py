@@ -20,7 +20,7 @@ from ._common import OnData, sources
 from ._ek import ek_equations
 from ._ek_average import alpha, in_data, lam, q, s, teacher_norm, x
 from ._ek_linear import LinearEK
-from ._series import of_matrix, unit_denominator, z
+from ._series import of_matrix, only_root, unit_denominator, z
 
 SLOPE = "dF/d"
 
@@ -121,7 +121,7 @@ class WeightCovariance(OnData):
     def leading(self) -> Derivation:
         """``(diagonal, spike)`` in ``Sigma_W = diagonal I + spike w* w*' + O(1/C^2)`` (Eq. 17)."""
         ek, slope = self._linear(), self.gain.diff(z).subs(z, 0)
-        (gp,) = sp.solve(alpha - ek.rhs.subs({x: 0, q: 1}), alpha)
+        gp = only_root(alpha - ek.rhs.subs({x: 0, q: 1}), alpha)
         spike = sp.factor(self.prior * slope * ek.load.subs(alpha, gp))
         # By Eq. 9, u has the covariance -1/(K + noise), so each mode of it has -s^2/(lambda + s)
         # in the place of (alpha teacher_norm)^2. One mode for each row of T adds to the diagonal.
