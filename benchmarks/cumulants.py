@@ -10,8 +10,9 @@ import fcgp_sym as fc
 from fcgp_sym.derive import cumulant, pairings
 from fcgp_sym.transition import critical_channels
 
-critical = seconds(partial(critical_channels, 60, 60, 650, teacher_norm=3, dps=50), 1)
-report("critical C to 50 digits, with its derivation", critical, "s", at_most=1)
+for n, when in [(650, "with its derivation"), (200, "after it")]:
+    critical = seconds(partial(critical_channels, 60, 60, n, teacher_norm=3, dps=50), 1)
+    report(f"critical C to 50 digits, {when}", critical, "s", at_most=1)
 
 for name, net, order, target in [
     ("linear CNN", fc.LinearCNN(), 40, 1),
