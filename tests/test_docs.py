@@ -31,7 +31,12 @@ def test_code_runs_and_prints_what_the_page_shows(page, capsys):
     plt.close("all")
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=name)
+def slow_if_it_samples(script):
+    samples = re.search(r"\b(sample|compare|simulate)\(", script.read_text())
+    return pytest.param(script, marks=[pytest.mark.slow] if samples else [])
+
+
+@pytest.mark.parametrize("script", [slow_if_it_samples(script) for script in SCRIPTS], ids=name)
 def test_script_runs(script, capsys):
     runpy.run_path(str(script), run_name="__main__")
     printed = capsys.readouterr().out

@@ -50,6 +50,7 @@ def test_feature_strength(theory):
     assert mark.get_xdata()[0] == 9
 
 
+@pytest.mark.slow
 def test_distance_from_the_gp_falls_as_the_squared_width():
     X, y, _, _ = teacher_data(S=3, n=8, norm=3)
     found = {C: fc.compare(fc.LinearCNN(3, 3, C), X, y, draws=300) for C in (256, 128)}

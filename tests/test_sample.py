@@ -78,7 +78,12 @@ def check_against_quadrature(name, method, draws, slack=0.0, **options):
 
 
 @pytest.mark.parametrize(
-    ("method", "draws", "slack"), [("gibbs", 1000, 0), ("nuts", 300, 0), ("langevin", 300, 0.03)]
+    ("method", "draws", "slack"),
+    [
+        ("gibbs", 1000, 0),
+        ("nuts", 300, 0),
+        pytest.param("langevin", 300, 0.03, marks=pytest.mark.slow),
+    ],
 )
 def test_each_method_matches_quadrature(method, draws, slack):
     found = check_against_quadrature("linear CNN", method, draws, slack)
@@ -95,7 +100,7 @@ def test_each_method_matches_quadrature(method, draws, slack):
         ("two outputs", "gibbs"),
         ("weights with a mean", "gibbs"),
         ("quadratic FCN", "nuts"),
-        ("erf", "nuts"),
+        pytest.param("erf", "nuts", marks=pytest.mark.slow),
     ],
 )
 def test_auto_matches_quadrature(name, method):
@@ -208,6 +213,7 @@ def test_methods_agree_on_a_teacher():
         assert pytest.approx(exact_Q, rel=0.15) == Q
 
 
+@pytest.mark.slow
 def test_standard_errors_match_the_scatter_between_seeds():
     X, y, _, _ = teacher_data(S=3, n=8, norm=2)
     runs = [fc.sample(fc.LinearCNN(3, 3, 2), X, y, draws=150, seed=seed) for seed in range(10)]
