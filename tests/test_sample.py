@@ -110,9 +110,9 @@ def test_auto_matches_quadrature(name, method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*SMOOTH, "biases", "deep FCN", "quadratic CNN", "overlapping"])
-@pytest.mark.parametrize(("method", "draws"), [("auto", 2000), ("langevin", 600)])
-def test_long_runs_match_quadrature(name, method, draws):
-    check_against_quadrature(name, method, draws, slack=0.05)
+@pytest.mark.parametrize("method", ["auto", "langevin"])
+def test_long_runs_match_quadrature(name, method):
+    check_against_quadrature(name, method, 2000, slack=0.05)
 
 
 @pytest.mark.parametrize("n", [2, 30])
