@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint notebooks figures bench api
+.PHONY: run test test-slow reference lint notebooks figures bench api
 
 run: .venv/with-core
 	$(BIN)/fcgp-sym derive linear-cnn
@@ -13,6 +13,9 @@ test: .venv/with-test
 
 test-slow: .venv/with-test
 	$(BIN)/pytest -q -n 2 -m slow
+
+reference: .venv/with-test
+	$(BIN)/pytest -q -n 2 -m stored --remake
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

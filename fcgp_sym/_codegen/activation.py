@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._checks import choice, rationalise
+from .._base.checks import choice, rationalise
 from .._networks.activations import NAMED, z
 from .scalar import lambdify
 

@@ -8,7 +8,7 @@ import scipy.special
 import sympy as sp
 from scipy.stats import qmc
 
-from .._checks import fits_in_memory
+from .._base.checks import fits_in_memory
 from .._networks.grammar import range_of
 from .._networks.symbols import Weights
 from .indexed import Program

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 import sympy as sp
 
-from .._checks import fits_in_memory
+from .._algebra.wick.sectors import BlockMatrix
+from .._algebra.wick.terms import expand
+from .._base.checks import fits_in_memory
 from .._networks.network import Network
-from .._wick.sectors import BlockMatrix
-from .._wick.terms import expand
 from .indexed import Program
 from .scalar import to_mpf
 from .tensors import Arrays, Assembler, numeric_shape

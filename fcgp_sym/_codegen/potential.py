@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .._wick.calculus import TensorFunction
-from .._wick.tensors import Letter
+from .._algebra.wick.calculus import TensorFunction
+from .._algebra.wick.tensors import Letter
 from .features import Features
 from .tensors import Arrays, Evaluator, FunctionEvaluator
 

@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from .._checks import choice, exact, rationalise
+from .._base.checks import choice, exact, rationalise
 
 BACKENDS = ("numpy", "mpmath")
 

@@ -11,10 +11,10 @@ import mpmath
 import numpy as np
 from scipy.linalg import lapack
 
-from .._checks import fits_in_memory
-from .._wick.calculus import TensorFunction
-from .._wick.sectors import BlockMatrix
-from .._wick.tensors import Letter, Polynomial, einsum
+from .._algebra.wick.calculus import TensorFunction
+from .._algebra.wick.sectors import BlockMatrix
+from .._algebra.wick.tensors import Letter, Polynomial, einsum
+from .._base.checks import fits_in_memory
 from .einsum import Contraction, plan
 from .scalar import to_mpf
 

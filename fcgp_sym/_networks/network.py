@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._checks import exact, rationalise, real_array
+from .._base.checks import exact, rationalise, real_array
 from .grammar import check_formula, range_of
 from .masks import with_masks
 from .symbols import Inputs, Weights

@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from .._checks import exact, rationalise
+from .._base.checks import exact, rationalise
 
 
 def as_size(name: str, value: Any) -> sp.Expr:

@@ -10,9 +10,9 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
+from .._methods import solve
 from .._networks.builtin import LinearCNN, QuadraticFCN
-from .._sample import sample_prior
-from .._solve import solve
+from .._sampling import sample_prior
 from ._finding import Measurement
 
 _BATCHES = 16

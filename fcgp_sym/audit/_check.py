@@ -6,10 +6,10 @@ from typing import Any, TypedDict
 import numpy as np
 import sympy as sp
 
-from .._checks import exact, positive, rationalise, real_array
-from .._derivation import Derivation
-from .._wick.terms import expand
-from ..derive._common import OnData
+from .._algebra.wick.terms import expand
+from .._base.checks import exact, positive, rationalise, real_array
+from ..derive._core.common import OnData
+from ..derive._core.derivation import Derivation
 from ._finding import Finding, Measurement, Ruling
 from ._identity import EXACT, compare, named, same_roots, substitute
 

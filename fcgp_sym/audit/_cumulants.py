@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 import sympy as sp
 
 from .._networks.builtin import CNN, LinearCNN
-from ..derive._cumulant import cumulant, pairings
-from ..derive._fourth_cumulant import Average, fourth_cumulant, phi
+from ..derive._cumulants.cumulant import cumulant, pairings
+from ..derive._cumulants.fourth_cumulant import Average, fourth_cumulant, phi
 from . import _arbiters
 from ._check import Claim
 

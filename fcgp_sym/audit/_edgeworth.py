@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import sympy as sp
 
-from ..derive._edgeworth import edgeworth
-from ..derive._moments import cumulants_from_moments, moments_from_cumulants
+from ..derive._cumulants.edgeworth import edgeworth
+from ..derive._cumulants.moments import cumulants_from_moments, moments_from_cumulants
 from . import _arbiters
 from ._check import Claim
 

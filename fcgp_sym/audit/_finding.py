@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._derivation import WIDTH, Step
-from .._printing import aligned, bold, latex
+from .._base.printing import aligned, bold, latex
+from ..derive._core.derivation import WIDTH, Step
 
 _MOST_SHOWN = 6
 _SUPPORTS = {

@@ -6,9 +6,9 @@ from functools import cache, partial
 import sympy as sp
 
 from .._networks.builtin import LinearCNN, QuadraticFCN
-from ..derive import _ek_spectrum
-from ..derive._cumulant import cumulant
-from ..derive._shift import target_shift
+from ..derive._cumulants.cumulant import cumulant
+from ..derive._large_data import spectrum as _ek_spectrum
+from ..derive._shift.shift import target_shift
 from . import _arbiters
 from ._check import Claim
 

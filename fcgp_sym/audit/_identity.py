@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from .._checks import rationalise
+from .._base.checks import rationalise
 
 EXACT = "by exact algebra"
 _FLOAT_RTOL = sp.Rational(1, 10**12)

@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import sympy as sp
 
-from .. import _printed, ek, transition
+from .. import ek, transition
 from .._networks.builtin import LinearCNN
-from ..derive import _gp_factors, _spiked
-from ..derive._common import n
-from ..derive._ek import ek_equations
-from ..derive._ek_average import alpha, lam, noise, q, s, teacher_norm, x
-from ..derive._ek_linear import LinearEK
-from ..derive._transition import critical_channels
-from ..derive._weights import weight_covariance
+from ..derive._core.common import n
+from ..derive._large_data import gp_factors as _gp_factors
+from ..derive._large_data import printed as _printed
+from ..derive._large_data.average import alpha, lam, noise, q, s, teacher_norm, x
+from ..derive._large_data.equations import ek_equations
+from ..derive._large_data.linear import LinearEK
+from ..derive._large_data.transition import critical_channels
+from ..derive._matrices import spiked as _spiked
+from ..derive._shift.weights import weight_covariance
 from . import _arbiters
 from ._check import Claim
 

@@ -7,13 +7,13 @@ import numpy as np
 import sympy as sp
 
 from .._networks.builtin import QuadraticFCN
-from ..derive._cgf import cgf
-from ..derive._common import n
-from ..derive._cumulant import cumulant
-from ..derive._ek import ek_equations
-from ..derive._ek_average import alpha, beta, noise, s, teacher_norm
-from ..derive._ek_quadratic import QuadraticEK
-from ..derive._shift import target_shift
+from ..derive._core.common import n
+from ..derive._cumulants.cgf import cgf
+from ..derive._cumulants.cumulant import cumulant
+from ..derive._large_data.average import alpha, beta, noise, s, teacher_norm
+from ..derive._large_data.equations import ek_equations
+from ..derive._large_data.quadratic import QuadraticEK
+from ..derive._shift.shift import target_shift
 from . import _arbiters
 from ._check import Claim
 from ._finding import Measurement

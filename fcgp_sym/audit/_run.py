@@ -1,6 +1,6 @@
 """The audit of Naveh & Ringel."""
 
-from .._progress import progress
+from .._base.progress import progress
 from . import _cumulants, _edgeworth, _general, _linear_cnn, _quadratic_fcn
 from ._check import check
 from ._finding import Report

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .. import _printed
-from .._checks import positive
-from ..derive import _ek_average, _gp_factors
-from ..derive._common import n
-from ..derive._ek_average import in_data, lam, x
-from ..derive._ek_linear import LinearEK
+from .._base.checks import positive
+from ..derive._core.common import n
+from ..derive._large_data import average as _ek_average
+from ..derive._large_data import gp_factors as _gp_factors
+from ..derive._large_data import printed as _printed
+from ..derive._large_data.average import in_data, lam, x
+from ..derive._large_data.linear import LinearEK
 
 
 def factors(ek: LinearEK, q: Any) -> tuple[sp.Expr, sp.Expr]:

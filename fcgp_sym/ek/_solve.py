@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._checks import positive
+from .._base.checks import positive
+from .._base.errors import ApproximationWarning, ConvergenceError
 from .._codegen.scalar import lambdify
-from .._errors import ApproximationWarning, ConvergenceError
 from .._networks.network import Network, require_network
-from .._roots import bracketed_root, real_roots, to_digits
-from ..derive import _ek_average as symbols
-from ..derive._common import n as n_points
-from ..derive._ek import ek_equations
-from ..derive._ek_average import alpha, beta, in_data, lam, x
-from ..derive._ek_linear import LinearEK
-from ..derive._ek_quadratic import QuadraticEK
-from ..derive._series import z
-from ..derive._weights import weight_covariance
+from .._numerics.roots import bracketed_root, real_roots, to_digits
+from ..derive._core.common import n as n_points
+from ..derive._cumulants.series import z
+from ..derive._large_data import average as symbols
+from ..derive._large_data.average import alpha, beta, in_data, lam, x
+from ..derive._large_data.equations import ek_equations
+from ..derive._large_data.linear import LinearEK
+from ..derive._large_data.quadratic import QuadraticEK
+from ..derive._shift.weights import weight_covariance
 from ._factors import factors, require_underfit
 
 _DATA = (n_points, symbols.noise, symbols.teacher_norm)

@@ -11,11 +11,11 @@ import numpy as np
 import scipy.optimize
 import sympy as sp
 
-from .._checks import positive, real_array
+from .._base.checks import positive, real_array
+from .._base.errors import ApproximationWarning, ConvergenceError
+from .._base.progress import progress
 from .._codegen.scalar import lambdify
-from .._errors import ApproximationWarning, ConvergenceError
-from .._progress import progress
-from ..derive import _ek_spectrum as theory
+from ..derive._large_data import spectrum as theory
 
 # Nearer than this to the interpolation peak, rounding leaves the error under six digits.
 _LEAST_FEEDBACK = 1e-10

@@ -10,12 +10,12 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from .._base.errors import ConvergenceError
 from .._codegen import activation as _activation
 from .._codegen.activation import Activation, Piece
 from .._codegen.scalar import lambdify, to_mpf
-from .._errors import ConvergenceError
 from .._networks.activations import z
-from .._roots import to_digits
+from .._numerics.roots import to_digits
 from ._exact import NoClosedForm, expectation
 from ._quadrature import sample
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from .._errors import ConvergenceError
-from .._progress import progress
+from .._base.errors import ConvergenceError
+from .._base.progress import progress
 
 _WINDOW = 200  # steps over which progress is judged
 _STALLED = 1e-3

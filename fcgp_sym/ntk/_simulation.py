@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import choice, fits_in_memory, integer, positive
+from .._base.checks import choice, fits_in_memory, integer, positive
+from .._base.progress import progress
 from .._codegen import activation as _activation
-from .._progress import progress
 from ._constants import in_floats
 from ._network import Network, gradient_descent, kernel_regression
 from ._theory import check_activation, flag

@@ -16,9 +16,9 @@ import sympy as sp
 from scipy.optimize.elementwise import find_root
 
 from .._codegen.scalar import lambdify
-from .._roots import bracketed_root
-from ..derive import _ntk_errors as theory
-from ..derive import _ntk_kernel as kernel
+from .._numerics.roots import bracketed_root
+from ..derive._ntk import errors as theory
+from ..derive._ntk import kernel as kernel
 
 _RANGE = 1e50  # floats serve parameters within this factor of 1
 _LOG_ODDS = 160.0

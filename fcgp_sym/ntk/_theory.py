@@ -7,12 +7,12 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from .._checks import integer, real_array
+from .._base.checks import integer, real_array
+from .._base.progress import progress
 from .._codegen import activation as _activation
 from .._codegen.scalar import lambdify, to_mpf
-from .._progress import progress
-from .._roots import to_digits
-from ..derive import _ntk_kernel as kernel
+from .._numerics.roots import to_digits
+from ..derive._ntk import kernel as kernel
 from . import _constants, _solver
 from ._constants import Moments
 from ._solver import Point

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import choice, positive, real_array
+from .._base.checks import choice, positive, real_array
 from ..transition._phase import PhaseDiagram
 from ._axes import axes
 from ._marks import dots, with_legend

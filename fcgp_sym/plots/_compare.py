@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import choice
-from .._compare import LEGEND, SAMPLING, Comparison
+from .._base.checks import choice
+from .._fitting.compare import LEGEND, SAMPLING, Comparison
 from ._axes import axes
 
 

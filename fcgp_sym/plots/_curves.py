@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import real_array
-from .._compare import SAMPLING, Comparison, squared_gap
+from .._base.checks import real_array
+from .._fitting.compare import SAMPLING, Comparison, squared_gap
 from ._axes import axes
 from ._marks import dots, with_legend
 

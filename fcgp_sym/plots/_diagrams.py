@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._checks import integer
-from .._wick.tensors import Factors
-from ..derive._cumulant import Cumulant
+from .._algebra.wick.tensors import Factors
+from .._base.checks import integer
+from ..derive._cumulants.cumulant import Cumulant
 from ._axes import axes
 
 _CELL = np.array([3.4, -3.9])

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import choice, real_array
-from .._progress import progress
+from .._base.checks import choice, real_array
+from .._base.progress import progress
 from ..ntk import errors, simulate
 from ._axes import axes
 from ._marks import dots, with_legend

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import real_array
+from .._base.checks import real_array
 from ..transition._phase import PhaseDiagram
 from ..transition._spectrum import SpikedSpectrum
 from ._axes import axes

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._checks import real_array
-from .._errors import ConvergenceError
-from .._pencil import Gaussian, dyson, linearize
-from .._progress import progress
+from .._algebra.pencil import Gaussian, dyson, linearize
+from .._base.checks import real_array
+from .._base.errors import ConvergenceError
+from .._base.progress import progress
 from ._evaluation import Problem
 from ._physical import NumericPencil, contraction, physical_start
 from ._trace import matrix_expression, solution_at

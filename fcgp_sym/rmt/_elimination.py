@@ -11,10 +11,10 @@ from typing import Any
 import mpmath
 import sympy as sp
 
-from .. import _pencil
-from .._checks import positive
-from .._derivation import Derivation, Step, equation
-from .._errors import ConvergenceError
+from .._algebra import pencil as _pencil
+from .._base.checks import positive
+from .._base.errors import ConvergenceError
+from ..derive._core.derivation import Derivation, Step, equation
 from ._evaluation import Problem, Solution
 from ._trace import Trace, matrix_expression, solution_at
 

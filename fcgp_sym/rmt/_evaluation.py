@@ -8,11 +8,11 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from .._checks import exact
+from .._algebra.pencil import Dyson, Letter, Pencil, joint_spectrum
+from .._base.checks import exact
+from .._base.errors import ConvergenceError
 from .._codegen.scalar import lambdify, to_mpf
-from .._errors import ConvergenceError
-from .._pencil import Dyson, Letter, Pencil, joint_spectrum
-from .._roots import to_digits
+from .._numerics.roots import to_digits
 from ._newton import FixedPoint
 from ._physical import NumericPencil, physical_start
 

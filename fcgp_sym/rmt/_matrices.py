@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._checks import positive, rationalise
-from .._pencil import CovarianceMatrix, Gaussian
+from .._algebra.pencil import CovarianceMatrix, Gaussian
+from .._base.checks import positive, rationalise
 
 
 def gaussian(name: str, rows: Any, cols: Any, *, variance: Any = 1) -> sp.MatrixSymbol:

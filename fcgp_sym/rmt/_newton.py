@@ -6,7 +6,7 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from .._pencil import support
+from .._algebra.pencil import support
 
 _ITERATIONS = 9
 _LARGEST_POWER = 4

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from .._pencil import Letter, pairings
+from .._algebra.pencil import Letter, pairings
 from ._newton import FixedPoint, extrapolate
 
 _MARGIN = 1e-10

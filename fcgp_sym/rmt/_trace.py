@@ -7,11 +7,11 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from .._checks import choice, integer
+from .._algebra.pencil import Dyson, Pencil, dyson, linearize, scalarize
+from .._base.checks import choice, integer
+from .._base.progress import progress
 from .._codegen.scalar import BACKENDS
-from .._derivation import Derivation, Step, equation
-from .._pencil import Dyson, Pencil, dyson, linearize, scalarize
-from .._progress import progress
+from ..derive._core.derivation import Derivation, Step, equation
 from ._evaluation import Problem, Solution, read_values
 
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .. import _printed
-from .._checks import choice, integer, positive
+from .._base.checks import choice, integer, positive
+from .._base.errors import NoRootError
 from .._codegen.scalar import lambdify
-from .._errors import NoRootError
 from .._networks.builtin import LinearCNN
-from .._roots import real_roots, to_digits
-from ..derive import _transition
-from ..derive._ek import ek_equations
-from ..derive._ek_average import in_data, lam, x
-from ..derive._ek_linear import LinearEK
+from .._numerics.roots import real_roots, to_digits
+from ..derive._large_data import printed as _printed
+from ..derive._large_data import transition as _transition
+from ..derive._large_data.average import in_data, lam, x
+from ..derive._large_data.equations import ek_equations
+from ..derive._large_data.linear import LinearEK
 from ..ek._factors import factors, require_underfit
 from ..ek._solve import teacher_norms
 

@@ -8,16 +8,16 @@ import numpy as np
 import sympy as sp
 from scipy.optimize.elementwise import find_root
 
+from .._base.errors import ConvergenceError
+from .._base.progress import progress
 from .._codegen.scalar import lambdify
-from .._errors import ConvergenceError
 from .._networks.builtin import LinearCNN
-from .._progress import progress
-from .._roots import to_digits
-from ..derive import _ek_average as theory
-from ..derive._ek import ek_equations
-from ..derive._ek_linear import LinearEK
-from ..derive._series import z
-from ..derive._weights import weight_covariance
+from .._numerics.roots import to_digits
+from ..derive._cumulants.series import z
+from ..derive._large_data import average as theory
+from ..derive._large_data.equations import ek_equations
+from ..derive._large_data.linear import LinearEK
+from ..derive._shift.weights import weight_covariance
 from ..ek._factors import factors, require_underfit
 from ._spectrum import MOST_NARROWING, SpikedSpectrum, bulk_narrowing, positive_arrays
 

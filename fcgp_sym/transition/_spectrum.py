@@ -9,15 +9,15 @@ import numpy as np
 import sympy as sp
 
 from .. import ek
-from .._checks import real_array
+from .._base.checks import real_array
+from .._base.errors import ApproximationWarning
 from .._codegen.scalar import lambdify
-from .._errors import ApproximationWarning
 from .._networks.hidden import hidden_layer
 from .._networks.network import Network
-from ..derive import _ek_average
-from ..derive import _spiked as theory
-from ..derive._common import n as n_points
-from ..derive._weights import weight_covariance
+from ..derive._core.common import n as n_points
+from ..derive._large_data import average as _ek_average
+from ..derive._matrices import spiked as theory
+from ..derive._shift.weights import weight_covariance
 
 MOST_NARROWING = 0.25
 

@@ -1,0 +1,1 @@
+"""Combinatorics and algebra that know no particular model."""

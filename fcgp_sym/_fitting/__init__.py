@@ -1,0 +1,1 @@
+"""The choice among methods, and their comparison."""

@@ -1,0 +1,109 @@
+"""Cross-entropy: ``noise u = onehot - softmax(f)`` at ``f = grad F(u)`` (Naveh & Ringel, App. C).
+
+The solution minimises ``F*(f) + loss(f) / noise``, where ``F*(f) = u.f - F(u)`` is convex in f.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from .._base.checks import fits_in_memory
+from .model import Model
+from .mse import kernel
+from .newton import Newton, Solution, State, UnstableError
+
+
+def encode(y: Any, n: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The classes in the order of the outputs, and the number of each point's class."""
+    labels, count = np.asarray(y), max(outputs, 2)
+    if labels.shape not in [(n,), (n, 1)]:
+        raise ValueError(f"y must hold one class label for each of {n} points, not {labels.shape}.")
+    try:
+        classes, numbers = np.unique(labels.ravel(), return_inverse=True)
+    except TypeError:
+        raise ValueError("y holds missing labels, or labels of mixed types; fill them.") from None
+    if labels.dtype.kind == "f" and not np.all(
+        np.isfinite(classes) & (classes == np.round(classes))
+    ):
+        raise ValueError("y holds NaN or fractions; pass class labels, or use loss='mse'.")
+    if len(classes) == count:
+        return classes, numbers
+    if set(classes.tolist()) <= set(range(count)):
+        return np.arange(count), labels.ravel().astype(int)
+    raise ValueError(
+        f"y has {len(classes)} classes but the network has {outputs} output(s); build it with "
+        f"outputs={len(classes)}."
+    )
+
+
+def logits(f: np.ndarray) -> np.ndarray:
+    """One column for each class. A single output is the second class's logit against zero."""
+    f = f.reshape(len(f), -1)
+    return np.hstack([np.zeros_like(f), f]) if f.shape[1] == 1 else f
+
+
+class CrossEntropy:
+    """The equations in u, or in T where that has fewer entries."""
+
+    def __init__(self, table: np.ndarray, numbers: np.ndarray, noise: float) -> None:
+        rows, width = table.shape
+        fits_in_memory("The Newton system", 3 * table.size, "use fewer points or outputs")
+        # The table is left @ right, with the unknowns in between.
+        self._left = table if rows > width else np.eye(rows)
+        self._right = np.eye(width) if rows > width else table
+        self._numbers, self._noise, self._outputs = numbers, noise, rows // len(numbers)
+        self.size = len(self._right)
+
+    def _log_probabilities(self, slope: np.ndarray) -> np.ndarray:
+        f = self._left @ (self._right @ slope)
+        return scipy.special.log_softmax(logits(f.reshape(-1, self._outputs)), axis=1)
+
+    def discrepancy(self, slope: np.ndarray) -> np.ndarray:
+        """``onehot - softmax(f)``, flat."""
+        log_p, right = (
+            self._log_probabilities(slope),
+            (np.arange(len(self._numbers)), self._numbers),
+        )
+        discrepancy = -np.exp(log_p)
+        discrepancy[right] = 0
+        discrepancy[right] = -discrepancy.sum(axis=1)  # 1 - p, without its cancellation
+        return discrepancy[:, -self._outputs :].ravel()
+
+    def sources(self, z: np.ndarray) -> np.ndarray:
+        return z @ self._right
+
+    def residual(self, z: np.ndarray, slope: np.ndarray, t: float) -> tuple[np.ndarray, float]:
+        u = t * self.discrepancy(slope) / self._noise
+        residual = u @ self._left - z
+        scale = np.linalg.norm(np.abs(u) @ np.abs(self._left))
+        return residual, float(np.linalg.norm(residual) / (scale or 1.0))
+
+    def step(self, state: State, t: float, residual: np.ndarray, rtol: float) -> np.ndarray:
+        p = np.exp(self._log_probabilities(state.point.gradient))[:, -self._outputs :]
+        left = self._left.reshape(*p.shape, -1)
+        weighted = (np.sqrt(p)[:, :, None] * left).reshape(-1, self.size)
+        mean = np.einsum("nk,nkr->nr", p, left)
+        curvature = (weighted.T @ weighted - mean.T @ mean) * (t / self._noise)
+        jacobian = np.eye(self.size) + curvature @ kernel(self._right, state.point)
+        if not np.linalg.slogdet(jacobian).sign > 0:
+            raise UnstableError("The Newton system is singular; rescale X or raise noise.")
+        return np.linalg.solve(jacobian, residual)
+
+    def merit(self, state: State, t: float) -> list[float]:
+        log_p = self._log_probabilities(state.point.gradient)
+        loss = -log_p[np.arange(len(log_p)), self._numbers].sum()
+        return [state.T @ state.point.gradient, -state.point.value, t * loss / self._noise]
+
+    def incline(self, state: State, t: float, dz: np.ndarray, dT: np.ndarray) -> float:
+        u = t * self.discrepancy(state.point.gradient) / self._noise
+        return (state.T - self.sources(u @ self._left)) @ state.point.hessian(dT[None])[0]
+
+
+def saddle(
+    model: Model, table: np.ndarray, numbers: np.ndarray, noise: float
+) -> tuple[np.ndarray, Solution]:
+    """The discrepancy, and the solution."""
+    problem = CrossEntropy(table, numbers, noise)
+    solution = Newton(model, problem, problem.size).solve()
+    return problem.discrepancy(solution.slope), solution

@@ -1,0 +1,89 @@
+"""Gaussian fluctuations around the saddle point, and their first correction to the mean.
+
+With ``H = noise I + Hess F``, u fluctuates with covariance ``-H^-1`` (Naveh & Ringel, Eq. 9).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from .._base.checks import fits_in_memory
+from .._base.errors import ConvergenceError
+from .model import Point
+from .mse import Design, cholesky, kernel
+
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class OneLoop:
+    """The corrections of A.34: to u on the training points, to T, and to the mean's slope.
+
+    ``tadpole`` is the part of the last that comes from the third derivative directly.
+    """
+
+    u: np.ndarray
+    T: np.ndarray
+    slope: np.ndarray
+    tadpole: np.ndarray
+
+
+class Fluctuations:
+    def __init__(self, design: Design, point: Point, noise: float) -> None:
+        rows, width = design.table.shape
+        self._design = design.reduced() if rows > width else design
+        self._point, self._noise = point, noise
+        self._kernel = kernel(self._design.table, point)
+        self._factor = cholesky(self._kernel, noise)
+
+    def _whiten(self, array: np.ndarray) -> np.ndarray:
+        return scipy.linalg.solve_triangular(self._factor, array, lower=True, check_finite=False)
+
+    @cached_property
+    def modes(self) -> np.ndarray:
+        """Rows Y such that T fluctuates with covariance ``-Y'Y``."""
+        return np.ascontiguousarray(self._whiten(self._design.table))
+
+    def covariance(self) -> np.ndarray:
+        """Eq. 10, as ``noise H^-1 Hess F``: this form does not cancel when the noise is large."""
+        rows = len(self._design.up(self._kernel[:, 0]))
+        fits_in_memory(
+            f"The {rows:,} x {rows:,} covariance", 3 * rows**2, "use predict(X, return_std=True)"
+        )
+        inner = self._noise * scipy.linalg.cho_solve((self._factor, True), self._kernel)
+        covariance = self._design.up(self._design.up(inner).T)
+        covariance = (covariance + covariance.T) / 2
+        np.fill_diagonal(covariance, _non_negative(covariance.diagonal(), self._noise))
+        return covariance
+
+    def variance(self, table: np.ndarray) -> np.ndarray:
+        """Eq. 11 at the Gaussian level: that of a Gaussian process with the kernel ``Hess F``.
+
+        It is written as the error of the best linear predictor: what that misses of the features,
+        plus the noise that it passes on. The prior less the explained part would cancel.
+        """
+        known, response = self._design.table, self._point.hessian(table)
+        best = scipy.linalg.cho_solve((self._factor, True), known @ response.T).T
+        missed = table - best @ known
+        variance = np.einsum("ap,ap->a", self._point.hessian(missed), missed)
+        variance += self._noise * np.einsum("ab,ab->a", best, best)
+        return _non_negative(variance, np.abs(np.einsum("ap,ap->a", response, table)))
+
+    @cached_property
+    def one_loop(self) -> OneLoop:
+        """A.34. The third derivative meets ``H^-1`` through ``modes``, so it is never stored."""
+        tadpole, table = self._point.third(self.modes) / 2, self._design.table
+        z = scipy.linalg.cho_solve((self._factor, True), table @ tadpole)
+        T = z @ table
+        return OneLoop(self._design.up(z), T, self._point.hessian(T[None])[0] - tadpole, tadpole)
+
+
+def _non_negative(variance: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
+    if not np.all(variance >= -_ROUNDING * scale):
+        raise ConvergenceError(
+            "The Gaussian approximation gives a negative variance here, so the truncated series is "
+            "outside its range; widen the network or use fc.sample."
+        )
+    return np.maximum(variance, 0)

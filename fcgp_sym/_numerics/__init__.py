@@ -1,0 +1,1 @@
+"""Newton's method, roots and Gaussian expectations; they know no model."""

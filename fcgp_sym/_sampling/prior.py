@@ -1,0 +1,30 @@
+"""Draws of a network at initialisation."""
+
+from typing import Any
+
+import numpy as np
+
+from .._base.checks import fits_in_memory, integer
+from .._base.progress import progress
+from .._networks.network import Network, require_network
+from .model import batches, compiled, require_finite
+
+
+def sample_prior(net: Network, X: Any, *, draws: int = 1000, seed: int = 0) -> np.ndarray:
+    """The outputs at ``X`` of independent networks drawn from the prior.
+
+    The result has shape ``(draws, n)``, or ``(draws, n, outputs)``. A seed fixes the networks,
+    whatever ``X`` is. Only a batch of them is held at a time.
+    """
+    X = require_network(net).points(X)
+    draws = integer("draws", draws)
+    rng = np.random.default_rng(integer("seed", seed, minimum=0))
+    shape = (draws, len(X), *net.output_shape)
+    fits_in_memory("The result", np.prod(shape, dtype=float), "ask for fewer draws or points")
+    model, f = compiled(net), np.empty(shape)
+    with progress(total=draws, desc="prior", unit="draw") as bar:
+        for batch in batches(draws, max(model.size, len(X) * model.program.width)):
+            count = batch.stop - batch.start
+            f[batch] = require_finite(model.outputs(model.prior(rng, count), X))
+            bar.update(count)
+    return f

@@ -1,0 +1,1 @@
+"""What every derivation is made of."""

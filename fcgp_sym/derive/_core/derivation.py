@@ -1,0 +1,82 @@
+"""A derived result together with the steps that led to it."""
+
+import textwrap
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from ..._base.printing import aligned, bold, drawn, latex, latex_text
+from ..._codegen.scalar import lambdify
+
+WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Step:
+    """One sentence of a derivation, with the SymPy object or tuple of objects that it states."""
+
+    text: str
+    expr: Any = None
+
+    @property
+    def formulas(self) -> tuple[Any, ...]:
+        if self.expr is None:
+            return ()
+        return tuple(self.expr) if isinstance(self.expr, tuple | list | sp.Tuple) else (self.expr,)
+
+    def __str__(self) -> str:
+        blocks = [textwrap.fill(self.text, WIDTH)]
+        for formula in self.formulas:
+            lines = drawn(formula, WIDTH - 4).splitlines()
+            blocks.append("\n".join(f"    {line}".rstrip() for line in lines))
+        return "\n\n".join(blocks)
+
+    def _repr_latex_(self) -> str:
+        return f"$${aligned(self.latex_rows())}$$"
+
+    def latex_rows(self) -> list[str]:
+        prose = [latex_text(line) for line in textwrap.wrap(self.text, WIDTH - 10)]
+        return prose + [r"\qquad " + latex(formula) for formula in self.formulas]
+
+
+def equation(lhs: Any, rhs: Any) -> sp.Eq:
+    """Return ``lhs = rhs`` for display; a string on the left is a symbol's name."""
+    return sp.Eq(sp.Symbol(lhs) if isinstance(lhs, str) else lhs, rhs, evaluate=False)
+
+
+class Derivation:
+    """A result in plain SymPy (``expr``) and the ``steps`` that derive it.
+
+    ``expr`` is an expression, an equation, or a ``sympy.Tuple`` of either. The last step states it.
+    """
+
+    def __init__(self, title: str, expr: Any, steps: Iterable[Step]) -> None:
+        self.title = title
+        self.expr = expr
+        self.steps = tuple(steps)
+
+    @property
+    def arguments(self) -> tuple[sp.Symbol, ...]:
+        """The free symbols in order of name: what the lambdified function takes."""
+        return tuple(sorted(self.expr.free_symbols, key=str))
+
+    def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
+        """Compile ``expr`` for "numpy" or "mpmath"; an equation gives its residual, left - right.
+
+        The function takes ``arguments`` by position or by name.
+        """
+        residual = self.expr.replace(sp.Eq, lambda lhs, rhs: lhs - rhs)
+        return lambdify(self.arguments, residual, backend, check_signs=True)
+
+    def latex(self) -> str:
+        """The title and the steps as one LaTeX ``aligned`` block, for use in math mode."""
+        rows = (row for step in self.steps for row in step.latex_rows())
+        return aligned([bold(latex_text(self.title)), *rows])
+
+    def __repr__(self) -> str:
+        return "\n\n".join([f"{self.title}\n{'=' * len(self.title)}", *map(str, self.steps)])
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"

@@ -1,0 +1,1 @@
+"""Cumulants of a network's prior, and their generating function."""

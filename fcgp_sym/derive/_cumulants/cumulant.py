@@ -1,0 +1,235 @@
+"""Cumulants of a network's output, as Wick pairings and as merged diagrams."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.printing.pretty.stringpict import prettyForm
+
+from ..._algebra.wick.diagrams import MAX_WORK, connected
+from ..._algebra.wick.labelled import Pairing, labelled
+from ..._algebra.wick.notation import to_sympy
+from ..._algebra.wick.tensors import Factors, Polynomial
+from ..._algebra.wick.terms import expand
+from ..._base.checks import integer, positive
+from ..._base.progress import progress
+from ..._codegen.features import Features
+from ..._codegen.tensors import Evaluator
+from ..._networks.network import Network, require_network
+from .._core.common import OnData, joint_arguments, network_step, sources, sources_step
+from .._core.derivation import Derivation, Step, equation
+
+_SHOWN_TERMS = 6
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """``count`` pairings that give the same contraction, with their summed ``coefficient``."""
+
+    coefficient: sp.Expr
+    contraction: sp.Expr
+    count: int
+    factors: Factors
+
+    @property
+    def expr(self) -> sp.Expr:
+        return self.coefficient * self.contraction
+
+    def __repr__(self) -> str:
+        return f"Diagram({self.expr}, count={self.count})"
+
+    def _repr_latex_(self) -> str:
+        return f"${sp.latex(self.expr)}$"
+
+
+@lru_cache(maxsize=256)
+def cumulant_polynomial(net: Network, order: int, max_work: float = MAX_WORK) -> Polynomial:
+    """``kappa_order[u]`` in the source tensors."""
+    return Polynomial.total((), (diagram for diagram, _ in connected(expand(net), order, max_work)))
+
+
+def _contract(order: int, max_work: float, net: Network, backend: str, X: Any, u: Any) -> Any:
+    features = Features(net, backend=backend)
+    evaluate = Evaluator(cumulant_polynomial(net, order, max_work), backend=backend)
+    return evaluate(features.unpack_one(sources(net, features, X, u, backend)))
+
+
+class Cumulant(OnData):
+    """The cumulant of ``sum_mu u_mu f(x_mu)`` of one ``order``.
+
+    ``n_terms`` counts the connected pairings, and ``diagrams`` lists them merged.
+    """
+
+    def __init__(self, net: Network, order: int, max_work: float) -> None:
+        found = connected(expand(net), order, max_work)
+        self.order, self._max_work = order, max_work
+        self.n_terms: int = sum(count for _, count in found)
+        self.diagrams = tuple(
+            Diagram(
+                sp.factor(c), to_sympy(Polynomial((), [(monomial, 1)]), net), count, monomial[0]
+            )
+            for diagram, count in sorted(found, key=lambda pair: -pair[1])
+            for monomial, c in diagram.terms.items()
+        )
+        expr = to_sympy(Polynomial.total((), (diagram for diagram, _ in found)), net)
+        self.result = Step(
+            f"Order {order} has {_plural(self.n_terms, 'connected pairing')}, merged into "
+            f"{_plural(len(self.diagrams), 'diagram')}:",
+            equation(f"kappa_{order}", expr),
+        )
+        steps = [network_step(net), sources_step(net), self.result]
+        title = f"Cumulant of order {order}"
+        super().__init__(title, expr, steps, net, partial(_contract, order, max_work))
+
+    def contract(self, X: Any, u: Any) -> float:
+        """The cumulant with each of its data indices summed against ``u``."""
+        return float(self.lambdify()(X, u))
+
+    def __call__(self, *points: Any, outputs: Any = None, max_order: int = 16) -> float:
+        """The joint cumulant of ``f(x1), ..., f(xr)``; ``outputs`` picks each one's output.
+
+        It takes ``2^(r-1)`` contractions, by polarisation, so r is limited to ``max_order``.
+        """
+        net, r = self.net, self.order
+        X, picked = joint_arguments(net, r, points, outputs)
+        if r > max_order:
+            raise ValueError(
+                f"Order {r} on distinct points takes 2^{r - 1} contractions, past the limit "
+                f"max_order={max_order}; raise max_order, or use .contract(X, u)."
+            )
+        features = Features(net)
+        rows = features(X).reshape(r, math.prod(net.output_shape), -1)[np.arange(r), picked]
+        # The cumulant is multilinear. Rows of equal size keep the polarisation from cancelling.
+        scales = np.abs(rows).max(axis=1, initial=0)
+        if not scales.all():
+            return 0.0
+        polynomial = cumulant_polynomial(net, r, self._max_work)
+        evaluate = Evaluator(polynomial, {f.letter for f in expand(net).features})
+        signs = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=r - 1)])
+        total = 0.0
+        for chunk in progress(
+            np.array_split(signs, min(len(signs), 1 + len(signs) * evaluate.peak // 2**20))
+        ):
+            values = evaluate(features.split(chunk @ (rows / scales[:, None])), len(chunk))
+            total += float(chunk.prod(axis=1) @ values)
+        value = total / len(signs) / math.factorial(r) * math.prod(scales.tolist())
+        if not math.isfinite(value):
+            raise ValueError("The cumulant overflows on these points; rescale them.")
+        return value
+
+    def in_width(self, *widths: Any, terms: int | None = None) -> Derivation:
+        """Expand in powers of 1/width, all ``widths`` (symbols or names) being large together.
+
+        ``terms`` keeps only that many of the leading powers. The result's ``expr`` is their sum,
+        and each step states one power.
+        """
+        symbols = {symbol.name: symbol for symbol in self.net.free_symbols}
+        if not widths or any(str(width) not in symbols for width in widths):
+            raise ValueError(
+                f"widths must name sizes that are still symbols ({', '.join(sorted(symbols))}), "
+                f"not {widths}."
+            )
+        small = sp.Dummy(positive=True)
+        large = {symbols[str(width)]: symbols[str(width)] / small for width in widths}
+        by_power: dict[sp.Expr, list[tuple[Any, sp.Expr]]] = {}
+        for monomial, c in cumulant_polynomial(self.net, self.order, self._max_work).terms.items():
+            for part in sp.Add.make_args(sp.expand(c.xreplace(large))):
+                coefficient, power = part.as_coeff_exponent(small)
+                if coefficient.has(small):
+                    raise ValueError(f"The coefficient {c} is not a sum of powers of {widths}.")
+                by_power.setdefault(power, []).append((monomial, coefficient))
+        powers = sorted(by_power)[: None if terms is None else integer("terms", terms)]
+        parts = [to_sympy(Polynomial((), by_power[power]), self.net) for power in powers]
+        steps = [
+            Step(f"At order 1/width^{p}:", part) for p, part in zip(powers, parts, strict=True)
+        ]
+        return Derivation(f"{self.title}, in powers of 1/width", sp.Add(*parts), steps)
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def cumulant(net: Network, order: int, *, max_work: float = MAX_WORK) -> Cumulant:
+    """Derive the cumulant of any order for a network that is polynomial in its weights.
+
+    The work is the number of tensors in all the partial diagrams tried. It grows factorially with
+    the order in most networks, so an order that would pass ``max_work`` is refused.
+    """
+    limit = float(positive("max_work", max_work))
+    return Cumulant(require_network(net), integer("order", order), limit)
+
+
+class _Verbatim(sp.Expr):
+    """Prints a pairing in its own notation."""
+
+    def __new__(cls, text: Any, latex: Any) -> "_Verbatim":
+        return super().__new__(cls, *(sp.core.symbol.Str(str(part)) for part in (text, latex)))
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.args[0].name
+
+    def _pretty(self, printer: Any) -> Any:
+        return prettyForm(self.args[0].name)
+
+    def _latex(self, printer: Any) -> str:
+        return self.args[1].name
+
+
+class Pairings(Derivation):
+    """The labelled terms of a cumulant. Iterate to get them, one ``Pairing`` at a time."""
+
+    def __init__(self, net: Network, order: int, max_terms: int) -> None:
+        self.net, self.order, self._max_terms = net, order, max_terms
+        self.title = f"Connected Wick pairings of order {order}"
+
+    def __iter__(self) -> Iterator[Pairing]:
+        return labelled(self.net, self.order)
+
+    @cached_property
+    def _cursor(self) -> Iterator[Pairing]:
+        return iter(self)
+
+    def __next__(self) -> Pairing:
+        return next(self._cursor)
+
+    @cached_property
+    def expr(self) -> sp.Expr:
+        """The sum of all the terms, in the entries of x1, x2, ..."""
+        terms = list(itertools.islice(self, self._max_terms + 1))
+        if len(terms) > self._max_terms:
+            raise ValueError(
+                f"order={self.order} has more than max_terms={self._max_terms:,} pairings to write "
+                "out; iterate over them, use derive.cumulant, or raise max_terms."
+            )
+        return sp.Add(*(term.expr for term in terms))
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
+        first = list(itertools.islice(self, _SHOWN_TERMS + 1))
+        count = "The first of them" if len(first) > _SHOWN_TERMS else "All of them"
+        text = (
+            f"Pair the weights of {self.order} copies of the network so that every copy is "
+            "connected. In a term, (1_i 2_j) is the dot product of window i of input 1 with window "
+            f"j of input 2, and repeated indices are summed. {count if first else 'There are none'}"
+        )
+        shown = tuple(
+            sp.Mul(term.coefficient, _Verbatim(term, term.latex()), evaluate=False)
+            for term in first[:_SHOWN_TERMS]
+        )
+        return network_step(self.net), Step(text + (":" if first else "."), shown)
+
+    def lambdify(self, backend: str = "numpy") -> Any:
+        """The sum of the terms against a source: the same function as the cumulant's."""
+        return cumulant(self.net, self.order).lambdify(backend)
+
+
+def pairings(net: Network, order: int, *, max_terms: int = 1000) -> Pairings:
+    """List the labelled terms of a cumulant, lazily. Only ``.expr`` is bound by ``max_terms``."""
+    expand(require_network(net))
+    return Pairings(net, integer("order", order), integer("max_terms", max_terms))

@@ -1,0 +1,124 @@
+"""The equivalent kernel (EK) of a Gaussian process with any spectrum, and its learning curve."""
+
+from functools import cache
+
+import sympy as sp
+
+from ..._algebra.pencil import Average, CovarianceMatrix, Gaussian, dyson, linearize, scalarize
+from .._core.derivation import Derivation, Step, equation
+
+n, noise, s, lam, V, D, B, R = sp.symbols("n noise s lambda V D B R", positive=True)
+label_noise = sp.Symbol("label_noise", nonnegative=True)
+g, f = sp.symbols("g f", real=True)
+
+
+class SpectralEK(Derivation):
+    """``expr`` is ``(alpha_train, alpha_test, error, variance)``, in terms of ``sums`` over modes.
+
+    ``sums`` maps V, D, B and R to their summands, in a mode's eigenvalue lambda and its target
+    coefficient g. ``fraction`` is the part of g that is learned. Both depend on the effective
+    ``s``, which solves ``fixed_point``. The alphas are still to be divided by the sum of ``g^2``.
+    """
+
+    def __init__(self, finite_n: bool) -> None:
+        functional = (g - f) ** 2 / (2 * s) + f**2 / (2 * lam)
+        (mean,) = sp.solve(functional.diff(f), f)
+        self.fraction, spread = sp.factor(mean / g), sp.factor(1 / functional.diff(f, 2))
+        missed = sp.factor(g - mean)
+        self.sums = {V: spread, D: self.fraction**2, R: g * missed, B: missed**2}
+        steps = [
+            Step(
+                "Expand the target in the kernel's eigenfunctions, and replace the sum over the n "
+                "points by an average. With s = noise / n, a mode of eigenvalue lambda and target "
+                "coefficient g adds this to the negative log posterior (Naveh & Ringel, D.6):",
+                functional,
+            ),
+            Step(
+                "Its minimum is the mode's mean (Eqs. 15 and D.7), and its curvature gives the "
+                "mode's variance v:",
+                (equation(f, mean), equation("v", spread)),
+            ),
+            Step(
+                "Let V, D, R and B be the sums over all modes of",
+                tuple(equation(f"{name}_k", summand) for name, summand in self.sums.items()),
+            ),
+        ]
+        self.fixed_point = equation(s, _fixed_point(spread, steps) if finite_n else noise / n)
+
+        # A source J on |f|^2 adds J to each curvature, and so moves s as well.
+        J = sp.Dummy()
+        by_source, by_s = (1 / (1 / spread + J)).diff(J).subs(J, 0), spread.diff(s)
+        side = self.fixed_point.rhs
+        feedback = 1 - side.diff(V) * self._total(by_s)
+        s_by_source = side.diff(V) * self._total(by_source) / feedback
+        pull = (g / lam) ** 2
+        bias = -self._total(pull * by_source) - self._total(pull * by_s) * s_by_source
+        scatter = label_noise * self._total(by_s) * side.diff(noise) / feedback
+        # X'(K + noise)^-1 X is 1/lambda less v/lambda^2, by Woodbury's identity.
+        train = noise / n * self._total(g**2 * (1 / lam - spread / lam**2))
+        results = {
+            "alpha_train": sp.factor(train.subs(noise, n * s) if not finite_n else train),
+            "alpha_test": R,
+            "error": sp.factor(bias + scatter),
+            "variance": V,
+        }
+        steps.append(
+            Step(
+                "The mean misses g v / lambda in each mode. A source on |f|^2 gives the square of "
+                "that as a derivative of v, and the derivative in the noise gives the part from "
+                "noisy labels. For a target of unit norm, the discrepancies alpha = 1 - <g, f>, "
+                "the mean squared test error and the posterior variance are",
+                tuple(equation(name, value) for name, value in results.items()),
+            )
+        )
+        super().__init__("Learning curve from a spectrum", sp.Tuple(*results.values()), steps)
+
+    def _total(self, summand: sp.Expr) -> sp.Expr:
+        """The sum of this over the modes, as a multiple of one of the named sums."""
+        multiples = (sp.factor(summand / own) * name for name, own in self.sums.items())
+        (total,) = (multiple for multiple in multiples if not multiple.has(lam, g))
+        return total
+
+
+def _fixed_point(spread: sp.Expr, steps: list[Step]) -> sp.Expr:
+    """The s at which the modes have this variance on n points with Gaussian features."""
+    d = sp.Symbol("d", positive=True)
+    X = Gaussian("X", n, d)
+    # Any two distinct values will do: the equations come out in a symbol for the eigenvalue.
+    precision = CovarianceMatrix("A", d, d, (1, 2), (sp.S.Half, sp.S.Half))
+    covariance = sp.Inverse(precision + X.T * X / noise)
+    system = scalarize(dyson(linearize(covariance)))
+
+    (mode,), (mean,) = system.pointwise, system.values
+    (other,) = set(system.unknowns) - {mean}
+    known = {precision.eigenvalue: 1 / lam, mode: spread, mean: V / d}
+    residuals = [e.xreplace(known) for e in system.residuals if not e.has(Average)]
+    (solution,) = sp.solve(residuals, [other, s], dict=True)
+    steps += [
+        Step(
+            "At finite n, let the eigenfunctions on the points be a Gaussian matrix X, and A the "
+            "diagonal matrix of 1 / lambda. The modes' posterior covariance",
+            covariance,
+        ),
+        Step("has the fixed point", system.equations),
+        Step(
+            "So each mode keeps its mean and variance, with a larger s. What is not yet learned "
+            "acts as noise:",
+            equation(s, sp.factor(solution[s])),
+        ),
+    ]
+    return sp.factor(solution[s])
+
+
+@cache
+def _learning_curve(finite_n: bool) -> SpectralEK:
+    return SpectralEK(finite_n)
+
+
+def learning_curve(*, finite_n: bool = True) -> SpectralEK:
+    """Derive a Gaussian process's learning curve from its spectrum (Naveh & Ringel, App. D).
+
+    ``finite_n=False`` is Eq. 15, with ``s = noise / n``. Otherwise s takes up the variance of the
+    modes, which is exact for many points and many Gaussian features.
+    """
+    return _learning_curve(bool(finite_n))

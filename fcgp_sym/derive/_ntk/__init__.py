@@ -1,0 +1,1 @@
+"""Regression with the tangent kernel in high dimensions."""

@@ -1,0 +1,1 @@
+"""The target shift, and the weights' covariance on data."""

@@ -1,0 +1,89 @@
+"""The target shift: what the cumulants beyond the kernel add to the mean."""
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ..._algebra.wick.calculus import TensorFunction
+from ..._algebra.wick.notation import entry, to_sympy
+from ..._algebra.wick.tensors import Letter, Polynomial
+from ..._algebra.wick.terms import expand
+from ..._codegen.features import Features
+from ..._codegen.tensors import FunctionEvaluator
+from ..._networks.network import Network
+from .._core.common import OnData, on_point, sources, table
+from .._core.derivation import Step, equation
+from .._cumulants.cgf import GeneratingFunction, cgf
+
+
+def _on_one_point(name: str) -> str:
+    return "X" + name[1:] if name.startswith("T") else f"X_{name}"
+
+
+def _point_letters(F: GeneratingFunction) -> dict[Letter, Letter]:
+    return {letter: letter.renamed(_on_one_point(letter.name)) for letter in F.letters}
+
+
+@lru_cache(maxsize=256)
+def _parts(net: Network, order: int | None) -> tuple[TensorFunction, Polynomial, TensorFunction]:
+    """The mean ``dF/du_nu``, its linear part ``(K u)_nu``, and their difference."""
+    F = cgf(net, order=order)
+    mean = F.function.derivative(_point_letters(F))
+    along = {letter: letter.renamed(f"d{letter.name}") for letter in F.letters}
+    linear = mean.derivative(along).at_zero(F.letters)
+    linear = linear.substitute({moved: Polynomial.of(letter) for letter, moved in along.items()})
+    return mean, linear, TensorFunction(mean.polynomial - linear, mean.resolvents)
+
+
+def _value(order: int | None, net: Network, backend: str, X: Any, u: Any, X_new: Any = None) -> Any:
+    features = Features(net, cgf(net, order=order).matrices, backend)
+    evaluate = FunctionEvaluator(_parts(net, order)[2], backend)
+    arrays = features.unpack_one(sources(net, features, X, u, backend))
+    values = [
+        evaluate(arrays | {_on_one_point(name): a for name, a in features.unpack_one(row).items()})
+        for row in table(net, features, X if X_new is None else X_new, backend, "X_new")
+    ]
+    return np.reshape([np.asarray(value)[()] for value in values], (-1, *net.output_shape))
+
+
+def target_shift(net: Network, *, order: int | None = None) -> OnData:
+    """Derive ``Delta g_nu = dF/du_nu - (K u)_nu`` (Naveh & Ringel, Eqs. 7 and 20).
+
+    At the saddle point u is the discrepancy over the noise. Lambdifies to ``function(X, u)``, the
+    shift on each training point, or ``function(X, u, X_new)`` for other points.
+    """
+    F = cgf(net, order=order)
+    mean, linear, shift = _parts(net, order)
+    inverses = {letter: resolvent.inverse for letter, resolvent in mean.resolvents.items()}
+    expr = to_sympy(shift.polynomial, net, inverses)
+    nu = sp.Symbol("nu", integer=True)
+    definitions = []
+    for feature in expand(net).features:
+        indices, formula = on_point(net, feature, nu)
+        definitions.append(equation(entry(_point_letters(F)[feature.letter], indices), formula))
+    built = sorted(matrix.letter.name for matrix in F.matrices if not matrix.is_source)
+    steps = [
+        *F.steps,
+        Step(
+            "A change of the source on one point nu moves the source tensors along that point's "
+            "own features" + "".join(f", and {name} along X_{name}" for name in built) + ":",
+            tuple(definitions),
+        ),
+        Step(
+            "At the saddle point, u is the discrepancy g - f over the noise variance, and the mean "
+            "output is the derivative of F in that source:",
+            equation("f_nu", to_sympy(mean.polynomial, net, inverses)),
+        ),
+        Step(
+            "The part that is linear in u is the Gaussian process's, with the kernel K:",
+            equation("(Ku)_nu", to_sympy(linear, net)),
+        ),
+        Step(
+            "The rest shifts the target: the network is a Gaussian process on g - Delta g (Naveh & "
+            "Ringel, Eqs. 5, 7 and 8).",
+            equation(sp.Function("Delta")(sp.Symbol("g_nu")), expr),
+        ),
+    ]
+    return OnData("Target shift", expr, steps, net, partial(_value, order))

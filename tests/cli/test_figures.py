@@ -1,0 +1,118 @@
+"""The plots show the numbers that they are given, and both papers' figures render."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from oracles import teacher_data
+
+import fcgp_sym as fc
+from fcgp_sym._cli.figures import adlam_pennington, naveh_ringel, render
+from fcgp_sym.plots._cnn import alpha_agreement, alpha_curve, feature_strength
+from fcgp_sym.plots._curves import gp_distance, learning_curve
+from fcgp_sym.transition._phase import phase_diagram
+
+SAMPLED = {8: (0.6, 0.02), 32: (0.8, 0.01)}
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def theory():
+    return phase_diagram(N=30, S=30, n=200, C=[2, 8, 32])
+
+
+def points(ax):
+    """The x, y and error of the last set of points."""
+    dots, _, (bars,) = ax.containers[-1]
+    return *dots.get_data(), [np.ptp(bar[:, 1]) / 2 for bar in bars.get_segments()]
+
+
+# The values at C = 8 come from a separate program.
+@pytest.mark.parametrize(("split", "alpha"), [("train", 0.364495188756), ("test", 0.690733980582)])
+def test_alpha_plots(theory, split, alpha):
+    ax = alpha_curve(theory, SAMPLED, split=split, label="S = 30")
+    assert ax.lines[0].get_xydata()[1] == pytest.approx((8, alpha))
+    np.testing.assert_allclose(points(ax), [[8, 32], [0.6, 0.8], [0.02, 0.01]])
+    assert [text.get_text() for text in ax.get_legend().texts] == ["S = 30"]
+    assert alpha_agreement(theory, SAMPLED, split=split, ax=ax) is ax
+    np.testing.assert_allclose(np.array(points(ax))[:, 0], [alpha, 0.6, 0.02])
+
+
+def test_feature_strength(theory):
+    lines = {line.get_label(): line for line in feature_strength(theory, critical={"a": 9}).lines}
+    Q, edge, mark = lines.values()
+    assert Q.get_ydata()[1] == pytest.approx(3.81814940309)
+    np.testing.assert_allclose(edge.get_ydata(), (1 + np.sqrt(30 / theory.C)) ** 2)
+    assert mark.get_xdata()[0] == 9
+
+
+@pytest.mark.slow
+def test_distance_from_the_gp_falls_as_the_squared_width():
+    X, y, _, _ = teacher_data(S=3, n=8, norm=3)
+    found = {C: fc.compare(fc.LinearCNN(3, 3, C), X, y, draws=300) for C in (256, 128)}
+    ax = gp_distance(found, X)
+    (widths, sampled, errors), one_loop = points(ax), ax.lines[-1].get_ydata()
+    assert list(widths) == [128, 256]
+    assert np.all(np.abs(sampled - one_loop) < 4 * np.array(errors))
+    assert sampled[0] == pytest.approx(found[128].table["GP"]["gap_train"].value ** 2)
+    assert np.log2(one_loop[0] / one_loop[1]) == pytest.approx(2, abs=0.25)
+
+
+def test_learning_curve_is_the_median_in_its_quartiles():
+    ax = learning_curve([10, 20], [[5, 1, 2, 4, 100], [1, 1, 1, 1, 1]])
+    np.testing.assert_array_equal(ax.lines[0].get_xydata(), [[10, 4], [20, 1]])
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {1, 2, 5}
+
+
+@pytest.mark.parametrize(
+    ("plot", "message"),
+    [
+        (lambda t: alpha_curve(SAMPLED), "theory must be"),
+        (lambda t: alpha_curve(phase_diagram(N=3, S=3, n=9, C=[8, 2])), "rising list of C"),
+        (lambda t: alpha_curve(t, split="both"), "split must be"),
+        (lambda t: alpha_curve(t, {8: 0.5}), "sampled must map"),
+        (lambda t: alpha_curve(t, {8: (np.nan, 1)}), "sampled contains NaN"),
+        (lambda t: alpha_agreement(t, {64: (0.5, 0.1)}), "outside 2 to 32"),
+        (lambda t: feature_strength(t, critical={"a": -1}), "critical must be positive"),
+        (lambda t: gp_distance({8: t}, []), "comparisons must map"),
+        (lambda t: learning_curve([1, 2], [[1, 2]]), "one row for each of sizes"),
+    ],
+)
+def test_bad_input(theory, plot, message):
+    with pytest.raises(ValueError, match=message):
+        plot(theory)
+
+
+@pytest.mark.parametrize("name", naveh_ringel.FIGURES)
+def test_quick_figure_has_data_in_every_panel(name):
+    figure = naveh_ringel.FIGURES[name](True)
+    figure.draw_without_rendering()
+    assert figure.axes
+    assert all(ax.lines and np.isfinite(ax.dataLim.get_points()).all() for ax in figure.axes)
+
+
+def test_render_saves_the_figures_asked_for(tmp_path):
+    names = ["fcn-phase-retrieval", next(iter(adlam_pennington.FIGURES))]
+    paths = render(tmp_path / "new", quick=True, only=names)
+    assert [path.stem for path in paths] == names
+    assert set((tmp_path / "new").iterdir()) == set(paths)
+    assert all(plt.imread(path).std() > 0.05 for path in paths)
+
+
+def test_render_names_the_figures_that_exist(tmp_path):
+    with pytest.raises(ValueError, match="only must be one of 'cnn-alpha-test'"):
+        render(tmp_path, only="fig1")
+
+
+def test_diagrams_have_a_dot_for_each_copy_and_a_line_for_each_index():
+    ax = fc.plots.diagrams(fc.derive.cumulant(fc.DeepLinearCNN(), 6), most=2)
+    ax.figure.draw_without_rendering()
+    assert [len(dots.get_offsets()) for dots in ax.collections] == [6, 6]
+    assert sorted(line.get_color() for line in ax.lines) == 6 * ["C0"] + 6 * ["C1"]
+    assert "2 of 3" in ax.get_title()
+    with pytest.raises(ValueError, match="no diagrams"):
+        fc.plots.diagrams(fc.derive.cumulant(fc.LinearCNN(), 3))
