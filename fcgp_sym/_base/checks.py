@@ -3,12 +3,47 @@
 import math
 import numbers
 from collections.abc import Collection
+from decimal import Decimal
 from typing import Any
 
 import mpmath
 import numpy as np
-import psutil
 import sympy as sp
+
+from .resources import free_memory
+
+
+def symbolic(name: str, value: Any) -> Any:
+    """Return a number or a SymPy object as SymPy, with all its digits; a sequence as a Tuple.
+
+    This stands in for ``sympify``, which runs a string as code: inside a tuple, even when strict.
+    """
+    if isinstance(value, sp.Basic):
+        return value
+    if isinstance(value, sp.MatrixBase | sp.NDimArray):
+        return value.as_immutable()
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind != "f":
+        value = value.tolist()
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+        return sp.Tuple(*(symbolic(name, part) for part in value))
+    if isinstance(value, np.ndarray):
+        value = value[()]
+    if hasattr(value, "_mpc_"):
+        return symbolic(name, value.real) + sp.I * symbolic(name, value.imag)
+    if hasattr(value, "_mpf_") and mpmath.isfinite(value):
+        return sp.Rational(*mpmath.libmp.to_rational(value._mpf_))
+    if isinstance(value, Decimal) and value.is_finite():
+        return sp.Rational(*value.as_integer_ratio())
+    if isinstance(value, numbers.Number):
+        return sp.sympify(float(value) if isinstance(value, Decimal) else value, strict=True)
+    raise ValueError(
+        f"{name} must be a number or a SymPy object, not {value!r}"
+        + (
+            "; text is never evaluated, so build it from symbols."
+            if isinstance(value, str)
+            else "."
+        )
+    )
 
 
 def exact(name: str, value: Any) -> sp.Expr:
@@ -16,17 +51,15 @@ def exact(name: str, value: Any) -> sp.Expr:
 
     A float stands for the decimal that it prints as, so ``0.1`` is 1/10 at any precision.
     """
-    problem = ValueError(f"{name} must be a finite real number, not {value!r}.")
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if isinstance(value, float | np.floating):
-        value = str(value)
     try:
-        number = sp.Rational(value) if isinstance(value, str) else sp.sympify(value, strict=True)
+        decimal = isinstance(value, str | float | np.floating)
+        number = sp.Rational(str(value)) if decimal else symbolic(name, value)
     except (TypeError, ValueError, ZeroDivisionError):
-        raise problem from None
+        number = None
     if not (isinstance(number, sp.Expr) and number.is_number and number.is_real):
-        raise problem
+        raise ValueError(f"{name} must be a finite real number, not {value!r}.")
     return rationalise(number)
 
 
@@ -85,7 +118,7 @@ def fits_in_memory(what: str, floats: float, way_out: str) -> None:
     """Refuse work that needs more float64 numbers than the free memory holds."""
     needed = 8 * floats / 1e9
     # Asking the system takes longer than most small jobs.
-    if needed > 0.01 and needed > (free := psutil.virtual_memory().available / 1e9):
+    if needed > 0.01 and needed > (free := free_memory() / 1e9):
         raise ValueError(
             f"{what} would need about {needed:,.1f} GB of memory, and {free:,.1f} GB is free; "
             f"{way_out}."

@@ -10,9 +10,9 @@ import sympy as sp
 from .._algebra.wick.sectors import BlockMatrix
 from .._algebra.wick.terms import expand
 from .._base.checks import fits_in_memory
+from .._base.precision import to_mpf
 from .._networks.network import Network
 from .indexed import Program
-from .scalar import to_mpf
 from .tensors import Arrays, Assembler, numeric_shape
 
 

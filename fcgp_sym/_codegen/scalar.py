@@ -1,22 +1,17 @@
 """Scalar formulas as NumPy or mpmath functions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
 
-from .._base.checks import choice, exact, rationalise
+from .._base.checks import choice, rationalise, symbolic
+from .._base.precision import handed_back, mp, to_mpf, working
+from .printers import compiled
 
 BACKENDS = ("numpy", "mpmath")
-
-
-def to_mpf(value: Any) -> Any:
-    """Convert a number to mpmath at the working precision; a float is read as its decimal."""
-    if isinstance(value, mpmath.mpf | mpmath.mpc | complex):
-        return mpmath.mpmathify(value)
-    return exact("each argument", value)._to_mpmath(mpmath.mp.prec, allow_ints=False)
 
 
 def _to_array(value: Any) -> np.ndarray:
@@ -24,49 +19,71 @@ def _to_array(value: Any) -> np.ndarray:
     return np.asarray(value, dtype=complex if np.iscomplexobj(value) else float)
 
 
+def by_name(names: Sequence[str], first: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+    """The values of a call's arguments in order, whether they came by position or by name."""
+    if sorted(named) != sorted(names[len(first) :]) or len(first) > len(names):
+        raise TypeError(f"This function takes exactly the arguments ({', '.join(names)}).")
+    return [*first, *(named[name] for name in names[len(first) :])]
+
+
 def lambdify(
-    arguments: Sequence[sp.Symbol], expr: Any, backend: str = "numpy", *, check_signs: bool = False
+    arguments: Sequence[sp.Symbol],
+    expr: Any,
+    backend: str = "numpy",
+    *,
+    conditions: Iterable[Any] = (),
+    checked: bool = False,
 ) -> Callable[..., Any]:
     """Compile an expression, or a list, tuple or explicit matrix of them, to a function.
 
     The function takes ``arguments`` by position or by name. With NumPy they broadcast, and the
     result has their shape (after the matrix's own) even where the expression is constant. With
-    mpmath it works at the caller's precision. A list or tuple gives a tuple. ``check_signs``
-    refuses a negative value for a symbol that cannot be negative.
+    mpmath it works at the caller's precision. A list or tuple gives a tuple.
+
+    It refuses values that break one of the ``conditions``. With ``checked``, which is for a user's
+    values, it also refuses a negative value for a symbol that cannot be negative, and a NaN.
     """
     choice("backend", backend, BACKENDS)
     shape = expr.shape if isinstance(expr, sp.MatrixBase) else None
     several = shape is not None or isinstance(expr, list | tuple | sp.Tuple)
     # Floats become exact first: SymPy's printer would cut them to doubles.
-    entries = [rationalise(sp.sympify(entry)) for entry in (expr if several else [expr])]
-    raw = sp.lambdify(
-        list(arguments),
-        entries,
-        modules=["scipy", "numpy"] if backend == "numpy" else "mpmath",
-        cse=not any(entry.has(sp.Sum, sp.Product, sp.Integral) for entry in entries),
-        dummify=True,
-        docstring_limit=0,
-    )
+    entries = [rationalise(symbolic("expr", entry)) for entry in (expr if several else [expr])]
+    raw = compiled(arguments, entries, backend)
+    conditions = [rationalise(symbolic("conditions", condition)) for condition in conditions]
+    hold = compiled(arguments, conditions, backend) if conditions else lambda *values: ()
     names = [symbol.name for symbol in arguments]
 
-    def function(*by_position: Any, **by_name: Any) -> Any:
-        if sorted(by_name) != sorted(names[len(by_position) :]) or len(by_position) > len(names):
-            raise TypeError(f"This function takes exactly the arguments ({', '.join(names)}).")
-        values = [*by_position, *(by_name[name] for name in names[len(by_position) :])]
-        for symbol, value in zip(arguments, values, strict=True) if check_signs else ():
-            if symbol.is_nonnegative and np.any(_to_array(value).real < 0):
+    def admitted(values: list[Any]) -> list[Any]:
+        for symbol, value in zip(arguments, values, strict=True) if checked else ():
+            if symbol.is_nonnegative and np.any(value.real < 0):
                 raise ValueError(f"{symbol} must not be negative: the derivation assumes that.")
-        if backend == "numpy":
-            arrays = [_to_array(value) for value in values]
-            zero = np.zeros(np.broadcast_shapes(*(array.shape for array in arrays)))
-            results = [_to_array(result) + zero for result in raw(*arrays)]
+        for condition, holds in zip(conditions, hold(*values), strict=True):
+            if not np.all(holds):
+                raise ValueError(
+                    f"This result holds only for {condition}; these values break that."
+                )
+        return values
+
+    def in_numpy(values: list[Any]) -> Any:
+        arrays = [_to_array(value) for value in values]
+        zero = np.zeros(np.broadcast_shapes(*(array.shape for array in arrays)))
+        # NumPy evaluates every branch of a Piecewise, so its warnings say nothing of the result.
+        with np.errstate(all="ignore") if checked else nullcontext():
+            results = [_to_array(result) + zero for result in raw(*admitted(arrays))]
+        if checked and np.isnan(results).any():
+            raise ValueError(f"The result is not a real number at these values of {names}.")
+        return results if shape is None else np.reshape(results, shape + zero.shape)
+
+    def in_mpmath(values: list[Any]) -> Any:
+        with working():
+            results = [mp.convert(result) for result in raw(*admitted([*map(to_mpf, values)]))]
             if shape is not None:
-                return np.reshape(results, shape + zero.shape)
-        else:
-            results = [mpmath.mpmathify(result) for result in raw(*map(to_mpf, values))]
-            if shape is not None:
-                return mpmath.matrix(np.reshape(np.array(results, dtype=object), shape).tolist())
-        return tuple(results) if several else results[0]
+                results = mp.matrix(np.reshape(np.array(results, dtype=object), shape).tolist())
+        return handed_back(results)
+
+    def function(*first: Any, **named: Any) -> Any:
+        results = (in_numpy if backend == "numpy" else in_mpmath)(by_name(names, first, named))
+        return results if shape is not None else tuple(results) if several else results[0]
 
     function.__doc__ = f"Arguments: ({', '.join(names)})."
     return function

@@ -7,7 +7,6 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-import mpmath
 import numpy as np
 from scipy.linalg import lapack
 
@@ -15,8 +14,8 @@ from .._algebra.wick.calculus import TensorFunction
 from .._algebra.wick.sectors import BlockMatrix
 from .._algebra.wick.tensors import Letter, Polynomial, einsum
 from .._base.checks import fits_in_memory
+from .._base.precision import mp, to_mpf
 from .einsum import Contraction, plan
-from .scalar import to_mpf
 
 Arrays = dict[str, np.ndarray]
 _BATCH = "batch"
@@ -126,10 +125,10 @@ def _resolve(M: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _resolve_in_mpmath(M: np.ndarray) -> tuple[np.ndarray, Any]:
-    values, vectors = (np.array(x.tolist()) for x in mpmath.eigsy(mpmath.matrix(M.tolist())))
+    values, vectors = (np.array(x.tolist()) for x in mp.eigsy(mp.matrix(M.tolist())))
     if not values.max() < 1:
         raise OutsideDomainError(_BEYOND_POLE)
-    return vectors / (1 - values.T) @ vectors.T, sum(mpmath.log1p(-x) for x in values.flat)
+    return vectors / (1 - values.T) @ vectors.T, sum(mp.log1p(-x) for x in values.flat)
 
 
 class FunctionEvaluator:

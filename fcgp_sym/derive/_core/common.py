@@ -10,8 +10,9 @@ import sympy as sp
 from ..._algebra.wick.notation import entry, index_symbols
 from ..._algebra.wick.terms import Feature, expand
 from ..._base.checks import choice
+from ..._base.precision import handed_back, to_mpf, working
 from ..._codegen.features import Features
-from ..._codegen.scalar import BACKENDS, to_mpf
+from ..._codegen.scalar import BACKENDS
 from ..._networks.network import Network
 from .derivation import Derivation, Step, equation
 
@@ -112,10 +113,10 @@ class OnData(Derivation):
         def function(X: Any, u: Any, *more: Any, **values: Any) -> Any:
             net = self.net.subs(values) if values else self.net
             net.require_numbers()
-            with np.errstate(over="ignore", invalid="ignore"):
+            with working() if backend == "mpmath" else np.errstate(over="ignore", invalid="ignore"):
                 result = np.asarray(self._evaluate(net, backend, X, u, *more))
             if backend == "numpy" and not np.isfinite(result).all():
                 raise ValueError("The result overflows; rescale X or u, or use the mpmath backend.")
-            return result[()]
+            return handed_back(result[()])
 
         return function

@@ -15,10 +15,20 @@ WIDTH = 100
 
 @dataclass(frozen=True)
 class Step:
-    """One sentence of a derivation, with the SymPy object or tuple of objects that it states."""
+    """One sentence of a derivation, with the SymPy object or tuple of objects that it states.
+
+    ``assumed`` is None for a step that was computed. For one that was typed in, such as an ansatz
+    or a cited theorem, it names the source.
+    """
 
     text: str
     expr: Any = None
+    assumed: str | None = None
+
+    @property
+    def sentence(self) -> str:
+        """The text as it prints."""
+        return f"[Assumed: {self.assumed}] {self.text}" if self.assumed else self.text
 
     @property
     def formulas(self) -> tuple[Any, ...]:
@@ -27,7 +37,7 @@ class Step:
         return tuple(self.expr) if isinstance(self.expr, tuple | list | sp.Tuple) else (self.expr,)
 
     def __str__(self) -> str:
-        blocks = [textwrap.fill(self.text, WIDTH)]
+        blocks = [textwrap.fill(self.sentence, WIDTH)]
         for formula in self.formulas:
             lines = drawn(formula, WIDTH - 4).splitlines()
             blocks.append("\n".join(f"    {line}".rstrip() for line in lines))
@@ -37,7 +47,7 @@ class Step:
         return f"$${aligned(self.latex_rows())}$$"
 
     def latex_rows(self) -> list[str]:
-        prose = [latex_text(line) for line in textwrap.wrap(self.text, WIDTH - 10)]
+        prose = [latex_text(line) for line in textwrap.wrap(self.sentence, WIDTH - 10)]
         return prose + [r"\qquad " + latex(formula) for formula in self.formulas]
 
 
@@ -46,16 +56,28 @@ def equation(lhs: Any, rhs: Any) -> sp.Eq:
     return sp.Eq(sp.Symbol(lhs) if isinstance(lhs, str) else lhs, rhs, evaluate=False)
 
 
+def _residual(expr: Any) -> Any:
+    if isinstance(expr, sp.Tuple):
+        return sp.Tuple(*map(_residual, expr))
+    return expr.lhs - expr.rhs if isinstance(expr, sp.Eq) else expr
+
+
 class Derivation:
     """A result in plain SymPy (``expr``) and the ``steps`` that derive it.
 
     ``expr`` is an expression, an equation, or a ``sympy.Tuple`` of either. The last step states it.
+    It holds where all the ``conditions`` do, which are inequalities in its symbols.
     """
 
-    def __init__(self, title: str, expr: Any, steps: Iterable[Step]) -> None:
+    conditions: tuple[Any, ...] = ()
+
+    def __init__(
+        self, title: str, expr: Any, steps: Iterable[Step], *, conditions: Iterable[Any] = ()
+    ) -> None:
         self.title = title
         self.expr = expr
         self.steps = tuple(steps)
+        self.conditions = tuple(conditions)
 
     @property
     def arguments(self) -> tuple[sp.Symbol, ...]:
@@ -65,10 +87,11 @@ class Derivation:
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
         """Compile ``expr`` for "numpy" or "mpmath"; an equation gives its residual, left - right.
 
-        The function takes ``arguments`` by position or by name.
+        The function takes ``arguments`` by position or by name, and refuses values that break
+        the ``conditions``.
         """
-        residual = self.expr.replace(sp.Eq, lambda lhs, rhs: lhs - rhs)
-        return lambdify(self.arguments, residual, backend, check_signs=True)
+        residual = _residual(self.expr)
+        return lambdify(self.arguments, residual, backend, conditions=self.conditions, checked=True)
 
     def latex(self) -> str:
         """The title and the steps as one LaTeX ``aligned`` block, for use in math mode."""

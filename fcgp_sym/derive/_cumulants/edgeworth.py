@@ -166,7 +166,7 @@ class Edgeworth(Derivation):
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
         """Compile the density. It warns where it is negative by over 1% of the Gaussian's peak."""
         parts = lambdify(
-            self.arguments, [self.expr, self.gaussian, self._peak], backend, check_signs=True
+            self.arguments, [self.expr, self.gaussian, self._peak], backend, checked=True
         )
 
         def density(*by_position: Any, **by_name: Any) -> Any:
