@@ -10,10 +10,10 @@ from ._base.errors import ConvergenceError as ConvergenceError
 from ._base.errors import NoRootError as NoRootError
 from ._fitting.compare import Comparison as Comparison
 from ._fitting.compare import compare as compare
-from ._methods import Classifier as Classifier
-from ._methods import Posterior as Posterior
-from ._methods import Validity as Validity
-from ._methods import solve as solve
+from ._fitting.solve import solve as solve
+from ._methods.classifier import Classifier as Classifier
+from ._methods.posterior import Posterior as Posterior
+from ._methods.posterior import Validity as Validity
 from ._methods.self_consistent import SelfConsistent as SelfConsistent
 from ._methods.self_consistent import self_consistent as self_consistent
 from ._networks.builtin import CNN as CNN

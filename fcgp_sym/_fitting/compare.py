@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.errors import ConvergenceError
-from .._methods import solve
+from .._fitting.solve import solve
 from .._methods.self_consistent import self_consistent as solve_self_consistent
 from .._networks.network import Network, require_network
 from .._sampling import Draws, sample

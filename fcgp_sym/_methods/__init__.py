@@ -1,6 +1,1 @@
-"""The saddle-point solver and the fluctuations around its solution."""
-
-from .api import solve
-from .posterior import Classifier, Posterior, Validity
-
-__all__ = ["Classifier", "Posterior", "Validity", "solve"]
+"""One method a file, behind one interface, and the one ``Posterior``."""

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
-from .._base.checks import fits_in_memory
 from .._base.errors import ConvergenceError
 from .model import Point
 from .mse import Design, cholesky, kernel
@@ -48,10 +47,6 @@ class Fluctuations:
 
     def covariance(self) -> np.ndarray:
         """Eq. 10, as ``noise H^-1 Hess F``: this form does not cancel when the noise is large."""
-        rows = len(self._design.up(self._kernel[:, 0]))
-        fits_in_memory(
-            f"The {rows:,} x {rows:,} covariance", 3 * rows**2, "use predict(X, return_std=True)"
-        )
         inner = self._noise * scipy.linalg.cho_solve((self._factor, True), self._kernel)
         covariance = self._design.up(self._design.up(inner).T)
         covariance = (covariance + covariance.T) / 2
@@ -64,12 +59,23 @@ class Fluctuations:
         It is written as the error of the best linear predictor: what that misses of the features,
         plus the noise that it passes on. The prior less the explained part would cancel.
         """
-        known, response = self._design.table, self._point.hessian(table)
-        best = scipy.linalg.cho_solve((self._factor, True), known @ response.T).T
-        missed = table - best @ known
+        best, missed, prior = self._predictor(table)
         variance = np.einsum("ap,ap->a", self._point.hessian(missed), missed)
         variance += self._noise * np.einsum("ab,ab->a", best, best)
-        return _non_negative(variance, np.abs(np.einsum("ap,ap->a", response, table)))
+        return _non_negative(variance, prior)
+
+    def covariance_at(self, table: np.ndarray) -> np.ndarray:
+        """The matrix whose diagonal is ``variance``."""
+        best, missed, prior = self._predictor(table)
+        covariance = self._point.hessian(missed) @ missed.T + self._noise * best @ best.T
+        np.fill_diagonal(covariance, _non_negative(covariance.diagonal(), prior))
+        return covariance
+
+    def _predictor(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The best linear predictor, the features that it misses, and the variance before it."""
+        known, response = self._design.table, self._point.hessian(table)
+        best = scipy.linalg.cho_solve((self._factor, True), known @ response.T).T
+        return best, table - best @ known, np.abs(np.einsum("ap,ap->a", response, table))
 
     @cached_property
     def one_loop(self) -> OneLoop:

@@ -1,17 +1,17 @@
 """What the solver needs to know of a network: a table of features, and a potential on it."""
 
 from functools import cached_property, lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from .._algebra.wick.calculus import TensorFunction
 from .._codegen.features import Features
 from .._codegen.potential import Potential
-from .._codegen.tensors import Evaluator
 from .._networks.network import Network
 from ..derive._cumulants.cgf import cgf, series_term
-from ..derive._shift.weights import SLOPE, stein_identity
+from .sigma_w import SigmaW
+from .state import Stateful
 
 
 class Point(Protocol):
@@ -28,7 +28,7 @@ class Point(Protocol):
 
 
 class Model(Protocol):
-    """``F(u) = G(T)`` with ``T = table(X)' u``. A model pickles."""
+    """``F(u) = G(T)`` with ``T = table(X)' u``. A model is ``Stateful``."""
 
     @property
     def convex(self) -> bool:
@@ -51,7 +51,7 @@ class Model(Protocol):
         """Sigma_W, where ``sum_b outer(T[b], slopes[b])`` is the mean of ``outer(T, grad G)``."""
 
 
-class PolynomialModel:
+class PolynomialModel(Stateful):
     """The lambdified generating function of a network that is polynomial in its weights."""
 
     def __init__(self, net: Network, order: int | None) -> None:
@@ -64,8 +64,11 @@ class PolynomialModel:
         self.convex = order is None or order == 2
         self.table, self.at = self._features, self._potential.at
 
-    def __reduce__(self) -> tuple:
-        return polynomial_model, (self._net, self._order)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"net": self._net, "order": self._order}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(polynomial_model(**state)))
 
     @property
     def hessian_flops(self) -> int:
@@ -82,13 +85,7 @@ class PolynomialModel:
         return {order: term.at(T).gradient for order, term in self._terms.items()}
 
     def weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        prior, change = stein_identity(self._net)
-        arrays = self._features.split(T)
-        arrays |= {SLOPE + name: array for name, array in self._features.split(slopes).items()}
-        total = Evaluator(change, change.letters, summed=True)(arrays)
-        size = int(np.sqrt(total.size))
-        total = total.reshape(size, size)
-        return float(prior) * np.eye(size) + (total + total.T) / 2
+        return SigmaW(self._net).from_sources(self._features, T, slopes)
 
 
 @lru_cache(maxsize=64)

@@ -1,5 +1,6 @@
-"""The solved theory on one data set."""
+"""The one kind of result."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,22 +8,15 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.special
 
+from .._base.checks import fits_in_memory
 from .._base.errors import ApproximationWarning
-from .._networks.network import Network
-from .cross_entropy import logits
-from .fluctuations import Fluctuations
-from .model import Model
-from .mse import Design
-from .newton import Solution
+from .._networks.hidden import find_hidden_layer
+from .method import Task
+from .state import Stateful
 
-_BLOCK_ENTRIES = 2**24
-# Against sampling of linear CNNs, the one-loop test mean is off by under 5% (in norm) below this
-# strain, and by over 3% above it.
-_MAX_STRAIN = 0.4
-# A first correction of over half of what it corrects leaves the next one too large to ignore.
-_MAX_CORRECTION = 0.5
+LIMIT = 0.1  # an estimated relative error past this gives a warning
+_QUANTITIES = {"mean": "mean", "std": "standard deviation"}
 
 
 @dataclass(frozen=True)
@@ -46,180 +40,160 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> float:
     return float(above / below) if below else (np.inf if above else 0.0)
 
 
-class Posterior:
-    """What ``fc.solve`` returns.
+class Posterior(Stateful):
+    """What ``fc.solve`` and ``fc.sample`` return.
 
     ``discrepancy`` is the targets less the mean output on the training points. ``info`` says how
-    the solution was reached.
+    the result was reached: ``info["method"]`` names the method, ``info["error"]`` estimates the
+    relative errors of its ``"mean"`` and ``"std"`` on new points, ``info["hidden"]`` names the
+    weights of ``weight_covariance``, and ``info["warnings"]`` lists what is in doubt.
     """
 
-    def __init__(
-        self,
-        net: Network,
-        model: Model,
-        design: Design,
-        solution: Solution,
-        discrepancy: np.ndarray,
-        noise: float,
-    ) -> None:
-        self.net, self.noise = net, noise
-        self.discrepancy = discrepancy.reshape(-1, *net.output_shape)
+    # A method subclasses this, and fills in the hooks at the end. They get checked points.
+    discrepancy: np.ndarray
+    _keeps_points = True
+    _advice = "Use method='auto' or fc.sample."
+
+    def __init__(self, task: Task, method: str) -> None:
+        self.net, self.noise, self._columns = task.net, task.noise, task.columns
+        if self._keeps_points:
+            self._train = task.points.copy()
+        hidden = find_hidden_layer(task.net)
         self.info: dict[str, Any] = {
-            "converged": True,
-            "residual": solution.residual,
-            "steps": solution.steps,
+            "method": method,
+            "loss": task.loss,
+            "hidden": hidden and hidden[0].name,
+            "error": {"mean": 0.0, "std": 0.0},
             "warnings": [],
         }
-        self._model, self._design = model, design
-        self._saddle, self._saddle_discrepancy = solution, discrepancy
-        self._T, self._slope = solution.T, solution.slope
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_fluctuations"}
 
     def __repr__(self) -> str:
-        details = ", ".join(f"{key}={self.info[key]!r}" for key in ("loss", "order", "one_loop"))
-        return f"{type(self).__name__}(n={len(self.discrepancy)}, noise={self.noise:g}, {details})"
+        return (
+            f"Posterior(n={len(self.discrepancy)}, noise={self.noise:g}, "
+            f"method={self.info['method']!r})"
+        )
 
-    @cached_property
-    def _fluctuations(self) -> Fluctuations:
-        return Fluctuations(self._design, self._model.at(self._saddle.T), self.noise)
+    def predict(self, X_test: Any, *, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The posterior mean of f, and on request its standard deviation or its covariance.
 
-    def _on_training_points(self, slope: np.ndarray) -> np.ndarray:
-        return self._design.up(self._design.table @ slope).reshape(self.discrepancy.shape)
-
-    def _evaluate(self, X: Any, with_std: bool) -> np.ndarray:
-        """The mean, and the standard deviation if wanted, a block of points at a time."""
-        points, rows = self.net.points(X, "X_test"), []
-        block = max(1, _BLOCK_ENTRIES // (len(self._slope) * self.discrepancy[0].size))
-        for start in range(0, len(points), block):
-            table = self._model.table(points[start : start + block], "X_test")
-            with np.errstate(over="ignore", invalid="ignore"):
-                results = [table @ self._slope]
-                if with_std:
-                    results.append(np.sqrt(self._fluctuations.variance(table)))
-            rows.append(results)
-        values = np.hstack(rows)
-        if not np.isfinite(values).all():
-            raise ValueError("The prediction overflows on X_test; rescale it.")
-        return values.reshape(len(values), len(points), *self.net.output_shape)
-
-    def _warn_off_training_points(self) -> None:
-        if doubt := self.info.get("test_mean_warning"):
-            warnings.warn(doubt, ApproximationWarning, stacklevel=3)
-
-    def predict(self, X_test: Any, *, return_std: bool = False) -> Any:
-        """The posterior mean of f (Eq. 8), and on request its standard deviation (Eq. 11).
-
-        The variance keeps every term of Eq. 11, with the shift linearised about the saddle point.
-        It is that of f, without the noise, and has no one-loop correction.
+        Both are those of f, without the noise. In the covariance, outputs vary fastest. This warns
+        if the estimated error on these points is over 10%.
         """
-        values = self._evaluate(X_test, return_std)
-        self._warn_off_training_points()
-        return tuple(values) if return_std else values[0]
-
-    @cached_property
-    def shift(self) -> np.ndarray:
-        """``Delta g = f - K u`` on the training points (Eq. 7); it includes any prior mean."""
-        linear = self._model.at(np.zeros_like(self._T)).hessian(self._T[None])[0]
-        return self._on_training_points(self._slope - linear)
+        return self._latent(X_test, return_std, return_cov)
 
     @cached_property
     def covariance(self) -> np.ndarray:
         """The covariance of f on the training points (Eq. 10); outputs vary fastest."""
-        return self._fluctuations.covariance()
+        rows = self.discrepancy.size
+        fits_in_memory(
+            f"The {rows:,} x {rows:,} covariance", 3 * rows**2, "use predict(X, return_std=True)"
+        )
+        return self._training_covariance()
 
     @cached_property
     def weight_covariance(self) -> np.ndarray:
         """The mean of ``Sigma_W = (S/C) W W'`` for the hidden layer, which has fan-in S."""
-        return self._weight_covariance(self._T[None], self._slope[None])
+        return self._weight_covariance()
 
-    def _weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        covariance = self._model.weight_covariance(T, slopes)
-        values = np.linalg.eigvalsh(covariance)
-        if values[0] < -1e-9 * values[-1]:
-            raise ValueError(
-                "At this order the weight covariance has a negative variance, so the expansion in "
-                "1/width is outside its range; drop one_loop or order, or use fc.sample."
-            )
-        return covariance
+    @cached_property
+    def log_evidence(self) -> float:
+        """The log of the targets' density under the prior, with all constants."""
+        return float(self._log_evidence())
+
+    @cached_property
+    def shift(self) -> np.ndarray:
+        """``Delta g = f - K u`` on the training points (Eq. 7); it includes any prior mean."""
+        return self._shift()
 
     def validity(self) -> Validity:
         """Evaluate the criteria A.30 and A.31 at the saddle point."""
-        change, discrepancy = self.noise * self._fluctuations.one_loop.u, self._saddle_discrepancy
-        targets = discrepancy + self._on_training_points(self._saddle.slope).ravel()
-        collectivity = float(np.sum((discrepancy / self.noise) ** 2))
-        return Validity(ratio(change, targets), ratio(change, discrepancy), collectivity)
+        return self._validity()
 
+    def _points(self, X: Any) -> np.ndarray:
+        """Checked test points. A data frame's columns are put in the order of the fit."""
+        if self._columns is not None and hasattr(X, "columns"):
+            names, wanted = list(map(str, X.columns)), list(self._columns)
+            if names != wanted and (set(names) != set(wanted) or len(set(names)) < len(wanted)):
+                raise ValueError(
+                    f"X_test has the columns {names}, but X had {wanted}; pass the same columns, "
+                    "or an array."
+                )
+            if names != wanted:
+                X = np.asarray(X)[:, [names.index(name) for name in wanted]]
+        return self.net.points(X, "X_test")
 
-class OneLoopPosterior(Posterior):
-    """A posterior whose means carry the correction of A.34."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        loop = self._fluctuations.one_loop
-        self._T, self._slope = self._T + loop.T, self._slope + loop.slope
-        self.discrepancy = self.discrepancy + self.noise * loop.u.reshape(self.discrepancy.shape)
-
-        # Off the training points, the correction is the difference of two terms of the tadpole's
-        # size. The next order changes each by about the relative size of the correction itself.
-        scales = np.linalg.norm(self._design.table, axis=0)
-        mean = scales * (self._saddle.slope - self._model.at(np.zeros_like(self._T)).gradient)
-        strain = ratio(scales * loop.slope, mean) * ratio(scales * loop.tadpole, mean)
-        self.info["strain"] = strain
-        if (change := self.validity().correction_to_discrepancy) > _MAX_CORRECTION:
-            doubt = (
-                f"One loop breaks down: it changes the discrepancy by {change:.2g} times its size "
-                f"(limit {_MAX_CORRECTION})."
-            )
-        elif strain > _MAX_STRAIN:
-            doubt = (
-                f"One loop breaks down away from the training points (strain {strain:.2g}, limit "
-                f"{_MAX_STRAIN}): trust the discrepancy, but not predict or weight_covariance."
-            )
+    def _latent(self, X: Any, return_std: bool, return_cov: bool) -> Any:
+        if return_std and return_cov:
+            raise ValueError("Pass return_std or return_cov, not both.")
+        points = self._points(X)
+        shape = (len(points), *self.net.output_shape)
+        if return_cov:
+            rows = math.prod(shape)
+            fits_in_memory(f"The {rows:,} x {rows:,} covariance", 4 * rows**2, "use return_std")
+            mean, spread = self._mean_and_covariance(points)
+            variance: np.ndarray | None = spread.diagonal()
         else:
-            return
-        doubt += " Widen the network, or use fc.self_consistent or fc.sample."
-        self.info["test_mean_warning"] = doubt
-        self.info["warnings"].append(doubt)
+            mean, variance = self._moments_at(points, return_std)
+        if not all(np.isfinite(part).all() for part in (mean, variance) if part is not None):
+            raise ValueError("The prediction overflows on X_test; rescale it.")
+        mean = mean.reshape(shape)
+        std = None if variance is None else np.sqrt(np.maximum(variance, 0)).reshape(shape)
+        error = self._error_at(points, mean, std)
+        if doubt := self._doubt({"mean": error["mean"]} if std is None else error, " on X_test"):
+            warnings.warn(doubt, ApproximationWarning, stacklevel=3)
+        if return_cov:
+            return mean, (spread + spread.T) / 2
+        return mean if std is None else (mean, std)
 
-    @cached_property
-    def weight_covariance(self) -> np.ndarray:
-        """The saddle point's, moved by the correction to T and by T's fluctuations."""
-        saddle, modes = self._saddle, self._fluctuations.modes
-        T = np.vstack([saddle.T, self._T - saddle.T, modes])
-        slopes = np.vstack([self._slope, saddle.slope, -self._model.at(saddle.T).hessian(modes)])
-        covariance = self._weight_covariance(T, slopes)
-        before = self._model.weight_covariance(saddle.T[None], saddle.slope[None])
-        self._warn_off_training_points()
-        change = np.abs(np.linalg.eigvals(np.linalg.lstsq(before, covariance - before)[0])).max()
-        if change > _MAX_CORRECTION and not self.info.get("test_mean_warning"):
-            warnings.warn(
-                f"One loop changes a variance of the weights by {change:.0%}, so the next order "
-                "matters too; widen the network, or use fc.sample.",
-                ApproximationWarning,
-                stacklevel=3,
-            )
-        return covariance
+    def _doubt(self, error: dict[str, float], where: str = "") -> str | None:
+        """A warning's text, if an error is past the limit."""
+        parts = [
+            f"its {text} by {f'about {size:.0%}' if size < 1 else 'its whole size'}"
+            for name, text in _QUANTITIES.items()
+            if (size := error.get(name, 0)) > LIMIT
+        ]
+        if not parts:
+            return None
+        method = self.info["method"]
+        return f"Method {method!r} may be off{where}: {', and '.join(parts)}. {self._advice}"
 
+    def _announce(self, stacklevel: int = 3) -> None:
+        """Issue the warnings. The public function that returns this result calls it once."""
+        if doubt := self._doubt(self.info["error"]):
+            self.info["warnings"].append(doubt)
+        for message in self.info["warnings"]:
+            warnings.warn(message, ApproximationWarning, stacklevel=stacklevel)
 
-class Classifier(Posterior):
-    """What ``fc.solve`` returns for cross-entropy. ``discrepancy`` is ``onehot - softmax(f)``."""
+    def _lacks(self, what: str, way_out: str) -> ValueError:
+        return ValueError(f"Method {self.info['method']!r} gives no {what}; {way_out}.")
 
-    classes: np.ndarray
+    def _moments_at(
+        self, points: np.ndarray, with_variance: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The mean of f, and its variance if wanted, flat or shaped."""
+        raise NotImplementedError
 
-    @cached_property
-    def _fluctuations(self) -> Fluctuations:
-        raise ValueError("Fluctuations are derived for loss='mse' only; use predict_proba.")
+    def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        raise self._lacks("covariance", "use fc.sample")
 
-    def decision_function(self, X_test: Any) -> np.ndarray:
-        """The posterior mean of the network's outputs."""
-        return self._evaluate(X_test, False)[0]
+    def _training_covariance(self) -> np.ndarray:
+        covariance = self._mean_and_covariance(self._train)[1]
+        return (covariance + covariance.T) / 2
 
-    def predict_proba(self, X_test: Any) -> np.ndarray:
-        """The softmax of the mean outputs, one column for each of ``classes``."""
-        return scipy.special.softmax(logits(self.decision_function(X_test)), axis=1)
+    def _error_at(
+        self, points: np.ndarray, mean: np.ndarray, std: np.ndarray | None
+    ) -> dict[str, float]:
+        """The estimated relative errors over these points, as 2-norms."""
+        return self.info["error"]
 
-    def predict(self, X_test: Any, *, return_std: bool = False) -> Any:
-        """The most probable class of each point."""
-        return self.classes[logits(self._evaluate(X_test, return_std)[0]).argmax(axis=1)]
+    def _weight_covariance(self) -> np.ndarray:
+        raise self._lacks("weight covariance", "use method='cavity' or fc.sample")
+
+    def _log_evidence(self) -> float:
+        raise self._lacks("evidence", "use another method")
+
+    def _shift(self) -> np.ndarray:
+        raise self._lacks("target shift", "use method='saddle'")
+
+    def _validity(self) -> Validity:
+        raise self._lacks("criteria for a saddle point", "read info['error']")

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
-from .._methods import solve
+from .._fitting.solve import solve
 from .._networks.builtin import LinearCNN, QuadraticFCN
 from .._sampling import sample_prior
 from ._finding import Measurement

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from ..._base.errors import ApproximationWarning
 from ..._base.progress import progress
 from ..._fitting.compare import compare
-from ..._methods import solve
+from ..._fitting.solve import solve
 from ..._networks.builtin import LinearCNN, QuadraticFCN
 from ..._sampling import sample
 from ...plots._cnn import alpha_agreement, alpha_curve, feature_strength

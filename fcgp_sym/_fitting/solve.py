@@ -1,0 +1,75 @@
+"""``fc.solve``: check the input, pick the method, and say what is in doubt."""
+
+from concurrent.futures import Executor
+from typing import Any
+
+from .._base.checks import choice
+from .._methods.method import MSE, Task
+from .._methods.posterior import Posterior
+from .._networks.network import Network
+from .table import METHODS, applicable, why_not
+
+
+def solve(
+    net: Network,
+    X: Any,
+    y: Any,
+    *,
+    noise: float = 1.0,
+    method: str | None = None,
+    order: int | None = None,
+    one_loop: bool = False,
+    loss: str = MSE,
+    nodes: int | None = None,
+    seed: int = 0,
+    executor: Executor | None = None,
+    **options: Any,
+) -> Posterior:
+    """The posterior of a network on data.
+
+    - ``noise``: the variance of the observation noise. It divides the cross-entropy.
+    - ``method``: "gp", "saddle", "one-loop", "self-consistent", "renormalised", "cavity", or "auto"
+      for the most accurate one that is affordable. None is the saddle point of Naveh & Ringel
+      (Eqs. 5, 7, 8), as ``order`` and ``one_loop`` set it.
+    - ``order``: keep cumulants through this order; 2 is the Gaussian process. None keeps them
+      all, which needs a network of degree at most two in its weights.
+    - ``one_loop``: correct the means for the fluctuations around the saddle point (A.34).
+    - ``loss``: "mse", or "cross-entropy" with class labels in ``y`` (App. C).
+    - ``nodes``: for an activation that is not polynomial, how many quadrature nodes integrate the
+      fourth cumulant. None takes enough for 1%, within a bound on the work.
+    - ``seed``, ``executor``: for the methods that draw random numbers.
+    - ``options``: the named method's own.
+    """
+    task = Task.checked(
+        net, X, y, noise=noise, loss=loss, order=order, seed=seed, executor=executor
+    )
+    if one_loop not in (True, False):
+        raise ValueError(f"one_loop must be True or False, not {one_loop!r}.")
+    if one_loop and loss != MSE:
+        raise ValueError("one_loop=True is derived for loss='mse' only; drop one of the two.")
+    if one_loop and method not in (None, "one-loop"):
+        raise ValueError(f"one_loop=True contradicts method={method!r}; drop one of the two.")
+    if method is None:
+        method = "one-loop" if one_loop else "saddle"
+    if nodes is not None:
+        options["nodes"] = nodes
+    post = fit(choice("method", method, METHODS), task, **options)
+    post._announce()
+    return post
+
+
+def fit(name: str, task: Task, **options: Any) -> Posterior:
+    """Run a method, or say why it does not apply and which ones do."""
+    method = METHODS[name]
+    if unknown := sorted(set(options) - set(method.options)):
+        raise ValueError(
+            f"method={name!r} has no option {', '.join(unknown)}; its own are: "
+            f"{', '.join(method.options) or 'none'}."
+        )
+    if reason := why_not(name, task.net, task.order, task.loss):
+        others = [repr(m) for m, why in applicable(task.net, loss=task.loss).items() if not why]
+        raise ValueError(
+            f"method={name!r} does not apply: {reason.rstrip('.')}. "
+            f"Use method={' or '.join([*others, repr('auto')])}, or fc.sample."
+        )
+    return method.fit(task, **options)

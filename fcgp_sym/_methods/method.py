@@ -1,0 +1,118 @@
+"""What a method is given, and what it provides."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._base.checks import choice, integer, positive
+from .._networks.network import Network, require_network
+
+if TYPE_CHECKING:
+    from .posterior import Posterior
+
+MSE, CROSS_ENTROPY = "mse", "cross-entropy"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A checked problem. Its arrays may be the caller's: never write to them, and copy to keep.
+
+    ``targets`` has the shape ``(n, *net.output_shape)``. For cross-entropy it holds each point's
+    place in ``classes``. ``columns`` are the names in X, if that was a data frame.
+    """
+
+    net: Network
+    points: np.ndarray
+    targets: np.ndarray
+    noise: float
+    classes: np.ndarray | None = None
+    columns: tuple[str, ...] | None = None
+    order: int | None = None
+    seed: int = 0
+    executor: Executor | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        net: Any,
+        X: Any,
+        y: Any,
+        *,
+        noise: Any,
+        loss: Any = MSE,
+        order: Any = None,
+        seed: Any = 0,
+        executor: Any = None,
+        zero_noise: bool = False,
+    ) -> "Task":
+        """Check what a user passed."""
+        points = require_network(net).points(X)
+        variance = float(positive("noise", noise, or_zero=zero_noise and loss == MSE))
+        order = None if order is None else integer("order", order, minimum=2)
+        if choice("loss", loss, (MSE, CROSS_ENTROPY)) == MSE:
+            classes, targets = None, net.targets(y, len(points))
+        else:
+            classes, targets = encode(y, len(points), math.prod(net.output_shape))
+        columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+        seed = integer("seed", seed, minimum=0)
+        return cls(net, points, targets, variance, classes, columns, order, seed, executor)
+
+    @property
+    def loss(self) -> str:
+        return MSE if self.classes is None else CROSS_ENTROPY
+
+    @property
+    def rows(self) -> int:
+        """The number of points times the number of outputs."""
+        return len(self.points) * math.prod(self.net.output_shape)
+
+
+@dataclass(frozen=True)
+class Method:
+    """One row of the table of methods.
+
+    - ``why_not(net, order)`` reads ``net.layers``, and returns None or a clause that names the
+      piece of the formula in the way. It is quick, and takes symbolic sizes.
+    - ``seconds(task)`` guesses the time on one core, to within a factor of a few.
+    - ``fit(task, **options)`` returns the result with ``info["error"]`` set, and with its doubts in
+      ``info["warnings"]``. It issues no warning itself. ``options`` are its keywords.
+    - ``serves``, ``cost`` and ``error`` are phrases for the manual.
+    """
+
+    name: str
+    why_not: Callable[[Network, int | None], str | None]
+    seconds: Callable[[Task], float]
+    fit: Callable[..., "Posterior"]
+    serves: str
+    cost: str
+    error: str
+    options: tuple[str, ...] = ()
+    losses: tuple[str, ...] = (MSE,)
+    zero_noise: bool = False
+
+
+def encode(y: Any, n: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The classes in the order of the outputs, and the number of each point's class."""
+    labels, count = np.asarray(y), max(outputs, 2)
+    if labels.shape not in [(n,), (n, 1)]:
+        raise ValueError(f"y must hold one class label for each of {n} points, not {labels.shape}.")
+    try:
+        classes, numbers = np.unique(labels.ravel(), return_inverse=True)
+    except TypeError:
+        raise ValueError("y holds missing labels, or labels of mixed types; fill them.") from None
+    if labels.dtype.kind == "f" and not np.all(
+        np.isfinite(classes) & (classes == np.round(classes))
+    ):
+        raise ValueError("y holds NaN or fractions; pass class labels, or use loss='mse'.")
+    if len(classes) == count:
+        return classes, numbers
+    if set(classes.tolist()) <= set(range(count)):
+        return np.arange(count), labels.ravel().astype(int)
+    raise ValueError(
+        f"y has {len(classes)} classes but the network has {outputs} output(s); build it with "
+        f"outputs={len(classes)}."
+    )
