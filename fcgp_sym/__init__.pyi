@@ -8,8 +8,8 @@ from . import transition as transition
 from ._base.errors import ApproximationWarning as ApproximationWarning
 from ._base.errors import ConvergenceError as ConvergenceError
 from ._base.errors import NoRootError as NoRootError
-from ._fitting.compare import Comparison as Comparison
-from ._fitting.compare import compare as compare
+from ._comparison.compare import Comparison as Comparison
+from ._comparison.compare import compare as compare
 from ._fitting.solve import solve as solve
 from ._methods.classifier import Classifier as Classifier
 from ._methods.posterior import Posterior as Posterior

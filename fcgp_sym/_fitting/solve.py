@@ -72,4 +72,6 @@ def fit(name: str, task: Task, **options: Any) -> Posterior:
             f"method={name!r} does not apply: {reason.rstrip('.')}. "
             f"Use method={' or '.join([*others, repr('auto')])}, or fc.sample."
         )
-    return method.fit(task, **options)
+    post = method.fit(task, **options)
+    post._options = options
+    return post

@@ -19,7 +19,7 @@ MSE, CROSS_ENTROPY = "mse", "cross-entropy"
 
 @dataclass(frozen=True)
 class Task:
-    """A checked problem. Its arrays may be the caller's: never write to them, and copy to keep.
+    """A checked problem. It owns its arrays, and results share them: never write to them.
 
     ``targets`` has the shape ``(n, *net.output_shape)``. For cross-entropy it holds each point's
     place in ``classes``. ``columns`` are the names in X, if that was a data frame.
@@ -59,6 +59,7 @@ class Task:
             classes, targets = encode(y, len(points), math.prod(net.output_shape))
         columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
         seed = integer("seed", seed, minimum=0)
+        points, targets = points.copy(), targets.copy()
         return cls(net, points, targets, variance, classes, columns, order, seed, executor)
 
     @property
@@ -80,6 +81,8 @@ class Method:
     - ``seconds(task)`` guesses the time on one core, to within a factor of a few.
     - ``fit(task, **options)`` returns the result with ``info["error"]`` set, and with its doubts in
       ``info["warnings"]``. It issues no warning itself. ``options`` are its keywords.
+    - ``restore(task, found, **options)`` rebuilds a result from what its ``_found()`` gave. Without
+      it, a saved result is fitted again.
     - ``serves``, ``cost`` and ``error`` are phrases for the manual.
     """
 
@@ -93,6 +96,7 @@ class Method:
     options: tuple[str, ...] = ()
     losses: tuple[str, ...] = (MSE,)
     zero_noise: bool = False
+    restore: Callable[..., "Posterior"] | None = None
 
 
 def encode(y: Any, n: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:

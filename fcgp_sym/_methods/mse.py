@@ -15,7 +15,6 @@ from .._base.checks import fits_in_memory
 from .._base.errors import ConvergenceError
 from .model import Model, Point
 from .newton import TOLERANCE, Newton, Solution, State, UnstableError
-from .state import Stateful
 
 _EPS = np.finfo(float).eps
 _NARROW_TABLE = 512
@@ -24,7 +23,7 @@ _MOST_BEND = 0.5
 
 
 @dataclass(frozen=True)
-class Design(Stateful):
+class Design:
     """The table of features, as ``basis @ table`` with orthonormal columns in ``basis``.
 
     Outside the basis the network cannot fit the targets, so there u is just y over the noise.

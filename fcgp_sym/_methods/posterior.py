@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -51,13 +51,12 @@ class Posterior(Stateful):
 
     # A method subclasses this, and fills in the hooks at the end. They get checked points.
     discrepancy: np.ndarray
-    _keeps_points = True
     _advice = "Use method='auto' or fc.sample."
 
     def __init__(self, task: Task, method: str) -> None:
         self.net, self.noise, self._columns = task.net, task.noise, task.columns
-        if self._keeps_points:
-            self._train = task.points.copy()
+        self._task, self._train = replace(task, executor=None), task.points
+        self._options: dict[str, Any] = {}
         hidden = find_hidden_layer(task.net)
         self.info: dict[str, Any] = {
             "method": method,
@@ -185,6 +184,10 @@ class Posterior(Stateful):
     ) -> dict[str, float]:
         """The estimated relative errors over these points, as 2-norms."""
         return self.info["error"]
+
+    def _found(self) -> dict[str, Any]:
+        """What the fit found, for a saved file: arrays and numbers under mathematical names."""
+        return {}
 
     def _weight_covariance(self) -> np.ndarray:
         raise self._lacks("weight covariance", "use method='cavity' or fc.sample")

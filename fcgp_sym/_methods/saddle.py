@@ -29,7 +29,6 @@ _NEGLIGIBLE_TAIL = 1e-3
 class Saddle(Posterior):
     """The mean is ``table(X) @ slope``, and f fluctuates as a GP with the kernel ``Hess F``."""
 
-    _keeps_points = False
     _name, _method = "Posterior", "saddle"
 
     def __init__(
@@ -39,8 +38,6 @@ class Saddle(Posterior):
         self.discrepancy = discrepancy.reshape(-1, *task.net.output_shape)
         self.info |= {"converged": True, "residual": solution.residual, "steps": solution.steps}
         self.info |= {"order": task.order, "one_loop": self._method == "one-loop"}
-        if np.may_share_memory(design.table, task.points):
-            design = Design(design.table.copy())
         self._model, self._design, self._saddle_discrepancy = model, design, discrepancy
         self._saddle_T = self._T = solution.T
         self._saddle_slope = self._slope = solution.slope

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from .._base.checks import choice
-from .._fitting.compare import LEGEND, SAMPLING, Comparison
+from .._fitting.scores import LEGEND, SAMPLING, Scores
 from ._axes import axes
 
 
-def comparison(result: Comparison, quantity: str | None = None, *, ax: Any = None) -> Any:
+def comparison(result: Scores, quantity: str | None = None, *, ax: Any = None) -> Any:
     """Draw "alpha", "mse" or "gap" for each method; by default the table's first. Returns the axes.
 
     A band marks what sampling gives. It and the bars reach two standard errors each way.
     """
-    if not isinstance(result, Comparison):
+    if not isinstance(result, Scores):
         raise ValueError(f"result must be what fc.compare returns, not {result!r}.")
     columns = [column.split("_") for column in result.table[SAMPLING]]
     quantities = list(dict.fromkeys(name for name, _ in columns))

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._base.checks import real_array
-from .._fitting.compare import SAMPLING, Comparison, squared_gap
+from .._fitting.scores import SAMPLING, Scores, squared_gap
 from ._axes import axes
 from ._marks import dots, with_legend
 
 
 def gp_distance(
-    comparisons: Mapping[Any, Comparison], X: Any, *, label: str | None = None, ax: Any = None
+    comparisons: Mapping[Any, Scores], X: Any, *, label: str | None = None, ax: Any = None
 ) -> Any:
     """Draw the mean square distance from the GP against width (Naveh & Ringel, Fig. 4).
 
@@ -23,7 +23,7 @@ def gp_distance(
     if not (
         isinstance(comparisons, Mapping)
         and comparisons
-        and all(isinstance(c, Comparison) and "GP" in c.results for c in comparisons.values())
+        and all(isinstance(c, Scores) and "GP" in c.results for c in comparisons.values())
     ):
         raise ValueError("comparisons must map each width to what fc.compare returns, GP included.")
     results = {width: comparisons[width].results for width in sorted(comparisons)}

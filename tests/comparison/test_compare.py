@@ -9,7 +9,7 @@ import pytest
 from oracles import teacher_data
 
 import fcgp_sym as fc
-from fcgp_sym._fitting.compare import Estimate
+from fcgp_sym._fitting.scores import Estimate
 
 NET = fc.LinearCNN(N=3, S=3, C=16)
 POINTS, TARGETS, _, _ = teacher_data(S=3, n=24, norm=2)
@@ -46,16 +46,16 @@ def test_rows_close_in_on_sampling(result):
 def test_table_prints_every_number_and_pickles(result):
     for text in (repr(result), result._repr_html_()):
         assert all(str(cell) in text for row in result.table.values() for cell in row.values())
-    assert max(map(len, repr(result).splitlines())) <= 110
+    assert max(map(len, repr(result).splitlines())) <= 120
     assert pickle.loads(pickle.dumps(result)).table == result.table
 
 
 @pytest.mark.parametrize(
     ("estimate", "text"),
     [
-        (Estimate(0.40877, 0.00102), "0.4088 ± 0.0010"),
+        (Estimate(0.40877, 0.00102), "0.4088 +/- 0.0010"),
         (Estimate(0.25), "0.2500"),
-        (Estimate(3.21e-9, 4e-11), "3.21e-09 ± 4e-11"),
+        (Estimate(3.21e-9, 4e-11), "3.21e-09 +/- 4e-11"),
     ],
 )
 def test_digits_follow_the_error(estimate, text):

@@ -1,0 +1,1 @@
+"""Methods side by side: the result, which draws itself, and ``fc.compare``."""
