@@ -1,51 +1,39 @@
-"""An activation, from a name, a SymPy expression or a callable."""
+"""An activation as a function on arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import pairwise
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from .._base.checks import choice, rationalise
-from .._networks.activations import NAMED, z
+from .._networks.activations import Piece, find_formula, formula, pieces, slope, z
 from .scalar import lambdify
 
 _STEP = 1e-6  # of the central difference that stands in for a callable's derivative
 
-Piece = tuple[sp.Expr, sp.Expr, sp.Expr]  # a smooth formula, and the ends of its interval
+OnArrays = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Activation:
-    """A function on arrays with its derivative, and its ``pieces`` if it has a formula.
+    """A function on arrays with its derivative, and its ``formula`` if it has one.
 
     ``name`` is the argument that it came from, for messages.
     """
 
     name: str
-    value: Callable[[np.ndarray], np.ndarray]
-    slope: Callable[[np.ndarray], np.ndarray]
-    pieces: tuple[Piece, ...] | None
+    value: OnArrays
+    slope: OnArrays
+    formula: sp.Expr | None
 
 
 def activation(name: str, given: Any) -> Activation:
-    """Read the argument called ``name``."""
-    if isinstance(given, str):
-        return _from_formula(name, NAMED[choice(name, given, NAMED)])
-    if isinstance(given, sp.FunctionClass | sp.Lambda):
-        given = given(z)
-    if isinstance(given, sp.Expr):
-        if len(given.free_symbols) != 1 or given.is_Matrix:
-            raise ValueError(
-                f"{name} must have exactly one symbol, its argument, but it is {given}; put "
-                "numbers in place of any others."
-            )
-        return _from_formula(name, rationalise(given).subs(*given.free_symbols, z))
-    if not callable(given):
-        raise ValueError(f"{name} must be a name, a SymPy expression or a callable, not {given!r}.")
+    """Read the argument called ``name``: what ``formula`` reads, or any function of arrays."""
+    if find_formula(given) is not None or isinstance(given, sp.Basic) or not callable(given):
+        f = formula(given, name)
+        return Activation(name, compiled(f), lambda x: compiled(slope(f))(x), f)
 
     def value(x: np.ndarray) -> np.ndarray:
         try:
@@ -61,35 +49,32 @@ def activation(name: str, given: Any) -> Activation:
     )
 
 
-@lru_cache(maxsize=64)
-def _from_formula(name: str, formula: sp.Expr) -> Activation:
-    pieces = _pieces(name, formula)
-    slopes = tuple((f.diff(z), low, high) for f, low, high in pieces)
-    return Activation(name, _compile(pieces), _compile(slopes), pieces)
+@lru_cache(maxsize=256)
+def compiled(f: sp.Expr) -> OnArrays:
+    """A formula in z on arrays. It overflows only where its value does, as far as exp goes."""
+    parts = pieces(f) or ((f, -sp.oo, sp.oo),)
+    plain = _joined(parts)
+
+    @cache
+    def guarded() -> OnArrays:
+        left = [(_tamed(g, -1), low, min(high, 0)) for g, low, high in parts if low < 0]
+        return _joined(left + [(_tamed(g, 1), low, high) for g, low, high in parts if high > 0])
+
+    def function(x: np.ndarray) -> np.ndarray:
+        try:
+            with np.errstate(all="ignore", over="raise"):
+                return plain(x)
+        except FloatingPointError:
+            with np.errstate(all="ignore"):
+                return guarded()(x)
+
+    return function
 
 
-def _pieces(name: str, formula: sp.Expr) -> tuple[Piece, ...]:
-    """Cut the real line wherever the formula changes branch."""
-    kinked = sp.Max, sp.Min, sp.Abs, sp.sign, sp.Heaviside
-    formula = formula.replace(lambda f: isinstance(f, kinked), lambda f: f.rewrite(sp.Piecewise))
-    formula = sp.piecewise_fold(formula)
-    conditions = formula.atoms(sp.core.relational.Relational)
-    cuts = sp.Union(*(sp.solveset(c.lhs - c.rhs, z, sp.Reals) for c in conditions))
-    if not (cuts.is_empty or cuts.is_FiniteSet) or formula.has(*kinked, sp.floor, sp.ceiling):
-        raise ValueError(f"The kinks of {name} have no finite list; pass it as a NumPy callable.")
-    pieces = []
-    for low, high in pairwise([-sp.oo, *sorted(cuts), sp.oo]):
-        ends = [end for end in (low, high) if end.is_finite]
-        inside = sp.Add(*ends) / max(len(ends), 1) + int(high == sp.oo) - int(low == -sp.oo)
-        pieces.append((formula.xreplace({c: c.subs(z, inside) for c in conditions}), low, high))
-    return tuple(pieces)
-
-
-def _compile(pieces: tuple[Piece, ...]) -> Callable[[np.ndarray], np.ndarray]:
+def _joined(parts: Sequence[Piece]) -> OnArrays:
     """NumPy's ``where`` joins the pieces: it is several times as fast as a compiled Piecewise."""
-    *others, (last, _) = ((lambdify([z], f), float(high)) for f, _, high in pieces)
+    *others, (last, _) = ((lambdify([z], f), float(high)) for f, _, high in parts)
 
-    @np.errstate(all="ignore")  # a branch may overflow where it is not in force
     def function(x: np.ndarray) -> np.ndarray:
         values = last(x)
         for branch, high in reversed(others):
@@ -97,3 +82,21 @@ def _compile(pieces: tuple[Piece, ...]) -> Callable[[np.ndarray], np.ndarray]:
         return values
 
     return function
+
+
+def _tamed(f: sp.Expr, side: int) -> sp.Expr:
+    """Take out of each sum the exponential that grows fastest on one side of zero.
+
+    Then it cancels in a quotient or a logarithm: ``log(1 + e^z)`` becomes ``z + log(e^-z + 1)``.
+    """
+
+    def rate(term: sp.Expr) -> sp.Expr:
+        rates = (g.exp.diff(z) for g in sp.Mul.make_args(term) if isinstance(g, sp.exp))
+        return side * sp.Add(*(r for r in rates if r.is_number))
+
+    def pulled(total: sp.Expr) -> sp.Expr:
+        largest = sp.exp(side * max(0, *map(rate, total.args)) * z)
+        return largest * sp.Add(*(sp.powsimp(term / largest) for term in total.args))
+
+    f = f.rewrite([sp.sinh, sp.cosh], sp.exp).replace(lambda g: g.is_Add, pulled)
+    return sp.powsimp(sp.expand_log(f))

@@ -13,6 +13,7 @@ from numpy.polynomial import chebyshev, legendre
 from .._base.progress import progress
 from .._codegen.activation import activation
 from .._codegen.channel import WhiteFormula
+from .._networks.activations import pieces
 from .._networks.network import Network
 from ..derive._cumulants.fourth_cumulant import fourth_cumulant
 from ..derive._cumulants.two_layer import ridge, two_layer
@@ -60,10 +61,11 @@ class Kernel:
         self._factor = float(fourth_cumulant(net).kernel_coefficient * layers.readout.base.variance)
         phi = activation("net's activation", form.activation)
         self._phi = phi.value
-        assert phi.pieces is not None
-        self._kinks = np.array([float(end) for _, _, end in phi.pieces[:-1]])
+        parts = pieces(form.activation)
+        assert parts is not None
+        self._kinks = np.array([float(end) for _, _, end in parts[:-1]])
         # Far from its bend a saturating phi looks flat, so panels start out graded around zero.
-        curved = not all(piece.is_polynomial() for piece, _, _ in phi.pieces)
+        curved = not all(piece.is_polynomial() for piece, _, _ in parts)
         self._first_cuts = np.concatenate([self._kinks, _OCTAVES if curved else []])
 
     def units(self, X: np.ndarray, name: str) -> Units:

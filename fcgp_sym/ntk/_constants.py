@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any, NamedTuple
 
-import mpmath
 import numpy as np
 import sympy as sp
 
-from .._base.errors import ConvergenceError
+from .._base.precision import mp, to_mpf
 from .._codegen import activation as _activation
-from .._codegen.activation import Activation, Piece
-from .._codegen.scalar import lambdify, to_mpf
-from .._networks.activations import z
+from .._codegen.activation import Activation
+from .._networks.activations import jumps, slope, z
+from .._numerics.gaussian import precise
+from .._numerics.gaussian_table import closed_form
 from .._numerics.roots import to_digits
-from ._exact import NoClosedForm, expectation
 from ._quadrature import sample
 
 _NEGLIGIBLE = 1e-23  # a squared rounding error, as a share of the mean square
@@ -45,7 +43,7 @@ class Moments(NamedTuple):
 
 
 def constants(activation: Any, *, dps: int | None = None) -> Constants:
-    """The Gaussian constants of a name, a SymPy expression in one symbol, or a NumPy callable.
+    """The Gaussian constants of an activation, which may also be any function of NumPy arrays.
 
     They are SymPy numbers: exact if there is a closed form, else Floats from quadrature. With
     ``dps`` they are mpmath numbers. A nonzero mean is removed first. An activation with a jump has
@@ -58,21 +56,18 @@ def constants(activation: Any, *, dps: int | None = None) -> Constants:
 
     if dps is None:
         return Constants(
-            *map(sp.sympify, public(*(_closed_form(sigma.pieces) or in_floats(sigma))))
+            *map(sp.sympify, public(*(_closed_form(sigma.formula) or in_floats(sigma))))
         )
-    if np.isinf(in_floats(sigma).gap):
-        mean, eta, zeta = to_digits(lambda: public(*in_mpmath(sigma))[:3], dps)
-        return Constants(mean, eta, zeta, mpmath.inf)
     return Constants(*to_digits(lambda: public(*in_mpmath(sigma)), dps))
 
 
-def _moments(mean_of: Callable[[Callable[[Any, Any, Any], Any]], Any], jumps: bool) -> Moments:
+def _moments(mean_of: Callable[[Callable[[Any, Any, Any], Any]], Any], broken: bool) -> Moments:
     """The moments, given the expectation of any function of z, sigma(z) and sigma'(z)."""
     mean = mean_of(lambda z, f, df: f)
-    slope = mean_of(lambda z, f, df: z * (f - mean))
-    delta = mean_of(lambda z, f, df: (f - mean - slope * z) ** 2)
-    gap = np.inf if jumps else mean_of(lambda z, f, df: (df - slope) ** 2)
-    return Moments(mean, slope**2, delta, gap)
+    linear = mean_of(lambda z, f, df: z * (f - mean))
+    delta = mean_of(lambda z, f, df: (f - mean - linear * z) ** 2)
+    gap = np.inf if broken else mean_of(lambda z, f, df: (df - linear) ** 2)
+    return Moments(mean, linear**2, delta, gap)
 
 
 def _without_noise(moments: Moments, share: Any) -> Moments:
@@ -82,60 +77,43 @@ def _without_noise(moments: Moments, share: Any) -> Moments:
     return Moments(mean * int(mean**2 > floor), *(x * int(x > floor) for x in squares))
 
 
-def _jumps(pieces: tuple[Piece, ...]) -> bool:
-    gaps = ((f - g).subs(z, end) for (f, _, end), (g, _, _) in pairwise(pieces))
-    return not all(gap.equals(0) for gap in gaps)
-
-
 @lru_cache(maxsize=64)
-def _closed_form(pieces: tuple[Piece, ...] | None) -> Moments | None:
-    if pieces is None:
+def _closed_form(f: sp.Expr | None) -> Moments | None:
+    if f is None:
         return None
 
     def mean_of(g: Callable[..., sp.Expr]) -> sp.Expr:
-        return expectation((g(z, f, f.diff(z)), low, high) for f, low, high in pieces)
+        found = closed_form(g(z, f, slope(f)))
+        return sp.nan if found is None else found
 
-    try:
-        return Moments(*(sp.expand(x) for x in _moments(mean_of, _jumps(pieces))))
-    except NoClosedForm:
-        return None
+    moments = sp.Tuple(*_moments(mean_of, jumps(f)))
+    return None if moments.has(sp.nan) else Moments(*map(sp.expand, moments))
 
 
 def in_floats(sigma: Activation) -> Moments:
-    if exact := _closed_form(sigma.pieces):
+    if exact := _closed_form(sigma.formula):
         return Moments(*(float(x.n(20)) for x in exact))
     at = sample(sigma)
-    jumps = at.jumps or bool(sigma.pieces and _jumps(sigma.pieces))
-    moments = _moments(lambda g: float(at.weight @ g(at.z, at.value, at.slope)), jumps)
+    broken = at.jumps or (sigma.formula is not None and jumps(sigma.formula))
+    moments = _moments(lambda g: float(at.weight @ g(at.z, at.value, at.slope)), broken)
     return _without_noise(moments, _NEGLIGIBLE)
 
 
 def in_mpmath(sigma: Activation) -> Moments:
-    """The moments at mpmath's working precision."""
-    if sigma.pieces is None:
+    """The moments at the working precision."""
+    if sigma.formula is None:
         raise ValueError(
             f"dps needs {sigma.name} as a name or a SymPy expression: a callable gives only floats."
         )
-    return _integrate(sigma.pieces, mpmath.mp.dps, bool(np.isinf(in_floats(sigma).gap)))
+    return _integrate(sigma.formula, mp.dps, bool(np.isinf(in_floats(sigma).gap)))
 
 
 @lru_cache(maxsize=64)
-def _integrate(pieces: tuple[Piece, ...], dps: int, jumps: bool) -> Moments:
-    if exact := _closed_form(pieces):
-        return Moments(*(mpmath.mpf(x.n(dps + 5)) for x in exact))
-    panels, density = [], sp.exp(-(z**2) / 2) / sp.sqrt(2 * sp.pi)
-    for f, low, high in pieces:
-        cuts = [low, *(sp.Integer(x) for x in (-8, -3, -1, 0, 1, 3, 8) if low < x < high), high]
-        ends = [to_mpf(x) if x.is_finite else float(x) for x in cuts]
-        panels.append((lru_cache(None)(lambdify([z], [density, f, f.diff(z)], "mpmath")), ends))
+def _integrate(f: sp.Expr, dps: int, broken: bool) -> Moments:
+    if exact := _closed_form(f):
+        return Moments(*(to_mpf(x) if x.is_finite else mp.inf for x in exact))
 
-    def mean_of(g: Callable[..., Any]) -> Any:
-        total = mpmath.mpf(0)
-        for f, ends in panels:
-            part, error = mpmath.quad(lambda x, f=f: f(x)[0] * g(x, *f(x)[1:]), ends, error=True)
-            if error > 1e10 * mpmath.eps * max(1, abs(part)):
-                raise ConvergenceError(f"The activation's integrals did not reach {dps} digits.")
-            total += part
-        return total
+    def mean_of(g: Callable[..., sp.Expr]) -> Any:
+        return precise([g(z, f, slope(f))])[0]
 
-    return _without_noise(_moments(mean_of, jumps), (1e5 * mpmath.eps) ** 2)
+    return _without_noise(_moments(mean_of, broken), (1e5 * mp.eps) ** 2)

@@ -1,21 +1,20 @@
-"""A function and its derivative at the nodes of a Gaussian-weighted rule, from values alone.
+"""A function and its derivative at the nodes of the Gaussian rule, from values alone.
 
-A callable comes with no derivative and no list of kinks. So the line is cut into panels, which are
-halved until a polynomial matches the function on each; the polynomials give the derivative.
+A callable comes with no derivative and no list of kinks. The polynomials that match it on the
+rule's panels give the derivative, and show whether it jumps.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev, legendre
+from numpy.polynomial import chebyshev
 
 from .._codegen.activation import Activation
+from .._numerics.gaussian import panels, resolve
 
 _REACH = 32
-_DEGREE = 16
+_NODES = 24
 _TOLERANCE = 1e-14
-_HALVINGS = 47
-_MOST_PANELS = 20_000
 
 
 class Samples(NamedTuple):
@@ -33,35 +32,28 @@ def sample(sigma: Activation) -> Samples:
         f"{sigma.name} must be finite, piecewise smooth in double precision, and have a finite "
         "Gaussian variance."
     )
-    points = chebyshev.chebpts2(_DEGREE + 1)  # they include the ends, so no kink can hide there
-    fit = np.linalg.inv(chebyshev.chebvander(points, _DEGREE))
-    nodes, weights = legendre.leggauss(_DEGREE + 8)
-    centres, half, scale, parts = np.arange(-_REACH, _REACH) + 0.5, 0.5, 0.0, []
-    for halving in range(_HALVINGS):
-        grid = centres[:, None] + half * points
-        values = sigma.value(grid)
-        if not np.isrealobj(values) or not np.isfinite(values).all() or len(centres) > _MOST_PANELS:
-            raise unusable
-        damping = np.exp(-(grid**2) / 4).max(axis=1)
-        sizes = abs(values).max(axis=1) * damping
-        if halving == 0:
-            scale = sizes.max()
-            if max(sizes[0], sizes[-1]) > 1e-9 * scale:
-                raise unusable
-        series = fit @ (values - values[:, :1]).T
-        rough = abs(series[-3:]).max(axis=0) * damping > _TOLERANCE * scale
-        series[0] += values[:, 0]
-        done = ~rough | (halving == _HALVINGS - 1)
-        z = centres[done, None] + half * nodes
-        weight = half * weights * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-        slope = chebyshev.chebval(nodes, chebyshev.chebder(series[:, done])) / half
-        parts.append([z, weight, chebyshev.chebval(nodes, series[:, done]), slope])
-        if done.all():
-            break
-        half /= 2
-        centres = np.concatenate([centres[rough] - half, centres[rough] + half])
-    if (sizes > 1e3 * scale).any():
+
+    def damping(z: np.ndarray) -> np.ndarray:
+        return np.exp(-(z**2) / 4).max(axis=1)
+
+    ends = np.arange(-_REACH, _REACH + 1.0)
+    grid = panels(ends)[0].reshape(2 * _REACH, -1)
+    sizes = abs(sigma.value(grid)).max(axis=1) * damping(grid)
+    scale = sizes.max()
+    if not max(sizes[0], sizes[-1]) <= 1e-9 * scale < np.inf:
         raise unusable
-    jumps = bool((np.ptp(values, axis=1) * damping > 1e-9 * scale)[rough].any())
-    z, weight, value, slope = np.concatenate(parts, axis=1).reshape(4, -1)
-    return Samples(z, weight, value, slope, jumps)
+    try:
+        ends, series = resolve(
+            sigma.value, ends, lambda z, _: _TOLERANCE * scale / damping(z), closed=True
+        )
+    except ValueError:
+        raise unusable from None
+    x, half = panels(np.array([-1, 1]), _NODES)[0], np.diff(ends)[:, None] / 2
+    z, weight = panels(ends, _NODES)
+    value, share = chebyshev.chebval(x, series.T), damping(z.reshape(-1, _NODES)) / (scale or 1)
+    if (abs(value).max(axis=1) * share > 1e3).any():
+        raise unusable
+    jumps = bool((np.ptp(value, axis=1) * share > 1e-9)[half[:, 0] < 1e-12].any())
+    slope = chebyshev.chebval(x, chebyshev.chebder(series.T)) / half
+    weight *= np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+    return Samples(z, weight, value.ravel(), slope.ravel(), jumps)

@@ -41,6 +41,9 @@ def test_exact_constants(activation, expected):
         ("silu", lambda h: h * special.expit(h)),
         (sp.Max(x - 0.3, x / 10), lambda h: np.maximum(h - 0.3, h / 10)),
         (sp.Max(-1, sp.Min(x, 2)), lambda h: np.clip(h, -1, 2)),
+        (sp.Max(0, sp.sin(x)), lambda h: np.maximum(np.sin(h), 0)),
+        (lambda t: sp.tanh(t), lambda h: np.tanh(h)),
+        (np.sin, lambda h: np.sin(h)),
         (sp.Heaviside(x - 0.3), lambda h: h > 0.3),
         (sp.cos(2 * x + 1), np.vectorize(lambda h: math.cos(2 * h + 1))),
     ],
@@ -77,7 +80,6 @@ def test_the_mean_does_not_matter():
         (lambda h: 1 / (h - 0.3), "finite"),
         (lambda h: np.tanh(h.astype(np.float32)), "double precision"),
         (math.tanh, "vectorize"),
-        (sp.Max(0, sp.sin(x)), "callable"),
     ],
 )
 def test_bad_activations(activation, message):

@@ -1,0 +1,191 @@
+"""The one table of Gaussian integrals, matched by form.
+
+A term is a product of powers, of exponentials of quadratics (so of sines and cosines too), and of
+up to two steps. An error function is a step blurred by Gaussian noise. Three rules reduce it:
+
+- an exponential moves and narrows the Gaussian;
+- a power is integrated by parts (Stein's lemma);
+- steps alone give a probability: ``Phi`` for one, and ``Orthant`` for two.
+
+SymPy's own integrator misses the products of error functions, and can run for minutes.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from .._networks.activations import pieces, z
+
+# A pair's means, standard deviations and correlation; ``sine`` is ``sqrt(1 - rho^2)``.
+m1, m2, rho = sp.symbols("m1 m2 rho", real=True)
+s1, s2, sine = sp.symbols("s1 s2 sine", positive=True)
+
+_KNOWN = sp.exp, sp.erf, sp.erfc, sp.sin, sp.cos, sp.sinh, sp.cosh
+_MOST_PRODUCTS = 400
+
+
+class Phi(sp.Function):
+    """``P(x < h)`` for a standard normal x."""
+
+    @classmethod
+    def eval(cls, h: sp.Expr) -> sp.Expr | None:
+        return sp.S.Half if h == 0 else None
+
+
+class Orthant(sp.Function):
+    """``P(x < h, y < k)`` for standard normals of correlation r; at zero it is Sheppard's."""
+
+    @classmethod
+    def eval(cls, h: sp.Expr, k: sp.Expr, r: sp.Expr) -> sp.Expr | None:
+        return sp.Rational(1, 4) + sp.asin(r) / (2 * sp.pi) if h == k == 0 else None
+
+
+class _NoClosedForm(Exception):
+    """The integrand is outside the table."""
+
+
+class _Term(NamedTuple):
+    """``constant z^power exp(rate z - width z^2)`` times steps, each a (place, blur)."""
+
+    constant: sp.Expr
+    power: int
+    rate: sp.Expr
+    width: sp.Expr
+    steps: tuple[tuple[sp.Expr, sp.Expr], ...]
+
+
+def _terms(f: sp.Expr) -> Iterator[_Term]:
+    """A formula as its first piece, plus a step times the change at each kink."""
+    if (parts := pieces(f)) is None:
+        raise _NoClosedForm
+    before = sp.S.Zero
+    for piece, low, _ in parts:
+        if not all(isinstance(g, _KNOWN) for g in piece.atoms(sp.Function) if g.has(z)):
+            raise _NoClosedForm
+        change = (piece - before).rewrite(_KNOWN[3:], sp.exp).rewrite(sp.erfc, sp.erf)
+        for term in sp.Add.make_args(sp.expand(change)):
+            yield from _match(term, ((low, sp.S.Zero),) if low.is_finite else ())
+        before = piece
+
+
+def _match(term: sp.Expr, steps: tuple) -> Iterator[_Term]:
+    constant, rest = term.as_independent(z, as_Add=False)
+    power, exponent, choices = 0, sp.S.Zero, []
+    for factor in sp.Mul.make_args(rest) if rest.has(z) else ():
+        base, times = factor.as_base_exp()
+        if base.is_number and base.is_positive:
+            exponent += times * sp.log(base)
+        elif not (times.is_Integer and times > 0):
+            raise _NoClosedForm
+        elif base == z:
+            power = int(times)
+        elif isinstance(base, sp.erf) and (k := base.args[0].diff(z)).is_comparable:
+            blurred = (-base.args[0].subs(z, 0) / k, 1 / (2 * k**2))
+            choices += [[(2 * sp.sign(k), (blurred,)), (-sp.sign(k), ())]] * int(times)
+        else:
+            raise _NoClosedForm
+    width, rate = -exponent.coeff(z, 2), exponent.coeff(z, 1)
+    if sp.expand(exponent + width * z**2 - rate * z) != 0 or not width.is_nonnegative:
+        raise _NoClosedForm
+    if rate.has(z) or len(choices) > 2:
+        raise _NoClosedForm
+    for chosen in itertools.product(*choices) if term != 0 else ():
+        factor = constant * sp.Mul(*(weight for weight, _ in chosen))
+        yield _Term(factor, power, rate, width, sum((more for _, more in chosen), steps))
+
+
+def _times(factor: sp.Expr, total: sp.Expr) -> sp.Expr:
+    """Multiply out one level only: the arguments of functions keep their stable forms."""
+    return sp.Add(*(factor * term for term in sp.Add.make_args(total)))
+
+
+def _root(variance: sp.Expr) -> sp.Expr:
+    """With ``sine`` for rho, a conditional variance is a sum of positive terms."""
+    top, bottom = sp.fraction(sp.together(variance))
+    return sp.sqrt(sp.factor(sp.expand(top).subs(rho**2, 1 - sine**2) / bottom))
+
+
+def _observed(mean: Any, cov: Any, i: int, place: sp.Expr, blur: sp.Expr) -> tuple[Any, Any, Any]:
+    """The density of z[i] plus noise of variance ``blur`` at ``place``, and the law given that."""
+    std, gain = _root(cov[i, i] + blur), cov[:, i] / (cov[i, i] + blur)
+    density = sp.exp(-((sp.factor(place - mean[i]) / std) ** 2) / 2) / (std * sp.sqrt(2 * sp.pi))
+    law = mean + gain * (place - mean[i]), cov - gain * cov[i, :]
+    return density, law[0].applyfunc(sp.factor), law[1].applyfunc(sp.factor)
+
+
+@lru_cache(maxsize=4096)
+def _moment(powers: tuple[int, ...], steps: tuple, mean: Any, cov: Any) -> sp.Expr:
+    """The mean of a monomial times steps, each an (index, place, blur)."""
+    if not any(powers):
+        stds = [_root(cov[i, i] + blur) for i, _, blur in steps]
+        h = [sp.factor(mean[i] - at) / std for (i, at, _), std in zip(steps, stds, strict=True)]
+        if len(steps) == 2:
+            return Orthant(*h, cov[steps[0][0], steps[1][0]] / sp.Mul(*stds))
+        return Phi(*h) if steps else sp.S.One
+
+    def lowered(powers: tuple[int, ...], i: int) -> tuple[int, ...]:
+        return tuple(power - (j == i) for j, power in enumerate(powers))
+
+    i = next(i for i, power in enumerate(powers) if power)
+    rest = lowered(powers, i)
+    total = _times(mean[i], _moment(rest, steps, mean, cov)) if mean[i] != 0 else sp.S.Zero
+    for j, power in enumerate(rest):
+        if power and cov[i, j] != 0:
+            total += _times(power * cov[i, j], _moment(lowered(rest, j), steps, mean, cov))
+    for k, step in enumerate(steps):
+        if cov[i, step[0]] != 0:
+            density, *law = _observed(mean, cov, *step)
+            others = steps[:k] + steps[k + 1 :]
+            total += _times(cov[i, step[0]] * density, _moment(rest, others, *law))
+    return total
+
+
+def _product(terms: Sequence[_Term], mean: Any, cov: Any) -> sp.Expr:
+    """The mean of a product with one term in each variable."""
+    steps = tuple((i, *step) for i, term in enumerate(terms) for step in term.steps)
+    rates = sp.ImmutableMatrix([term.rate for term in terms])
+    # A tilted orthant is a huge number times a tiny one, which floats cannot give.
+    if len(steps) > 2 or (len(steps) == 2 and any(rates)):
+        raise _NoClosedForm
+    factor = sp.exp(sp.expand(rates.dot(mean + cov * rates / 2)))
+    mean += cov * rates
+    for i, term in enumerate(terms):
+        factor *= term.constant
+        if term.width != 0:
+            density, mean, cov = _observed(mean, cov, i, sp.S.Zero, 1 / (2 * term.width))
+            factor *= density * sp.sqrt(sp.pi / term.width)
+    return _times(factor, _moment(tuple(term.power for term in terms), steps, mean, cov))
+
+
+@lru_cache(maxsize=1024)
+def closed_form(f: sp.Expr, variance: Any = 1, mean: Any = 0) -> sp.Expr | None:
+    """``E f(z)`` for ``z ~ N(mean, variance)``, which may be symbols; None if there is no entry."""
+    law = sp.ImmutableMatrix([mean]), sp.ImmutableMatrix([variance])
+    try:
+        total = sp.Add(*(_product([term], *law) for term in _terms(f)))
+    except _NoClosedForm:
+        return None
+    total = sp.expand(total.replace(Phi, lambda h: (1 + sp.erf(h / sp.sqrt(2))) / 2))
+    if total.has(sp.I):
+        total = sp.expand(sp.expand_complex(total))
+    return None if total.has(sp.I, sp.re, sp.im, Orthant) else total
+
+
+@lru_cache(maxsize=256)
+def closed_pair(f: sp.Expr, g: sp.Expr, centred: bool = True) -> sp.Expr | None:
+    """``E f(z1) g(z2)`` in s1, s2, rho and sine, and in m1 and m2 unless both are zero.
+
+    It is a sum of terms, which may be complex; None if there is no entry.
+    """
+    mean = sp.ImmutableMatrix([0, 0] if centred else [m1, m2])
+    cov = sp.ImmutableMatrix([[s1**2, rho * s1 * s2], [rho * s1 * s2, s2**2]])
+    try:
+        products = list(itertools.product(_terms(f), _terms(g)))
+        if len(products) > _MOST_PRODUCTS:
+            return None
+        return sp.Add(*(_product(terms, mean, cov) for terms in products))
+    except _NoClosedForm:
+        return None
