@@ -9,8 +9,8 @@ from .._base.checks import choice, fits_in_memory, integer, positive
 from .._base.progress import progress
 from .._codegen import activation as _activation
 from ._constants import in_floats
-from ._network import Network, gradient_descent, kernel_regression
 from ._theory import check_activation, flag
+from ._training import Initialised, gradient_descent, kernel_regression
 
 _LABELS = {"kernel": 16, "gradient_descent": 1}
 
@@ -45,6 +45,8 @@ def simulate(
     seed: int = 0,
 ) -> Simulation:
     """Measure what ``errors`` predicts, with m training points, n0 inputs and n1 hidden units.
+
+    As there, ``noise`` is the variance of the noise added to the labels, not a likelihood's.
 
     ``method="kernel"`` is ridge regression with the network's true tangent kernel.
     ``"gradient_descent"`` trains the network itself, with the ridge as a pull towards its initial
@@ -86,7 +88,7 @@ def simulate(
         Y = generator.normal(size=(labels, len(features))) @ features
         Y[:, :m] += np.sqrt(noise) * generator.normal(size=(labels, m))
         W1, W2 = generator.normal(size=(n1, n0)), np.sqrt(var_w2) * generator.normal(size=n1)
-        net = Network(W1, W2, lambda h: sigma.value(h) - moments.mean, sigma.slope)
+        net = Initialised(W1, W2, lambda h: sigma.value(h) - moments.mean, sigma.slope)
         if not centered:
             Y -= net(X)
         if method == "kernel":

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-import mpmath
 import numpy as np
 import sympy as sp
 from scipy.optimize.elementwise import find_root
 
+from .._base.precision import mp
 from .._codegen.scalar import lambdify
 from .._numerics.roots import bracketed_root
 from ..derive._ntk import errors as theory
@@ -81,7 +81,7 @@ def _formulas(backend: str) -> _Formulas:
     relation = kernel.phi * phi.denom.as_expr() - phi.numer.as_expr()
     quadratic = [sp.collect(c, kernel.phi) for c in sp.Poly(relation, q).all_coeffs()]
     slopes = [_log_slope(f, k) for f in (phi, r) for k in (0, 1)]
-    train = theory.TRAINING_ERROR.subs(theory.E_test, theory.TEST_ERROR)
+    train = theory.train_from_costs()
     names = [kernel.tau1, kernel.tau2, *theory.COSTS]
     parts = lambdify([p, q, *parameters], [_nested(at[name]) for name in names], backend)
     totals = lambdify([*names, *parameters], [train, theory.TEST_ERROR, *names[:2]], backend)
@@ -95,7 +95,7 @@ def _formulas(backend: str) -> _Formulas:
 
 def _odds(backend: str, log_p: Any, point: Any) -> tuple[Any, Any]:
     """p, and the positive root q of its quadratic in the form that does not cancel."""
-    library = np if backend == "numpy" else mpmath
+    library = np if backend == "numpy" else mp
     p = library.exp(log_p)
     a, b, c = _formulas(backend).quadratic(p, *point)
     both = abs(b) + library.sqrt(b**2 - 4 * a * c)
@@ -136,11 +136,9 @@ def in_mpmath(point: Point) -> list[Any]:
     formulas = _formulas("mpmath")
 
     def mismatch(log_p: Any) -> Any:
-        return mpmath.log(
-            formulas.r(*_odds("mpmath", log_p, point), *point)[0] * point.phi / point.psi
-        )
+        return mp.log(formulas.r(*_odds("mpmath", log_p, point), *point)[0] * point.phi / point.psi)
 
-    reach = mpmath.mpf(4)
+    reach = mp.mpf(4)
     while mismatch(-reach) > 0 or mismatch(reach) < 0:
         reach *= 4
     # Shifted away from zero, the root's relative tolerance is an absolute one in log p.

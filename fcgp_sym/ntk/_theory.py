@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import mpmath
 import numpy as np
 
 from .._base.checks import integer, real_array
+from .._base.precision import mp, to_mpf
 from .._base.progress import progress
 from .._codegen import activation as _activation
-from .._codegen.scalar import lambdify, to_mpf
+from .._codegen.scalar import lambdify
 from .._numerics.roots import to_digits
 from ..derive._ntk import kernel as kernel
 from . import _constants, _solver
@@ -46,7 +46,8 @@ def errors(
     """The errors of ridge regression with the NTK of a one-hidden-layer network.
 
     ``phi = n0/m`` and ``psi = n0/n1``, for n0 inputs, m training points and n1 hidden units.
-    ``var_w2`` is the variance of the second layer's weights, and ``noise`` that of the labels. A
+    ``var_w2`` is the variance of the second layer's weights. ``noise`` is that of the noise added
+    to the labels: what ``fc.solve`` calls noise, the likelihood's variance, is ``ridge`` here. A
     centred network has its initial output subtracted. ``activation`` and ``teacher`` are as in
     ``constants``, and lose their means. The numbers and ``centered`` broadcast.
 
@@ -82,14 +83,11 @@ def errors(
 
         def compute(k: int = k) -> list[Any]:
             precise = [_constants.in_mpmath(sigma) for sigma in sigmas] if dps else moments
-            values = [mpmath.mpf(to_mpf(column[k])) for column in columns]
-            exactly = [Moments(*map(mpmath.mpf, m)) for m in precise]
-            # to_digits compares finite numbers, so infinity passes through it as -1.
-            return [
-                -1 if mpmath.isinf(x) else x for x in _in_mpmath(_point("mpmath", values, *exactly))
-            ]
+            values = [mp.mpf(to_mpf(column[k])) for column in columns]
+            exactly = [Moments(*map(mp.mpf, m)) for m in precise]
+            return _in_mpmath(_point("mpmath", values, *exactly))
 
-        results[:, k] = [mpmath.inf if x < 0 else x for x in to_digits(compute, dps)]
+        results[:, k] = to_digits(compute, dps)
     return Errors(*(row.reshape(shape) if shape else row.item() for row in results))
 
 
@@ -163,11 +161,11 @@ def _in_floats(point: Point) -> np.ndarray:
 
 def _in_mpmath(point: Point) -> list[Any]:
     """Near a peak the root loses up to the digits of the ridge, so they are added."""
-    digits, scale = mpmath.mp.dps, _at_ridge(point, 1).lam
+    digits, scale = mp.dps, _at_ridge(point, 1).lam
     if point.lam > 0:
-        with mpmath.extradps(max(0, int(mpmath.log10(scale / point.lam)))):
+        with mp.extradps(max(0, int(mp.log10(scale / point.lam)))):
             return _solver.in_mpmath(point)
-    with mpmath.workdps(5 * digits):
-        ridges = (mpmath.mpf(10) ** -(k * digits) for k in (3, 4))
+    with mp.workdps(5 * digits):
+        ridges = (mp.mpf(10) ** -(k * digits) for k in (3, 4))
         pairs = zip(*(_solver.in_mpmath(_at_ridge(point, x)) for x in ridges), strict=True)
-        return [_limit(a, b, mpmath.mpf(10) ** (5 - digits)).item() for a, b in pairs]
+        return [_limit(a, b, mp.mpf(10) ** (5 - digits)).item() for a, b in pairs]

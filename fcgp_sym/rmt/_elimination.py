@@ -1,25 +1,27 @@
 """Polynomial equations in chosen traces, under a time limit."""
 
-import os
 import pickle
 import random
 import subprocess
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-import mpmath
 import sympy as sp
 
 from .._algebra import pencil as _pencil
-from .._base.checks import positive
+from .._base.checks import positive, symbolic
 from .._base.errors import ConvergenceError
+from .._base.precision import working
 from ..derive._core.derivation import Derivation, Step, equation
 from ._evaluation import Problem, Solution
 from ._trace import Trace, matrix_expression, solution_at
 
 _DIGITS = 80
 _TRIES = 30
+# The standard library comes before the caller's path, so that no file of the user's shadows it.
+_PROGRAM = f"import sys; sys.path += sys.argv[1:]; from {__name__} import _work; _work()"
 
 
 def eliminate(
@@ -46,10 +48,9 @@ def eliminate(
     task = _task(problem, system, names, _witness(problem, at))
     try:
         run = subprocess.run(
-            [sys.executable, "-c", f"from {__name__} import _work; _work()"],
+            [sys.executable, "-I", "-S", "-c", _PROGRAM, *sys.path, Path(__file__).parents[2]],
             input=pickle.dumps(task),
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             timeout=seconds,
             check=True,
         )
@@ -91,7 +92,8 @@ def _witness(problem: Problem, at: Any) -> Solution:
             solution = Solution(
                 problem, [generator.lognormvariate(0, 2) for _ in problem.parameters]
             )
-            solution.in_mpmath()
+            with working(_DIGITS):
+                solution.in_mpmath()
         except ValueError:
             continue
         return solution
@@ -104,7 +106,7 @@ def _witness(problem: Problem, at: Any) -> Solution:
 def _task(problem: Problem, system: _pencil.System, names: list[Any], solution: Solution) -> Any:
     """The equations with their averages written out, and the value of every symbol in them."""
     eigenvalues = [covariance.eigenvalue for covariance in problem.pencil.covariances]
-    with mpmath.workdps(_DIGITS):
+    with working(_DIGITS):
         G, g, terms = solution.in_mpmath()
         point = dict(zip(problem.parameters, solution.precise_values(), strict=True))
         point |= dict(zip(names, map(sum, terms), strict=True))
@@ -129,14 +131,13 @@ def _task(problem: Problem, system: _pencil.System, names: list[Any], solution: 
     residuals = [r.replace(_pencil.Average, average) for r in system.residuals]
     residuals = list(dict.fromkeys(r.xreplace(copy) for r in residuals for copy in copies))
     residuals += [name - value for name, value in zip(names, system.values, strict=True)]
-    return residuals, drop, names, numbers, point
+    return residuals, drop, names, numbers, {x: symbolic(x.name, at) for x, at in point.items()}
 
 
 def _work() -> None:
     """Do a task in the second process, which can be stopped in the middle of any algorithm."""
-    mpmath.mp.dps = _DIGITS
     residuals, drop, keep, numbers, point = pickle.load(sys.stdin.buffer)
-    point = {symbol: sp.sympify(value) for symbol, value in point.items()} | numbers
+    point = {symbol: value.n(_DIGITS) for symbol, value in point.items()} | numbers
 
     def vanishes(polynomial: sp.Expr) -> bool:
         terms = [t.xreplace(point).n(_DIGITS) for t in sp.Add.make_args(polynomial)]

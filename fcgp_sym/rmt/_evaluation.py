@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
 
 from .._algebra.pencil import Dyson, Letter, Pencil, joint_spectrum
 from .._base.checks import exact
 from .._base.errors import ConvergenceError
-from .._codegen.scalar import lambdify, to_mpf
+from .._base.precision import mp, to_mpf
+from .._codegen.scalar import lambdify
 from .._numerics.roots import to_digits
 from ._newton import FixedPoint
 from ._physical import NumericPencil, physical_start
@@ -41,7 +41,7 @@ def read_values(values: Any, parameters: tuple[sp.Symbol, ...]) -> list[np.ndarr
 def _number(symbol: sp.Symbol, value: Any) -> tuple[sp.Expr, sp.Expr]:
     """The exact real and imaginary parts of a parameter's value."""
     name = f"values[{symbol}]"
-    if isinstance(value, complex | np.complexfloating | mpmath.mpc):
+    if isinstance(value, complex | np.complexfloating) or hasattr(value, "_mpc_"):
         parts = value.real, value.imag
     else:
         parts = value.as_real_imag() if isinstance(value, sp.Expr) else (value, 0)
@@ -155,13 +155,13 @@ class Solution:
         return G, g, terms
 
     def precise_values(self) -> list[Any]:
-        numbers = (mpmath.mpc(to_mpf(real), to_mpf(imag)) for real, imag in self.values)
+        numbers = (mp.mpc(to_mpf(real), to_mpf(imag)) for real, imag in self.values)
         return [number if number.imag else number.real for number in numbers]
 
     def in_mpmath(self) -> tuple[np.ndarray, np.ndarray, list[list[Any]]]:
         """Solve at mpmath's working precision."""
         values, function = self.precise_values(), self.problem.compiled("mpmath")
-        spectrum = [[mpmath.mpf(to_mpf(x)) for x in (w, *at)] for w, at in self.problem.spectrum]
+        spectrum = [[mp.mpf(to_mpf(x)) for x in (w, *at)] for w, at in self.problem.spectrum]
         table = np.array([function(*values, *at) for _, *at in spectrum], dtype=object).T
         solved = self._solve(table, np.array([w for w, *_ in spectrum]), self.start)
         if solved is None:
@@ -173,12 +173,7 @@ class Solution:
 
     def to_digits(self, compute: Callable[[], list[Any]], dps: int | None) -> list[Any]:
         """The numbers from ``compute``, right to ``dps`` digits, and complex if a value is."""
-        if not self.is_complex:
-            return to_digits(compute, dps)
-        parts = to_digits(lambda: [p for z in compute() for p in (z.real, z.imag)], dps)
-        with mpmath.workdps((dps or 0) + 2):
-            build = complex if dps is None else mpmath.mpc
-            return [build(*pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+        return to_digits(lambda: [*map(mp.mpc if self.is_complex else mp.mpf, compute())], dps)
 
     def trace(self, dps: int | None) -> Any:
         """The first trace. Floats are kept only if a jitter of the coefficients barely moves it."""
@@ -194,8 +189,8 @@ class Solution:
 
     def _sum(self) -> Any:
         for extra in (0, _DIGITS_OF_ZERO):
-            with mpmath.extradps(extra):
+            with mp.extradps(extra):
                 (terms,) = self.in_mpmath()[2]
-                if abs(sum(terms)) > 1e10 * mpmath.eps * sum(map(abs, terms)):
+                if abs(sum(terms)) > 1e10 * mp.eps * sum(map(abs, terms)):
                     return sum(terms)
-        return mpmath.mpf(0)
+        return mp.mpf(0)

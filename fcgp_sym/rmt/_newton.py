@@ -1,12 +1,17 @@
-"""Newton's method for ``G = E[(Z - H(G))^-1]``, in floats or, on arrays of objects, in mpmath."""
+"""Newton's method for ``G = E[(Z - H(G))^-1]``, in floats or, on arrays of objects, in mpmath.
+
+``_numerics.newton`` damps its steps on the merit function of one real problem. This equation has
+none: it is complex, comes in batches, and has many roots. So the steps here are undamped and fail
+at once, and the path that calls them shortens its own step, which keeps it on the physical root.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
-import mpmath
 import numpy as np
 
 from .._algebra.pencil import support
+from .._base.precision import mp
 
 _ITERATIONS = 9
 _LARGEST_POWER = 4
@@ -70,7 +75,7 @@ class FixedPoint:
         self, u: np.ndarray, iterations: int, tolerance: float = 0, logarithmic: bool = False
     ) -> np.ndarray | None:
         """The root reached from u, or None. A relative step under ``tolerance`` ends it early."""
-        eps = mpmath.mpf(mpmath.mp.eps) if u.dtype == object else np.finfo(float).eps
+        eps = mp.mpf(mp.eps) if u.dtype == object else np.finfo(float).eps
         try:
             with np.errstate(all="raise", under="ignore"):
                 for _ in range(iterations):
@@ -124,7 +129,7 @@ def _solve(A: np.ndarray, B: np.ndarray) -> np.ndarray:
             pivot = k + int(np.argmax(abs(rows[k:, k])))
             rows[[k, pivot]] = rows[[pivot, k]]
             used = np.flatnonzero(rows[k])
-            rows[k, used] *= 1 / mpmath.mpmathify(rows[k, k])
+            rows[k, used] *= 1 / mp.convert(rows[k, k])
             for other in np.flatnonzero(rows[:, k]):
                 if other != k:
                     rows[other, used] -= rows[k, used] * rows[other, k]

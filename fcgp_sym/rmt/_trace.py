@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
 
 from .._algebra.pencil import Dyson, Pencil, dyson, linearize, scalarize
 from .._base.checks import choice, integer
+from .._base.precision import mp, working
 from .._base.progress import progress
-from .._codegen.scalar import BACKENDS
+from .._codegen.scalar import BACKENDS, by_name
 from ..derive._core.derivation import Derivation, Step, equation
 from ._evaluation import Problem, Solution, read_values
 
@@ -129,11 +129,11 @@ class Trace(Derivation):
         choice("backend", backend, BACKENDS)
         names = [symbol.name for symbol in self.arguments]
 
-        def function(*by_position: Any, **by_name: Any) -> Any:
-            if len(by_position) > len(names) or set(by_name) != set(names[len(by_position) :]):
-                raise TypeError(f"This function takes exactly the arguments ({', '.join(names)}).")
-            values = dict(zip(names, by_position, strict=False)) | by_name
-            return self.evaluate(values, dps=None if backend == "numpy" else mpmath.mp.dps)
+        def function(*first: Any, **named: Any) -> Any:
+            values = dict(zip(names, by_name(names, first, named), strict=True))
+            with working():
+                dps = None if backend == "numpy" else mp.dps
+            return self.evaluate(values, dps=dps)
 
         return function
 

@@ -133,3 +133,22 @@ def test_the_whole_derivation_prints_and_pickles():
     assert "↪" not in repr(whole), "a formula is too wide for the terminal"
     with pytest.raises(ValueError, match="large_width"):
         derive.ntk("wide")
+
+
+@pytest.mark.parametrize(
+    ("result", "values", "message"),
+    [
+        ("small_width", {"s": 0}, "s > 0"),
+        ("large_dataset", {"s": 0}, "s > 0"),
+        ("large_width", {"eta": 0.1}, "eta >= zeta"),
+        ("large_width", {"nu": 0.5}, "nu"),
+        ("test_error", {"gamma": 0, "E_train": 1, "E_test": 1, "tau_1": 1}, "gamma > 0"),
+    ],
+)
+def test_a_limit_refuses_values_outside_its_range(result, values, message):
+    with pytest.raises(ValueError, match=message):
+        formula(result, **values)
+
+
+def test_the_gaussian_equivalent_prints_as_assumed():
+    assert "[Assumed: Gaussian equivalence" in repr(derive.ntk("equations"))

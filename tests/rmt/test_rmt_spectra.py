@@ -1,11 +1,13 @@
 """Spectral densities, and elimination to polynomial equations."""
 
+import sys
+
 import numpy as np
 import pytest
 import sympy as sp
 from sympy import Identity
 
-from fcgp_sym import rmt
+from fcgp_sym import derive, rmt
 
 n, m, gamma, tau = sp.symbols("n m gamma tau", positive=True)
 X, Y = rmt.gaussian("X", n, m), rmt.gaussian("Y", n, m)
@@ -84,3 +86,19 @@ def test_elimination_stops_at_its_time_limit():
 def test_bad_elimination(traces, message):
     with pytest.raises(ValueError, match=message):
         rmt.eliminate(traces)
+
+
+def test_elimination_beside_the_users_own_files(tmp_path, monkeypatch):
+    (tmp_path / "random.py").write_text("raise SystemExit(1)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", tmp_path, *sys.path])
+    (equation,) = rmt.eliminate({tau: WISHART**2}).expr
+    assert sp.solve(equation, tau) == [(m + n) / n]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "mpmath"])
+def test_the_spiked_law_below_its_transition(backend):
+    law = derive.spiked_spectrum().lambdify(backend)
+    found = [[float(x) for x in law(Q, 0.5)] for Q in (1.1, 1.01, 0.9, 2, 0.25)]
+    expected = [[2.25, 0], [2.25, 0], [0.25, 0], [2.5, 0.6], [1 / 6, 5 / 6]]
+    assert np.array(found) == pytest.approx(np.array(expected))

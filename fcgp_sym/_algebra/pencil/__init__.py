@@ -3,7 +3,7 @@
 Algebra only. It knows no model and evaluates nothing.
 """
 
-from .dyson import Dyson, dyson, pairings, support
+from .dyson import SOURCE, Dyson, dyson, pairings, support
 from .eliminate import eliminate
 from .linear import solve_linear, substitute
 from .linearize import Letter, Pencil, linearize
@@ -11,6 +11,7 @@ from .matrices import CovarianceMatrix, Gaussian, joint_spectrum
 from .scalarize import Average, System, scalarize
 
 __all__ = [
+    "SOURCE",
     "Average",
     "CovarianceMatrix",
     "Dyson",

@@ -9,7 +9,7 @@ self-energy H pairs each Gaussian matrix with its transpose.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ import sympy as sp
 
 from .linearize import Entry, Letter, Output, Pencil
 from .matrices import CovarianceMatrix
+
+SOURCE = "Far, Oraby, Bryc and Speicher"
 
 Link = tuple[int, int, int, int]  # (i, l, j, k): H[i, l] has a term in G[j, k]
 
@@ -33,6 +35,13 @@ class Dyson:
     inverted: tuple[int, ...]
     covariances: tuple[CovarianceMatrix, ...]
     outputs: tuple[Output, ...]
+
+    def matrix(self, G: Callable[[Entry], sp.Expr]) -> sp.Matrix:
+        """``Z - H(G)`` at one eigenvalue of the covariances."""
+        M = sp.Matrix(self.order, self.order, lambda i, j: self.constant.get((i, j), 0))
+        for (i, l, j, k), value in self.self_energy.items():
+            M[i, l] -= value * G((j, k))
+        return M
 
     def diff(self, parameter: sp.Symbol) -> "Dyson":
         """The fixed point of ``[[G, dG], [0, G]]``, whose outputs are the derivatives."""

@@ -7,9 +7,11 @@ from typing import Any
 import sympy as sp
 from sympy.core.symbol import Str
 
+from ..._base.checks import symbolic
+
 
 def _build(cls: type, name: Any, *args: Any) -> Any:
-    return sp.Basic.__new__(cls, Str(str(name)), *map(sp.sympify, args))
+    return sp.Basic.__new__(cls, Str(str(name)), *symbolic(str(name), args))
 
 
 class Gaussian(sp.MatrixSymbol):
@@ -29,7 +31,7 @@ class CovarianceMatrix(sp.MatrixSymbol):
     def __new__(
         cls, name: Any, rows: Any, cols: Any, spectrum: Any, weights: Any
     ) -> "CovarianceMatrix":
-        return _build(cls, name, rows, cols, sp.Tuple(*spectrum), sp.Tuple(*weights))
+        return _build(cls, name, rows, cols, spectrum, weights)
 
     @property
     def eigenvalue(self) -> sp.Symbol:

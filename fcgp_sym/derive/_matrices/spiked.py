@@ -1,10 +1,21 @@
 """The Marchenko-Pastur law with one spike, from the fixed point of a linear pencil."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import sympy as sp
 
-from ..._algebra.pencil import Gaussian, dyson, eliminate, linearize, scalarize
+from ..._algebra.pencil import (
+    SOURCE,
+    CovarianceMatrix,
+    Gaussian,
+    dyson,
+    eliminate,
+    linearize,
+    scalarize,
+)
+from ..._codegen.scalar import lambdify
 from .._core.derivation import Derivation, Step, equation
 
 r, z, Q, T, g = sp.symbols("r z Q T g", positive=True)
@@ -35,8 +46,7 @@ class SpikedLaw(Derivation):
 
         (position,) = sp.solve(curve.subs(g, (1 + T) / z), z)
         position = sp.factor(position)
-        # The two directions' variances differ by rank one, so Sherman-Morrison inverts the matrix.
-        along = sp.factor(g / Q / (1 - z * (1 - 1 / Q) * g))
+        along = _along_spike(W)
         top, bottom = sp.fraction(along)
         bottom = sp.expand(bottom.subs(g, (1 + T) / z))
         (pole,) = sp.solve(bottom, T)
@@ -49,6 +59,7 @@ class SpikedLaw(Derivation):
                 "Let W be S x C with independent N(0, 1/C) entries, and r^2 = S/C. For large sizes "
                 "the normalised trace g of",
                 resolvent,
+                assumed=SOURCE,
             ),
             Step("follows from the fixed point of its linear pencil,", system.equations),
             Step("which leaves the Marchenko-Pastur equation:", equation(curve.collect(g), 0)),
@@ -69,6 +80,7 @@ class SpikedLaw(Derivation):
                 "matrix by rank one and leaves the bulk as it is. The unchanged resolvent is "
                 "isotropic, so the Sherman-Morrison formula gives the changed one along v:",
                 equation("g_v", along),
+                assumed="an isotropic resolvent",
             ),
             Step(
                 "Write T = z g - 1, which vanishes at large z. The equation for g is linear in z, "
@@ -88,12 +100,34 @@ class SpikedLaw(Derivation):
         ]
         super().__init__("Spiked Marchenko-Pastur law", sp.Tuple(self.outlier, self.overlap), steps)
 
+    def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
+        """The outlier and its overlap; below the transition, the bulk's edge and zero."""
+        detached, (low, high) = sp.numer(sp.factor(self.margin)) > 0, self.edges
+        outlier = sp.Piecewise((self.outlier, detached), (low, Q < 1), (high, True))
+        overlap = sp.Piecewise((self.overlap, detached), (0, True))
+        return lambdify(self.arguments, (outlier, overlap), backend, checked=True)
+
+
+def _along_spike(W: Gaussian) -> sp.Expr:
+    """The resolvent along the spike, by the rule that gives ``rmt.spectrum`` its outliers.
+
+    A direction of no weight leaves the self-energy as it is. So its resolvent is the pencil's at
+    the covariance's eigenvalue Q, with the self-energy that makes it g at the eigenvalue 1.
+    """
+    Sigma = CovarianceMatrix("Sigma", W.rows, W.rows, [1], [1])
+    system = dyson(linearize(sp.Inverse(z * sp.Identity(W.rows) - Sigma * W * W.T)))
+    entry = sp.cancel(system.matrix(lambda at: sp.Dummy()).inv()[0, 0])
+    (G,) = entry.atoms(sp.Dummy)
+    (bulk,) = sp.solve(entry.subs(Sigma.eigenvalue, 1) - g, G)
+    return sp.factor(entry.subs({Sigma.eigenvalue: Q, G: bulk}))
+
 
 @cache
 def spiked_spectrum() -> SpikedLaw:
     """Derive the spectrum that models ``Sigma_W`` (Naveh & Ringel, IV.4 and App. G).
 
-    Lambdifies to ``function(Q, r)``, the outlier and its overlap, which hold for ``|Q - 1| > r``.
-    The result also has ``.density``, ``.edges`` and ``.atom``.
+    Lambdifies to ``function(Q, r)``, the outlier and its overlap. Unless ``|Q - 1| > r`` no
+    eigenvalue leaves the bulk, and they are its edge and zero. The result also has
+    ``.density``, ``.edges`` and ``.atom``.
     """
     return SpikedLaw()

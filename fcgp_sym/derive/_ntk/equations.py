@@ -32,7 +32,7 @@ def ntk(result: str | None = None) -> Derivation:
       theory has this as its ``expr``.
 
     The symbols ``gamma`` and ``s`` are ``ridge`` and ``var_w2`` of ``ntk.errors``, and ``nu`` is 0
-    for a centred network and 1 otherwise.
+    for a centred network and 1 otherwise. ``noise`` is the variance of the noise on the labels.
     """
     if result is not None:
         return RESULTS[choice("result", result, RESULTS)]()
@@ -41,4 +41,5 @@ def ntk(result: str | None = None) -> Derivation:
     for number, part in enumerate(parts, start=1):
         said = set(limits.preliminaries()).intersection(steps)
         steps += [Step(f"{number}. {part.title}"), *(s for s in part.steps if s not in said)]
-    return Derivation("NTK regression in high dimensions", parts[-1].expr, steps)
+    title, last = "NTK regression in high dimensions", parts[-1]
+    return Derivation(title, last.expr, steps, conditions=last.conditions)

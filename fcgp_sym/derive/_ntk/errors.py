@@ -1,5 +1,6 @@
 """The training and test errors of NTK regression."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,7 @@ from sympy.polys.fields import FracElement
 from ..._algebra.pencil import solve_linear, substitute
 from .._core.derivation import Derivation, Step, equation
 from .kernel import (
-    SHORTHAND,
+    EQUIVALENCE,
     F,
     K_inverse,
     Values,
@@ -20,6 +21,7 @@ from .kernel import (
     delta_T,
     fixed_point,
     gamma,
+    in_constants,
     lam,
     n0,
     n1,
@@ -48,8 +50,9 @@ p, q = sp.symbols("p q", positive=True)
 signal, variance, initial = COSTS = sp.symbols("C_signal C_noise C_init")
 POWERS = zeta_T, noise + delta_T, nu * s
 TEST_ERROR = delta_T + sum(power * cost for power, cost in zip(POWERS, COSTS, strict=True))
-# The GCV identity, which gcv_identity proves from the definition of the test error.
-TRAINING_ERROR = (gamma * tau1) ** 2 * (E_test + noise)
+# The generalised cross-validation score, by its definition. gcv_identity derives the test error
+# from its own definition and finds the two equal; the rest uses the score, which is far quicker.
+GCV = E_train / (gamma * tau1) ** 2 - noise
 
 ODDS = {u: 1 / (1 + p), v: 1 / (1 + zeta * q)}
 ORTHANT = sp.field([p, q, lam, delta, zeta, s], sp.ZZ)[0]
@@ -81,12 +84,22 @@ def _slopes() -> tuple[FracElement, ...]:
     return tuple(along(substitute(overlap, at, _LAURENT)) / speed for overlap in _overlaps())
 
 
+def _residual(slopes: Sequence[sp.Expr]) -> sp.Expr:
+    """The training error, given the derivatives of the overlaps."""
+    return gamma**2 * sum(-slope * power for slope, power in zip(slopes, POWERS, strict=True))
+
+
+def train_from_costs() -> sp.Expr:
+    """The training error at which the GCV score is the test error."""
+    return sp.factor((TEST_ERROR - GCV.subs(E_train, 0)) / GCV.diff(E_train))
+
+
 @cache
 def training_error() -> Derivation:
     """Derive the training error from tau1, tau2 and their derivatives in gamma."""
     primes = {tau1: sp.Symbol("tau_prime_1"), tau2: sp.Symbol("tau_prime_2")}
     slopes = [f.diff(lam) + sum(f.diff(t) * primes[t] for t in primes) for f in _overlaps()]
-    result = gamma**2 * sum(-slope * power for slope, power in zip(slopes, POWERS, strict=True))
+    result = _residual(slopes)
     steps = [
         Step(
             "Let nu = 0 if the network is centred, and 1 if not. The residual on the training set "
@@ -94,6 +107,7 @@ def training_error() -> Derivation:
             "y - nu N0 is zeta_T X'X + (noise + delta_T) I + nu s F'F. Against K^-1, these three "
             "matrices have the normalised traces",
             _overlaps(),
+            assumed=EQUIVALENCE,
         ),
         parametrisation()[0],
         Step(
@@ -102,7 +116,7 @@ def training_error() -> Derivation:
         ),
         Step("and the mean squared residual is", stated(E_train, result)),
     ]
-    return Derivation("The NTK's training error", result.xreplace(SHORTHAND), steps)
+    return in_constants("The NTK's training error", result, steps)
 
 
 def _over_one_denominator(names: Any, fractions: Any) -> tuple[sp.Eq, ...]:
@@ -121,9 +135,13 @@ def _over_one_denominator(names: Any, fractions: Any) -> tuple[sp.Eq, ...]:
 
 
 def _gcv_costs() -> list[FracElement]:
-    """The costs in ``E_train/(gamma tau1)^2 - noise``, where the noise's own power cancels once."""
-    square = _LAURENT(tau1) ** 2
-    return [-slope / square - int(c == variance) for slope, c in zip(_slopes(), COSTS, strict=True)]
+    """What each source costs in the GCV score: the score's derivative in its power."""
+    slopes = dict(zip(sp.symbols("slope:3"), _slopes(), strict=True))
+    score = GCV.subs(E_train, _residual(list(slopes)))
+    costs = (
+        score.diff(x) / power.diff(x) for x, power in zip((zeta_T, noise, nu), POWERS, strict=True)
+    )
+    return [substitute(cost, slopes, _LAURENT) for cost in costs]
 
 
 @cache
@@ -138,9 +156,8 @@ def gcv_identity() -> Derivation:
     at = _laurent_chart()
     costs = [_mean_square(on_x) + at[delta] * _mean_square(on_theta) for on_x, on_theta in misses]
     gaps = [cost - gcv for cost, gcv in zip(costs, _gcv_costs(), strict=True)]
-    (gcv,) = sp.solve(TRAINING_ERROR - E_train, E_test)
     difference = sum(power * gap.as_expr() for power, gap in zip(POWERS, gaps, strict=True))
-    result = equation(E_test, gcv + difference)
+    result = equation(E_test, GCV + difference)
 
     kernel, a, f = (sp.MatrixSymbol(n, *M.shape) for n, M in (("K", K_inverse), ("A", A), ("F", F)))
     short = {K_inverse: kernel**-1, A.T: a.T, F.T: f.T, F: f}
@@ -155,6 +172,7 @@ def gcv_identity() -> Derivation:
                 for source, pair in zip(("signal", "noise", "init"), misses, strict=True)
                 for letter, B in zip("BT", pair, strict=True)
             ),
+            assumed=EQUIVALENCE,
         ),
         Step(
             "Each B'B and T'T goes through a pencil of its own, whose new unknowns are linear. A "
@@ -168,7 +186,7 @@ def gcv_identity() -> Derivation:
             result,
         ),
     ]
-    return Derivation("The NTK's test error", result, steps)
+    return Derivation("The NTK's test error", result, steps, conditions=[gamma > 0])
 
 
 def _mean_square(B: sp.MatrixExpr) -> FracElement:

@@ -7,6 +7,7 @@ import sympy as sp
 from sympy.polys.fields import FracElement, FracField
 
 from ..._algebra.pencil import (
+    SOURCE,
     Gaussian,
     System,
     dyson,
@@ -34,6 +35,8 @@ K = lam * sp.Identity(m) + s * zeta * X.T * X + F.T * F
 K_inverse = sp.Inverse(K)
 TRACED = {tau1: K_inverse, tau2: X.T * X * K_inverse}
 
+EQUIVALENCE = "Gaussian equivalence, Adlam and Pennington"
+
 Values = dict[sp.Symbol, FracElement]
 
 
@@ -42,6 +45,14 @@ def stated(lhs: Any, rhs: Any) -> sp.Eq:
     drawn = {x: sp.Symbol(x.name.replace("_prime", "prm")) for x in (lhs - rhs).free_symbols}
     primed = {x: symbol for x, symbol in drawn.items() if x.name != symbol.name}
     return equation(lhs.xreplace(primed), rhs.xreplace(primed))
+
+
+def in_constants(title: str, expr: sp.Expr, steps: list[Step], *conditions: Any) -> Derivation:
+    """A result without the shorthand, which holds for constants that an activation can have."""
+    expr = expr.xreplace(SHORTHAND)
+    always = eta >= zeta, eta_prime >= zeta, eta_T >= zeta_T, sp.Eq(nu, 0) | sp.Eq(nu, 1)
+    kept = [c for c in (*conditions, *always) if c.free_symbols <= expr.free_symbols]
+    return Derivation(title, expr, steps, conditions=kept)
 
 
 def readable(expr: sp.Expr, point: dict[sp.Symbol, Any], *by: sp.Symbol) -> sp.Expr:
@@ -112,6 +123,7 @@ def equations() -> Derivation:
             "zeta/n1 and delta/n1. The features have the same traces as F = W X + Theta, and the "
             "NTK with its ridge has the same traces as",
             equation(sp.MatrixSymbol("K", m, m), K),
+            assumed=EQUIVALENCE,
         ),
         Step(
             "Let tau1 = tr(K^-1)/m and tau2 = tr(X'X K^-1)/m. Both are blocks of the inverse of "
@@ -122,6 +134,7 @@ def equations() -> Derivation:
             "The normalised traces G[i, j] of those blocks solve (Z - H(G)) G = 1. Without the "
             "unknowns that vanish or repeat:",
             (*system.equations, *map(equation, TRACED, system.values)),
+            assumed=SOURCE,
         ),
         Step(
             "Eliminate G, once with delta and once with psi. The physical root has tau1 > 0 and "

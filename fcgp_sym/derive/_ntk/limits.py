@@ -14,6 +14,7 @@ from .kernel import (
     delta_T,
     eta_prime,
     gamma,
+    in_constants,
     lam,
     noise,
     nu,
@@ -100,7 +101,7 @@ class _Face(NamedTuple):
 
     def closed_form(self) -> sp.Expr:
         root = _linear_ridge()[2].xreplace({f: self.ratio, g: self.ridge})
-        return self.error.xreplace({v: root}).xreplace(SHORTHAND)
+        return self.error.xreplace({v: root})
 
     def step(self, text: str, path: _Path) -> Step:
         scalings = ", ".join(f"{symbol} -> {value}" for symbol, value in path.items())
@@ -131,9 +132,12 @@ def _face(path: _Path, *, centered: bool = False) -> _Face:
     return _Face(total, costs, ratio, ridge)
 
 
-def _limit(title: str, text: str, path: _Path, *, centered: bool = False) -> Derivation:
+def _limit(
+    title: str, text: str, path: _Path, *conditions: Any, centered: bool = False
+) -> Derivation:
     face = _face(path, centered=centered)
-    return Derivation(title, face.closed_form(), [*preliminaries(), face.step(text, path)])
+    steps = [*preliminaries(), face.step(text, path)]
+    return in_constants(title, face.closed_form(), steps, *conditions)
 
 
 _WIDE: _Path = {p: eps * p}
@@ -148,7 +152,8 @@ def large_width() -> Derivation:
 @cache
 def small_width() -> Derivation:
     """Derive the test error as psi -> infinity, for s > 0."""
-    return _limit("Small width", "The network is narrow, psi -> oo, and s > 0.", {p: p / eps})
+    text = "The network is narrow, psi -> oo, and s > 0."
+    return _limit("Small width", text, {p: p / eps}, s > 0)
 
 
 @cache
@@ -170,7 +175,7 @@ def second_layer() -> Derivation:
         narrow.step("If n1 < m it does not, and u vanishes with the ridge.", paths[1]),
     ]
     result = sp.Piecewise((wide.closed_form(), phi > psi), (narrow.closed_form(), True))
-    return Derivation("Ridgeless second-layer kernel", result, steps)
+    return in_constants("Ridgeless second-layer kernel", result, steps)
 
 
 @cache
@@ -185,7 +190,7 @@ def large_dataset() -> Derivation:
         "1/phi. Each source, to its own leading order, gives",
         equation(E_test, error),
     )
-    return Derivation("Large dataset", error.xreplace(SHORTHAND), [preliminaries()[0], step])
+    return in_constants("Large dataset", error, [preliminaries()[0], step], s > 0)
 
 
 @cache
@@ -231,4 +236,4 @@ def learning_curve() -> Derivation:
             (*(equation(*pair) for pair in coefficients.items()), equation(E_test, polynomial)),
         ),
     ]
-    return Derivation("Learning curves", series.subs(g, face.ridge).xreplace(SHORTHAND), steps)
+    return in_constants("Learning curves", series.subs(g, face.ridge), steps)

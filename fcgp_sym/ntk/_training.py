@@ -5,7 +5,7 @@ Points are columns, and each row of ``Y`` is one set of labels.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
@@ -19,7 +19,13 @@ _FITTED = 1e-9
 
 
 @dataclass(frozen=True)
-class Network:
+class Initialised:
+    """One draw of the weights.
+
+    ``fc.Network`` cannot stand in: it is a formula, and here the activation may be any NumPy
+    callable. The simulation also checks the theory, so it shares no generated code with it.
+    """
+
     W1: np.ndarray
     W2: np.ndarray
     sigma: Callable[[np.ndarray], np.ndarray]
@@ -35,7 +41,7 @@ class Network:
         return ((X[:, :m].T @ X) * (D[:, :m].T @ D) + F[:, :m].T @ F) / len(self.W2)
 
 
-def kernel_regression(net: Network, X: np.ndarray, Y: np.ndarray, ridge: float) -> np.ndarray:
+def kernel_regression(net: Initialised, X: np.ndarray, Y: np.ndarray, ridge: float) -> np.ndarray:
     """Fit the first points of X to Y with the network's tangent kernel; predict on all of X."""
     m = Y.shape[1]
     kernel = net.kernel(X, m)
@@ -50,7 +56,7 @@ def kernel_regression(net: Network, X: np.ndarray, Y: np.ndarray, ridge: float) 
 
 
 def gradient_descent(
-    net: Network, X: np.ndarray, y: np.ndarray, ridge: float, scale: float, max_steps: int
+    net: Initialised, X: np.ndarray, y: np.ndarray, ridge: float, scale: float, max_steps: int
 ) -> np.ndarray:
     """Train both layers so that ``scale * (N - N0)`` fits y; return that function on all of X.
 
@@ -82,7 +88,7 @@ def gradient_descent(
         else:
             rate, run = rate / (2 if run < 3 else 1), 0
         if lowest <= fitted or (step % _WINDOW == 0 and lowest > (1 - _STALLED) * earlier):
-            return scale * (Network(best[:, :n0], best[:, n0], net.sigma, net.slope)(X) - net(X))
+            return scale * (replace(net, W1=best[:, :n0], W2=best[:, n0])(X) - net(X))
         earlier = lowest if step % _WINDOW == 0 else earlier
     raise ConvergenceError(
         f"The loss was still falling after max_steps={max_steps} steps of gradient descent; raise "
