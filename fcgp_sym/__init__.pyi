@@ -23,6 +23,9 @@ from ._networks.builtin import DeepLinearFCN as DeepLinearFCN
 from ._networks.builtin import LinearCNN as LinearCNN
 from ._networks.builtin import LinearCNN2D as LinearCNN2D
 from ._networks.builtin import QuadraticFCN as QuadraticFCN
+from ._networks.deep import MLP as MLP
+from ._networks.deep import Attention as Attention
+from ._networks.deep import DeepCNN as DeepCNN
 from ._networks.network import Network as Network
 from ._networks.symbols import inputs as inputs
 from ._networks.symbols import weights as weights

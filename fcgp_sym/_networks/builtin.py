@@ -14,15 +14,21 @@ from .symbols import as_size, as_variance, inputs, weights
 i, j, c, s, t, k, m = sp.symbols("i j c s t k m", integer=True)
 
 
-def _size(name: str, value: Any) -> sp.Expr:
+def size_or_symbol(name: str, value: Any) -> sp.Expr:
     return sp.Symbol(name, integer=True, positive=True) if value is None else as_size(name, value)
+
+
+def hidden_widths(widths: Any) -> list[sp.Expr]:
+    if isinstance(widths, str) or not isinstance(widths, Sequence) or not widths:
+        raise ValueError(f"widths must list the hidden layers, such as (32, 16), not {widths!r}.")
+    return [size_or_symbol(f"C{layer}", width) for layer, width in enumerate(widths, start=1)]
 
 
 def _over(index: sp.Symbol, size: sp.Expr) -> tuple[sp.Symbol, int, sp.Expr]:
     return (index, 0, size - 1)
 
 
-def _activate(activation: Any, z: sp.Expr) -> sp.Expr:
+def activate(activation: Any, z: sp.Expr) -> sp.Expr:
     """Apply an activation: a name, a SymPy expression in one symbol, or a function of SymPy's."""
     formula = NAMED.get(activation) if isinstance(activation, str) else activation
     if callable(formula) and not isinstance(formula, sp.Expr):
@@ -67,7 +73,7 @@ class CNN(Network):
         pooling: bool = False,
         outputs: Any = None,
     ) -> None:
-        N, S, C = _size("N", N), _size("S", S), _size("C", C)
+        N, S, C = size_or_symbol("N", N), size_or_symbol("S", S), size_or_symbol("C", C)
         var_a, var_w = as_variance("var_a", var_a), as_variance("var_w", var_w)
         K, head = ((), ()) if outputs is None else ((as_size("outputs", outputs),), (k,))
         w = weights("w", (C, S), variance=var_w / S)
@@ -85,7 +91,7 @@ class CNN(Network):
             var_b = as_variance("var_b", var_b)
             z += weights("b", (C,), variance=var_b)[c]
             offset = weights("b_out", K or (1,), variance=var_b)[head or 0]
-        f = Sum(readout * _activate(activation, z), _over(i, N), _over(c, C)) + offset
+        f = Sum(readout * activate(activation, z), _over(i, N), _over(c, C)) + offset
         super().__init__(f, output=_over(k, *K) if K else None)
 
 
@@ -109,7 +115,7 @@ class LinearCNN2D(Network):
         var_a: Any = 1,
         var_w: Any = 1,
     ) -> None:
-        N, S, C = _size("N", N), _size("S", S), _size("C", C)
+        N, S, C = size_or_symbol("N", N), size_or_symbol("S", S), size_or_symbol("C", C)
         stride = S if stride is None else as_size("stride", stride)
         a = weights("a", (N, N, C), variance=as_variance("var_a", var_a) / (C * N**2))
         w = weights("w", (C, S, S), variance=as_variance("var_w", var_w) / S**2)
@@ -124,18 +130,18 @@ class FCN(Network):
     def __init__(
         self, d: Any = None, C: Any = None, *, activation: Any, var_a: Any = 1, var_w: Any = 1
     ) -> None:
-        d, C = _size("d", d), _size("C", C)
+        d, C = size_or_symbol("d", d), size_or_symbol("C", C)
         a = weights("a", (C,), variance=as_variance("var_a", var_a) / C)
         w = weights("w", (C, d), variance=as_variance("var_w", var_w) / d)
         z = Sum(w[c, s] * inputs("x", (d,))[s], _over(s, d))
-        super().__init__(Sum(a[c] * _activate(activation, z), _over(c, C)))
+        super().__init__(Sum(a[c] * activate(activation, z), _over(c, C)))
 
 
 class QuadraticFCN(Network):
     """``f = sum_m (w_m . x)^2 - var_w |x|^2``, ``w ~ N(0, var_w / M)`` (Naveh & Ringel, IV.5)."""
 
     def __init__(self, d: Any = None, M: Any = None, *, var_w: Any = 1) -> None:
-        d, M, var_w = _size("d", d), _size("M", M), as_variance("var_w", var_w)
+        d, M, var_w = size_or_symbol("d", d), size_or_symbol("M", M), as_variance("var_w", var_w)
         w = weights("w", (M, d), variance=var_w / M)
         x = inputs("x", (d,))
         hidden = Sum(Sum(w[m, s] * x[s], _over(s, d)) ** 2, _over(m, M))
@@ -146,11 +152,9 @@ def _linear_layers(
     z: sp.Expr, size: sp.Expr, widths: Sequence[Any], var_w: Any
 ) -> tuple[sp.Expr, sp.Symbol, sp.Expr]:
     """Apply linear layers to ``z``, indexed by s. Returns the result, its index and its size."""
-    if isinstance(widths, str) or not isinstance(widths, Sequence) or not widths:
-        raise ValueError(f"widths must list the hidden layers, such as (32, 16), not {widths!r}.")
     index = s
-    for layer, width in enumerate(widths, start=1):
-        width, unit = _size(f"C{layer}", width), sp.Symbol(f"c{layer}", integer=True)
+    for layer, width in enumerate(hidden_widths(widths), start=1):
+        unit = sp.Symbol(f"c{layer}", integer=True)
         w = weights(f"w{layer}", (width, size), variance=as_variance("var_w", var_w) / size)
         z, index, size = Sum(w[unit, index] * z, _over(index, size)), unit, width
     return z, index, size
@@ -162,7 +166,7 @@ class DeepLinearFCN(Network):
     def __init__(
         self, d: Any = None, widths: Sequence[Any] = (None, None), *, var_a: Any = 1, var_w: Any = 1
     ) -> None:
-        d = _size("d", d)
+        d = size_or_symbol("d", d)
         z, unit, C = _linear_layers(inputs("x", (d,))[s], d, widths, var_w)
         a = weights("a", (C,), variance=as_variance("var_a", var_a) / C)
         super().__init__(Sum(a[unit] * z, _over(unit, C)))
@@ -180,7 +184,7 @@ class DeepLinearCNN(Network):
         var_a: Any = 1,
         var_w: Any = 1,
     ) -> None:
-        N, S = _size("N", N), _size("S", S)
+        N, S = size_or_symbol("N", N), size_or_symbol("S", S)
         z, unit, C = _linear_layers(inputs("x", (N, S))[i, s], S, widths, var_w)
         a = weights("a", (N, C), variance=as_variance("var_a", var_a) / (C * N))
         super().__init__(Sum(a[i, unit] * z, _over(i, N), _over(unit, C)))

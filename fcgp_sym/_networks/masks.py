@@ -9,8 +9,6 @@ from typing import Any
 import sympy as sp
 from sympy.logic.boolalg import to_nnf
 
-from .symbols import Weights
-
 
 def _indicator(condition: Any) -> sp.Expr:
     if isinstance(condition, sp.And):
@@ -38,11 +36,11 @@ def _masked(cases: sp.Piecewise) -> sp.Expr:
     return total + remaining * cases.args[-1].expr
 
 
-def with_masks(expr: sp.Expr) -> sp.Expr:
-    """Write out each ``Piecewise`` whose conditions do not depend on the weights."""
+def with_masks(expr: sp.Expr, *unless: type) -> sp.Expr:
+    """Write out each ``Piecewise`` whose conditions hold no tensor of the kinds in ``unless``."""
     return expr.replace(
         lambda node: (
-            isinstance(node, sp.Piecewise) and not any(case.cond.has(Weights) for case in node.args)
+            isinstance(node, sp.Piecewise) and not any(case.cond.has(*unless) for case in node.args)
         ),
         _masked,
     )

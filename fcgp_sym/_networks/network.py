@@ -1,50 +1,98 @@
 """A network: a checked SymPy formula in Gaussian weights and one input."""
 
 import math
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from .._base.checks import exact, rationalise, real_array
+from .._base.checks import exact, real_array, symbolic
+from .._base.printing import aligned
 from .grammar import check_formula, range_of
-from .masks import with_masks
+from .steps import as_one_formula, named_steps
+from .structure import Activity, Layers, entries, inlined
 from .symbols import Inputs, Weights
+
+_MOST_NODES, _MOST_NESTING = 50_000, 32
 
 
 class Network:
     """The function ``f(x)`` given by a SymPy formula in ``weights`` and ``inputs``.
 
-    The formula may hold sums over ranges, products, powers and any function of the input. If it
-    is polynomial in the weights, all of the theory applies. Activations of the weights such as
-    ``erf``, ``tanh`` or ``Max(z, 0)`` can be sampled, and solved in two-layer networks.
+    The formula may hold sums over ranges, products, quotients, powers and SymPy's functions.
+    ``layers`` shows what was read in it, and which methods apply.
 
-    A network with several outputs leaves one index unsummed and names it, with its range, as
-    ``output=(k, 0, K - 1)``.
+    - ``output``: a network with several outputs leaves one index unsummed and names it, with its
+      range, as ``(k, 0, K - 1)``.
+    - ``hidden``: the weights that count as the hidden layer, where the formula leaves that open.
+    - ``where``: named steps, as ``{h[c]: formula, ...}`` with ``h = IndexedBase("h", shape)``. Each
+      may use those before it. They keep a deep formula short.
     """
 
-    def __init__(self, expr: Any, *, output: Any = None) -> None:
+    def __init__(
+        self,
+        expr: Any,
+        *,
+        output: Any = None,
+        hidden: Any = None,
+        where: Mapping[Any, Any] | None = None,
+    ) -> None:
         if not isinstance(expr, sp.Expr) or expr.is_Matrix:
             raise ValueError(
                 f"expr must be a scalar SymPy expression in fc.weights and fc.inputs, not {expr!r}."
             )
-        self.expr: sp.Expr = with_masks(rationalise(expr))
-        self.output: sp.Tuple | None = None if output is None else sp.Tuple(*output)
-        check_formula(self.expr, self.output)
-        self.weights: tuple[Weights, ...] = tuple(sorted(self.expr.atoms(Weights), key=str))
-        (input_,) = self.expr.atoms(Inputs)
+        self.output: sp.Tuple | None = None if output is None else symbolic("output", output)
+        if not isinstance(self.output, sp.Tuple | None):
+            raise ValueError(f"output must be (index, 0, last), not {output!r}.")
+        self.formula, self.where = named_steps(expr, where or {})
+        check_formula(as_one_formula(self.formula, self.where), self.output)
+        parts = sp.Tuple(self.formula, *self.where.values())
+        self.weights: tuple[Weights, ...] = tuple(sorted(parts.atoms(Weights), key=str))
+        (input_,) = parts.atoms(Inputs)
         self.input: Inputs = input_
+        self.hidden: Weights | None = None
+        if hidden is not None:
+            named = (w for w in self.weights if hidden in (w, w.name))
+            self.hidden = next(named, None) if isinstance(hidden, str | sp.Basic) else None
+            found = self.hidden and self.layers.hidden
+            if not found or found.weights != self.hidden:
+                raise ValueError(
+                    f"hidden must be one of the formula's weight tensors, with an index that it "
+                    f"shares with the input; {hidden!r} is not."
+                )
+
+    @cached_property
+    def expr(self) -> sp.Expr:
+        """The whole formula, with the steps of ``where`` written out."""
+        nodes: dict[str, int] = {}
+        nesting: dict[str, int] = {}
+        for name, formula in [
+            *((e.base.name, f) for e, f in self.where.items()),
+            ("", self.formula),
+        ]:
+            used = [entry.base.name for entry in entries(formula, Activity)]
+            nodes[name] = sp.count_ops(formula) + sum(nodes[other] for other in used)
+            nesting[name] = 1 + max((nesting[other] for other in used), default=0)
+        if self.where and (nodes[""] > _MOST_NODES or nesting[""] > _MOST_NESTING):
+            raise ValueError(
+                "net is too deep to be written out as one formula, which this needs. Use fewer "
+                "layers, or what works from net.layers, such as fc.kernel, fc.solve and fc.sample."
+            )
+        return inlined(self.formula, {e.base.name: (e, f) for e, f in self.where.items()})
+
+    @cached_property
+    def layers(self) -> Layers:
+        """What the package read in the formula, from the input to the output. Prints as a table."""
+        return _layers(self)
 
     @cached_property
     def free_symbols(self) -> frozenset[sp.Symbol]:
         """The sizes, variances and other parameters that are still symbols."""
-        output = self.output or sp.Tuple()
-        labels = {tensor.label for tensor in (*self.weights, self.input)}
-        found = {
-            s for s in self.expr.free_symbols | output.free_symbols if type(s) is not sp.Indexed
-        }
+        output, whole = self.output or sp.Tuple(), as_one_formula(self.formula, self.where)
+        labels = {tensor.label for tensor in whole.atoms(sp.IndexedBase)}
+        found = {s for s in whole.free_symbols | output.free_symbols if type(s) is not sp.Indexed}
         return frozenset(found - labels - set(output[:1]))
 
     @cached_property
@@ -75,7 +123,9 @@ class Network:
             for value in [given[symbol.name]]
         }
         output = None if self.output is None else self.output.xreplace(rule)
-        return Network(self.expr.xreplace(rule), output=output)
+        where = {e.xreplace(rule): f.xreplace(rule) for e, f in self.where.items()}
+        hidden = self.hidden and self.hidden.name
+        return Network(self.formula.xreplace(rule), output=output, hidden=hidden, where=where)
 
     def require_numbers(self) -> None:
         """Raise unless every size and variance is a number."""
@@ -108,22 +158,46 @@ class Network:
             )
         return array.reshape(shape)
 
+    @cached_property
+    def _identity(self) -> tuple:
+        return self.formula, self.output, self.hidden, *self.where.items()
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Network) and (self.expr, self.output) == (other.expr, other.output)
+        return isinstance(other, Network) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash((self.expr, self.output))
+        return hash(self._identity)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("layers", "expr")}
+
+    def _lines(self) -> list[tuple[Any, sp.Expr, Sequence[Weights]]]:
+        """A deep network has a line for each layer, and any other is one formula."""
+        if not self.where and (len(self.layers) <= 2 or math.isfinite(self.layers.degree)):
+            return [(sp.Symbol("f"), self.expr, self.weights)]
+        return [(layer.head, layer.preactivation, layer.weights) for layer in self.layers]
 
     def __repr__(self) -> str:
-        priors = ", ".join(f"{w.name} ~ N(0, {w.variance})" for w in self.weights)
-        return f"Network({self.expr}; {priors})"
+        lines = []
+        for head, formula, tensors in self._lines():
+            priors = ", ".join(f"{w.name} ~ N(0, {w.variance})" for w in tensors)
+            lines.append((head, f"{formula}; {priors}" if priors else f"{formula}"))
+        if len(lines) == 1:
+            return f"Network({lines[0][1]})"
+        return "\n".join(["Network(", *(f"  {head} = {text}" for head, text in lines), ")"])
 
     def _repr_latex_(self) -> str:
-        priors = (
-            rf"{sp.latex(w.label)} \sim \mathcal{{N}}\left(0, {sp.latex(w.variance)}\right)"
-            for w in self.weights
-        )
-        return "$$f = " + r", \quad ".join([sp.latex(self.expr), *priors]) + "$$"
+        rows = []
+        for head, formula, tensors in self._lines():
+            priors = (
+                rf"{sp.latex(w.label)} \sim \mathcal{{N}}\left(0, {sp.latex(w.variance)}\right)"
+                for w in tensors
+            )
+            rows.append(r", \quad ".join([f"{sp.latex(head)} = {sp.latex(formula)}", *priors]))
+        return f"$${rows[0] if len(rows) == 1 else aligned(rows)}$$"
+
+
+_layers = lru_cache(maxsize=256)(Layers)
 
 
 def require_network(net: Any) -> Network:

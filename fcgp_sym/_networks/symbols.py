@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from .._base.checks import exact, rationalise
+from .._base.checks import exact, rationalise, symbolic
 
 
 def as_size(name: str, value: Any) -> sp.Expr:
@@ -37,7 +37,10 @@ class _Tensor(sp.IndexedBase):
                 f"{self.name} has shape {self.shape}: give it {len(self.shape)} indices, "
                 f"not {count}."
             )
-        return super().__getitem__(indices, **options)
+        checked = symbolic(f"an index of {self.name}", indices)
+        return super().__getitem__(
+            tuple(checked) if isinstance(checked, sp.Tuple) else checked, **options
+        )
 
 
 def _shape(name: Any, shape: Any) -> sp.Tuple:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from ..._networks.structure import Group
 from ..._networks.symbols import Weights
 from .canonical import Legs, merged
 from .tensors import SYMMETRIC_MATRIX, Letter, Polynomial, Shape, einsum
@@ -60,21 +61,13 @@ class Sector:
         return len(self.sides) == 2
 
 
-def _channel(seed: Weights, axis: int, terms: Sequence[Term]) -> dict[Weights, int] | None:
-    """Follow one axis through the terms; it is a channel if it only ever links weight to weight."""
-    axes, known = {seed: axis}, 0
-    while known < len(axes):
-        known = len(axes)
-        for term in terms:
-            for index in {legs[axes[w]] for w, legs in term.weights if w in axes}:
-                if index in term.legs:
-                    return None
-                for w, legs in term.weights:
-                    if legs.count(index) != 1 or axes.setdefault(
-                        w, legs.index(index)
-                    ) != legs.index(index):
-                        return None
-    return axes
+def _repeats(group: Group, terms: Sequence[Term]) -> bool:
+    """Whether all the weights of each term belong to one and the same unit of the group."""
+    for term in terms:
+        units = {tuple(legs[a] for a in group.axes.get(w.name, ())) for w, legs in term.weights}
+        if list(map(len, units)) != [group.split]:
+            return False
+    return True
 
 
 def _sides(weights: list[Weights], terms: Sequence[Term]) -> tuple[tuple[Weights, ...], ...]:
@@ -133,10 +126,11 @@ def sectors(expansion: Expansion) -> list[Sector]:
     for number, part in enumerate(dict.fromkeys(root.values())):
         members = [w for n, w in enumerate(weights) if root[n] == part]
         terms = [term for term in active if term.weights[0][0] in members]
-        seed = members[0]
-        channels = [c for axis in range(len(seed.shape)) if (c := _channel(seed, axis, terms))]
+        channels = [group for group in expansion.groups if _repeats(group, terms)]
         axes = {
-            w: tuple(a for a in range(len(w.shape)) if all(c[w] != a for c in channels))
+            w: tuple(
+                a for a in range(len(w.shape)) if all(a not in c.axes[w.name] for c in channels)
+            )
             for w in members
         }
         sides, suffix = _sides(members, terms), number + 1 if number else ""
@@ -149,7 +143,7 @@ def sectors(expansion: Expansion) -> list[Sector]:
             Sector(
                 sides,
                 axes,
-                sp.Mul(*(seed.shape[channel[seed]] for channel in channels)),
+                sp.Mul(*(group.size for group in channels)),
                 tuple(terms),
                 _block_matrix(f"A{suffix}", pairs, (sides[0], sides[-1]), axes),
                 _block_matrix(f"b{suffix}", singles, sides[:1], axes),

@@ -11,8 +11,8 @@ from typing import Any
 
 import sympy as sp
 
-from ..._networks.hidden import find_hidden_layer
 from ..._networks.network import Network
+from ..._networks.structure import Group
 from ..._networks.symbols import Weights
 from .canonical import Graph, Legs, canonical, symmetry_of
 from .monomials import Product, multiply_out
@@ -63,6 +63,7 @@ class Term:
 class Expansion:
     features: tuple[Feature, ...]
     terms: tuple[Term, ...]
+    groups: tuple[Group, ...]
 
     @property
     def degree(self) -> int:
@@ -139,10 +140,9 @@ def _term(product: Product, net: Network, labels: _Labels, features: dict[Graph,
     graph = _data_graph(product, labels, number)
     shared = {a for _, legs in graph for a in legs} & {a for _, legs in weights for a in legs}
     graph += [(_OPEN, (index,)) for index in shared]
-    if layer := find_hidden_layer(net):
-        graph += [
-            (_HIDDEN, tuple(legs[a] for a in layer[1])) for w, legs in weights if w == layer[0]
-        ]
+    if hidden := net.layers.hidden:
+        met = (legs for w, legs in weights if w == hidden.weights)
+        graph += [(_HIDDEN, tuple(legs[a] for a in hidden.axes)) for legs in met]
     key, place = canonical(graph, {})
     original = {new: old for old, new in place.items()}
 
@@ -180,6 +180,5 @@ def expand(net: Network) -> Expansion:
         for n, feature in enumerate(ordered)
     }
     terms.sort(key=lambda term: (-len(term.weights), ordered.index(term.feature)))
-    return Expansion(
-        tuple(named.values()), tuple(replace(t, feature=named[t.feature]) for t in terms)
-    )
+    terms = [replace(term, feature=named[term.feature]) for term in terms]
+    return Expansion(tuple(named.values()), tuple(terms), net.layers.groups)

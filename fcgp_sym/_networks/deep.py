@@ -1,0 +1,210 @@
+"""The built-in deep and attention networks. Each is only a formula, in named steps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy as sp
+
+from .._base.checks import choice
+from .builtin import activate, hidden_widths, size_or_symbol
+from .network import Network
+from .structure import Activity, summed
+from .symbols import as_size, as_variance, inputs, weights
+
+c, j, k, h, r, s, t, u = sp.symbols("c j k h r s t u", integer=True)
+_POSITIONS, _OFFSETS = sp.symbols("i l", integer=True), (s, t)
+
+
+def _total(body: sp.Expr, indices: Sequence[sp.Symbol], sizes: Sequence[sp.Expr]) -> sp.Expr:
+    return summed(body, [sp.Tuple(i, 0, size - 1) for i, size in zip(indices, sizes, strict=True)])
+
+
+def _heads(outputs: Any) -> tuple[tuple[sp.Symbol, ...], tuple[sp.Expr, ...], Any]:
+    """The output's index and its range, as tuples that are empty for one output; and ``output``."""
+    if outputs is None:
+        return (), (), None
+    return (k,), (count := as_size("outputs", outputs),), (k, 0, count - 1)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+class DeepCNN(Network):
+    """Convolutions with ``widths`` channels, each followed by the activation, and a readout.
+
+    ``size`` is the length of a line, or the (height, width) of an image, and the input has the
+    shape ``(*size,)``, or ``(*size, in_channels)`` if that is given. Each variance is
+    ``var_w``, or ``var_a`` for the readout, over the layer's fan-in.
+
+    - ``window``, ``stride``: of each filter, along each axis.
+    - ``padding``: "valid" keeps the windows that fit; "circular" wraps around.
+    - ``pooling``: averages the last layer over positions; else each has its own readout.
+    - ``residual``: each layer after the first is added to the preactivation below it. This needs
+      equal widths, circular padding and stride 1.
+    - ``var_b``: a bias of that variance on every layer and on the output.
+    - ``outputs``: that many outputs, each with its own readout.
+    """
+
+    def __init__(
+        self,
+        size: Any,
+        widths: Sequence[Any] = (None, None),
+        *,
+        activation: Any = "tanh",
+        window: Any = 3,
+        stride: Any = 1,
+        padding: str = "valid",
+        in_channels: Any = None,
+        pooling: bool = False,
+        residual: bool = False,
+        var_w: Any = 1,
+        var_a: Any = 1,
+        var_b: Any = None,
+        outputs: Any = None,
+    ) -> None:
+        grid = [as_size("size", n) for n in (size if isinstance(size, tuple | list) else [size])]
+        if len(grid) not in (1, 2):
+            raise ValueError(f"size must be a length or a pair (height, width), not {size!r}.")
+        window, stride = as_size("window", window), as_size("stride", stride)
+        wraps = choice("padding", padding, ("valid", "circular")) == "circular"
+        if residual and not (wraps and stride == 1):
+            raise ValueError("residual=True needs padding='circular' and stride=1.")
+        below = () if in_channels is None else (as_size("in_channels", in_channels),)
+        variances = var_w, var_a, var_b
+        stack = _Stack(grid, below, widths, activation, residual, *variances, window, stride, wraps)
+        super().__init__(**stack.readout(_flag("pooling", pooling), outputs))
+
+
+class MLP(Network):
+    """``f = a . phi(W_L ... phi(W_1 x))``, with ``widths`` hidden units; None stays a symbol.
+
+    Each hidden layer's weights have the variance ``var_w / fan-in``, and the readout's
+    ``var_a / fan-in``.
+
+    - ``var_b``: a bias of that variance on every layer and on the output.
+    - ``residual``: ``z -> z + W phi(z)`` in each layer after the first; the widths must be equal.
+    - ``outputs``: that many outputs, each with its own readout.
+    """
+
+    def __init__(
+        self,
+        d: Any = None,
+        widths: Sequence[Any] = (None, None),
+        *,
+        activation: Any = "tanh",
+        var_w: Any = 1,
+        var_a: Any = 1,
+        var_b: Any = None,
+        residual: bool = False,
+        outputs: Any = None,
+    ) -> None:
+        below = (size_or_symbol("d", d),)
+        stack = _Stack([], below, widths, activation, residual, var_w, var_a, var_b)
+        super().__init__(**stack.readout(False, outputs))
+
+
+class _Stack:
+    """Convolutional layers on a ``grid``. With no axes, they are fully connected."""
+
+    def __init__(
+        self,
+        grid: list[sp.Expr],
+        below: tuple[sp.Expr, ...],
+        widths: Sequence[Any],
+        activation: Any,
+        residual: bool,
+        var_w: Any,
+        var_a: Any,
+        var_b: Any,
+        window: Any = 1,
+        stride: Any = 1,
+        wraps: bool = False,
+    ) -> None:
+        var_w, self._var_a = as_variance("var_w", var_w), as_variance("var_a", var_a)
+        self._var_b = None if var_b is None else as_variance("var_b", var_b)
+        self._activation, sizes = activation, hidden_widths(widths)
+        if _flag("residual", residual):
+            if len({*widths} - {None}) > 1:
+                raise ValueError(f"residual=True needs equal widths, not {widths!r}.")
+            sizes = [next((n for n in sizes if n.is_number), sizes[0])] * len(sizes)
+        at, offsets = _POSITIONS[: len(grid)], _OFFSETS[: len(grid)]
+        self._steps: dict[sp.Indexed, sp.Expr] = {}
+        z: Any = None
+        for number, width in enumerate(sizes, start=1):
+            places = [stride * i + offset for i, offset in zip(at, offsets, strict=True)]
+            if wraps:
+                places = [sp.Mod(p, n) for p, n in zip(places, grid, strict=True)]
+            fan_in, summed_over = (*below, *[window] * len(grid)), (*[j] * len(below), *offsets)
+            if z is None:
+                source = inputs("x", (*grid, *below))[*places, *[j] * len(below)]
+            else:
+                source = activate(activation, z[j, *places])
+            grid = [sp.floor((n - (1 if wraps else window)) / stride) + 1 for n in grid]
+            if any(n.is_nonpositive for n in grid):
+                raise ValueError(
+                    f"size is too small for {len(sizes)} layers of this window and stride; use "
+                    "fewer layers, or padding='circular'."
+                )
+            w = weights(f"w{number}", (width, *fan_in), variance=var_w / sp.Mul(*fan_in))
+            value = _total(w[c, *summed_over] * source, summed_over, fan_in)
+            value += self._bias(f"b{number}", (width,), (c,))
+            value += z[c, *at] if residual and z is not None else 0
+            z, below = Activity(f"z{number}", (width, *grid)), (width,)
+            self._steps[z[c, *at]] = value
+        self._top = z[c, *at]
+
+    def _bias(self, name: str, shape: tuple, indices: tuple) -> Any:
+        if self._var_b is None:
+            return 0
+        return weights(name, shape or (1,), variance=self._var_b)[indices or 0]
+
+    def readout(self, pooling: bool, outputs: Any) -> dict[str, Any]:
+        """The arguments of ``Network``."""
+        head, count, output = _heads(outputs)
+        indices, shape = self._top.indices, self._top.base.shape
+        own = 1 if pooling else len(indices)
+        a = weights("a", (*count, *shape[:own]), variance=self._var_a / sp.Mul(*shape[:own]))
+        term = a[*head, *indices[:own]] * activate(self._activation, self._top)
+        f = _total(term, indices, shape) / sp.Mul(*shape[own:]) + self._bias("b_out", count, head)
+        return {"expr": f, "output": output, "where": self._steps}
+
+
+class Attention(Network):
+    """One layer of softmax attention on T tokens of d entries, averaged over the tokens.
+
+    Each of ``heads`` heads has queries, keys and values of ``size`` entries, with weights
+    ``N(0, var_w / d)``; its scores are ``q . k / sqrt(size)``. The readout has the variance
+    ``var_a / (heads size)``. ``outputs`` gives that many outputs.
+    """
+
+    def __init__(
+        self,
+        T: Any = None,
+        d: Any = None,
+        heads: Any = None,
+        *,
+        size: Any = 1,
+        var_w: Any = 1,
+        var_a: Any = 1,
+        outputs: Any = None,
+    ) -> None:
+        T, d, H = size_or_symbol("T", T), size_or_symbol("d", d), size_or_symbol("H", heads)
+        size, x = as_size("size", size), inputs("x", (T, d))
+        var_w, var_a = as_variance("var_w", var_w), as_variance("var_a", var_a)
+        query, key, value = tensors = [Activity(name, (H, size, T)) for name in ("Q", "K", "V")]
+        steps = {}
+        for tensor in tensors:
+            w = weights(f"w_{tensor.name}", (H, size, d), variance=var_w / d)
+            steps[tensor[h, r, t]] = _total(w[h, r, s] * x[t, s], [s], [d])
+
+        def weight(token: sp.Symbol) -> sp.Expr:
+            return sp.exp(_total(query[h, j, t] * key[h, j, token], [j], [size]) / sp.sqrt(size))
+
+        head, count, output = _heads(outputs)
+        a = weights("a", (*count, H, size), variance=var_a / (H * size))
+        term = a[*head, h, r] * weight(u) / _total(weight(c), [c], [T]) * value[h, r, u]
+        f = _total(term, [h, r, t, u], [H, size, T, T]) / T
+        super().__init__(f, output=output, where=steps)

@@ -1,0 +1,172 @@
+"""A layer: a tensor of preactivations, as a sum of links to the input and to earlier layers."""
+
+import itertools
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import sympy as sp
+
+from ..activations import z
+from ..masks import with_masks
+from ..symbols import Weights
+
+Limits = tuple[sp.Tuple, ...]
+
+
+class Activity(sp.IndexedBase):
+    """The values of a layer."""
+
+    def __new__(cls, label: Any, shape: Any = None) -> "Activity":
+        return super().__new__(cls, label, shape, real=True)
+
+
+class UnfoldedSum(sp.Sum):
+    """A sum that leaves a ``Piecewise`` where it is. SymPy's lifts it out of inner sums."""
+
+    def __new__(cls, body: sp.Expr, *limits: sp.Tuple) -> "UnfoldedSum":
+        total = sp.Expr.__new__(cls, body, *limits)
+        total.is_commutative = True
+        return total
+
+
+def summed(body: sp.Expr, limits: Collection[sp.Tuple]) -> sp.Expr:
+    if not limits:
+        return body
+    return (UnfoldedSum if body.has(sp.Piecewise) else sp.Sum)(body, *limits)
+
+
+def renamed(expr: Any, rule: Mapping[Any, Any]) -> Any:
+    """``xreplace`` for a change of names. It spares Max and Min their slow search for an order."""
+    if expr in rule or not expr.args:
+        return rule.get(expr, expr)
+    parts = tuple(renamed(part, rule) for part in expr.args)
+    if all(new is old for new, old in zip(parts, expr.args, strict=True)):
+        return expr
+    return expr.func(*parts, **{"evaluate": False} if isinstance(expr, sp.Max | sp.Min) else {})
+
+
+def limits_of(sizes: Mapping[sp.Symbol, sp.Expr]) -> Limits:
+    return tuple(sp.Tuple(index, 0, size - 1) for index, size in sizes.items())
+
+
+def entries(expr: sp.Basic, kind: type = sp.IndexedBase) -> list[sp.Indexed]:
+    """The distinct entries of one kind of tensor, by the tensor's name."""
+    found = (node for node in sp.preorder_traversal(expr) if isinstance(node, sp.Indexed))
+    return sorted(
+        (entry for entry in dict.fromkeys(found) if isinstance(entry.base, kind)),
+        key=lambda entry: entry.base.name,
+    )
+
+
+def fresh_names(indices: Iterable[sp.Symbol], taken: set[str]) -> dict[sp.Symbol, sp.Symbol]:
+    """A plain symbol for each index, under its own name if that is free. Adds to ``taken``."""
+    rule = {}
+    for index in indices:
+        numbered = (f"{index.name}_{number}" for number in itertools.count(1))
+        name = next(n for n in itertools.chain([index.name], numbered) if n not in taken)
+        rule[index] = sp.Symbol(name, integer=True)
+        taken.add(name)
+    return rule
+
+
+def bound_in(expr: sp.Basic) -> list[sp.Symbol]:
+    """The indices of the sums in a formula."""
+    sums = (node for node in sp.preorder_traversal(expr) if isinstance(node, sp.Sum))
+    return list(dict.fromkeys(index for total in sums for index in total.variables))
+
+
+def inlined(expr: sp.Expr, definitions: Mapping[str, tuple[sp.Indexed, sp.Expr]]) -> sp.Expr:
+    """Write out the tensors that ``definitions`` gives by name, as (entry, formula)."""
+    rule = {}
+    for entry in entries(expr, Activity):
+        head, body = definitions[entry.base.name]
+        given = {s.name for s in sp.Tuple(*entry.indices).free_symbols}
+        clashing = [index for index in bound_in(body) if index.name in given]
+        moved = fresh_names(clashing, given | {s.name for s in body.atoms(sp.Symbol)})
+        moved |= {a: b for a, b in zip(head.indices, entry.indices, strict=True) if a.is_Symbol}
+        # SymPy would lift a Piecewise out of its sum, once that stands in another one's condition.
+        rule[entry] = with_masks(inlined(body.xreplace(moved), definitions))
+    return expr.xreplace(rule)
+
+
+@dataclass(frozen=True)
+class Link:
+    """``Sum(gain * weight * reads, *over)``.
+
+    ``weight`` is one entry, or None. ``gain`` holds numbers, masks and the input, and ``reads`` is
+    a function of earlier layers, or 1.
+    """
+
+    weight: sp.Indexed | None
+    over: Limits
+    gain: sp.Expr
+    reads: sp.Expr
+
+    @property
+    def body(self) -> sp.Expr:
+        return self.gain * (1 if self.weight is None else self.weight) * self.reads
+
+    @cached_property
+    def source(self) -> sp.Indexed | None:
+        """The one entry of an earlier layer that ``reads`` depends on, if it has nothing else."""
+        return only_entry(self.reads)
+
+    @cached_property
+    def activation(self) -> sp.Expr | None:
+        """``reads`` as a function of its source, z."""
+        return None if self.source is None else renamed(self.reads, {self.source: z})
+
+    def xreplace(self, rule: Mapping[Any, Any]) -> "Link":
+        weight = None if self.weight is None else self.weight.xreplace(rule)
+        over = tuple(limits.xreplace(rule) for limits in self.over)
+        return Link(weight, over, self.gain.xreplace(rule), renamed(self.reads, rule))
+
+
+def only_entry(expr: sp.Expr) -> sp.Indexed | None:
+    """The entry of a layer that a formula is a function of, with no index or input beside it."""
+    found = entries(expr)
+    if len(found) != 1 or not isinstance(found[0].base, Activity) or expr.has(sp.Sum):
+        return None
+    beside = renamed(expr, {found[0]: z}).free_symbols
+    return None if any(symbol.is_integer and symbol != z for symbol in beside) else found[0]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """``entry = preactivation``, for all values of the ``channels`` and then the ``patches``.
+
+    A patch index moves over the input, and a channel index over weights alone. A layer with
+    neither has the one entry 0. ``activation`` is the function of z through which later layers read
+    this one, skip connections aside; None if there is no single one.
+    """
+
+    entry: sp.Indexed
+    channels: Limits
+    patches: Limits
+    links: tuple[Link, ...]
+    activation: sp.Expr | None
+
+    @property
+    def name(self) -> str:
+        return self.entry.base.name
+
+    @property
+    def head(self) -> sp.Expr:
+        """``entry`` as it is printed."""
+        return self.entry if self.channels or self.patches else self.entry.base.label
+
+    @property
+    def width(self) -> sp.Expr:
+        """The number of channels."""
+        return sp.Mul(*(last + 1 for _, _, last in self.channels))
+
+    @cached_property
+    def weights(self) -> tuple[Weights, ...]:
+        bases = (link.weight.base for link in self.links if link.weight is not None)
+        return tuple(dict.fromkeys(bases))
+
+    @cached_property
+    def preactivation(self) -> sp.Expr:
+        return sp.Add(*(summed(link.body, link.over) for link in self.links))

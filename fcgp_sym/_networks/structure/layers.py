@@ -1,0 +1,177 @@
+"""``net.layers``: what the package read in a formula."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import sympy as sp
+
+from ..symbols import Inputs, Weights
+from .channels import Channels, channels
+from .groups import Group, groups
+from .layer import Activity, Layer, Limits, Link, entries
+from .program import finished
+from .reader import Draft, Reader
+
+Degrees = dict[Weights | None, float]  # in each tensor, and under None in all together
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """The tensor W of ``Sigma_W = (S/C) W W'``, and the ``axes`` that make up its fan-in S."""
+
+    weights: Weights
+    axes: tuple[int, ...]
+
+    @property
+    def fan_in(self) -> sp.Expr:
+        return sp.Mul(*(self.weights.shape[axis] for axis in self.axes))
+
+    @property
+    def channels(self) -> sp.Expr:
+        return sp.Mul(*(n for axis, n in enumerate(self.weights.shape) if axis not in self.axes))
+
+
+def _degrees(node: sp.Basic, known: dict[str, Degrees]) -> Degrees:
+    """A formula's degrees, as written; infinite where it is not a polynomial."""
+    if isinstance(node, sp.Indexed):
+        own: Degrees = {node.base: 1, None: 1} if isinstance(node.base, Weights) else {}
+        return known[node.base.name] if isinstance(node.base, Activity) else own
+    if isinstance(node, sp.Sum):
+        return _degrees(node.function, known)
+    parts = [_degrees(argument, known) for argument in node.args]
+    keys = dict.fromkeys(key for part in parts for key in part)
+    if node.is_Add or node.is_Mul:
+        combined: Any = max if node.is_Add else sum
+        return {key: combined(part.get(key, 0) for part in parts) for key in keys}
+    if node.is_Pow and node.exp.is_Integer and node.exp > 0:
+        return {key: int(node.exp) * degree for key, degree in parts[0].items()}
+    return dict.fromkeys(keys, math.inf)
+
+
+class Layers(Sequence[Layer]):
+    """A network's layers from the input on; the last is the output. It prints as a table.
+
+    Each layer has ``weights``, ``channels``, ``patches``, a ``preactivation`` and an
+    ``activation``. They do not depend on how the formula orders, nests or names its sums.
+    """
+
+    def __init__(self, net: Any) -> None:
+        reader = Reader(net.hidden)
+        for entry, formula in net.where.items():
+            reader.define(entry, formula)
+        scope = {} if net.output is None else {net.output[0]: net.output[2] + 1}
+        terms = reader.recognised(reader.terms(net.formula, scope, -len(net.where)), scope)
+        ends = {index: (sp.S.Zero, size - 1) for index, size in scope.items()}
+        taken = {part.name for part in (*net.weights, net.input, *net.free_symbols)}
+        self._layers = finished(reader.drafts, Draft(Activity(sp.Dummy()), terms, ends), taken)
+        self._net, self._depth, self._tied = net, reader.depth, reader.tied
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._layers[index]
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    @cached_property
+    def _degrees(self) -> dict[str, Degrees]:
+        known: dict[str, Degrees] = {}
+        for layer in self:
+            known[layer.name] = _degrees(layer.preactivation, known)
+        return known
+
+    @property
+    def degree(self) -> float:
+        """The degree in all the weights together; infinite if the formula is not a polynomial."""
+        return self._degrees[self[-1].name].get(None, 0)
+
+    @property
+    def linear_in(self) -> tuple[Weights, ...]:
+        """The tensors in which the output is affine, from the readout down."""
+        degrees = self._degrees[self[-1].name]
+        links = (link for layer in reversed(self) for link in _by_size(layer.links))
+        tensors = dict.fromkeys(link.weight.base for link in links if link.weight is not None)
+        return tuple(w for w in tensors if degrees.get(w) == 1)
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """The sets of units that can be permuted without changing the output."""
+        return groups(self)
+
+    @cached_property
+    def channels(self) -> Channels | None:
+        """The output as a sum over identical channels, if it is one."""
+        return channels(self, self.groups)
+
+    def _fan_in(self, link: Link) -> tuple[set[int], bool]:
+        """The axes of a weight that move over the input, and whether over its last axis."""
+        assert link.weight is not None
+        patches = {layer.name: len(layer.channels) for layer in self}
+        inputs = entries(link.body, Inputs)
+        places = [index for x in inputs for index in x.indices]
+        for entry in entries(link.reads, Activity):
+            places += entry.indices[patches[entry.base.name] :]
+        count, heads = Counter(link.weight.indices), self[-1].entry.indices
+        axes = {
+            axis: index
+            for axis, index in enumerate(link.weight.indices)
+            if index.is_Symbol and count[index] == 1 and index not in heads
+            if sp.Tuple(*places).has(index)
+        }
+        return set(axes), any(x.indices[-1].has(*axes.values()) for x in inputs)
+
+    @cached_property
+    def hidden(self) -> Hidden | None:
+        """The weights that read the input, with their ``fan_in`` and ``channels``; or None.
+
+        Unless the network names them, a tensor with channels wins, then the one inside the most
+        sums, and then the one that reads the input's last axis. A tie has no winner.
+        """
+        axes: dict[Weights, set[int]] = {}
+        last: dict[Weights, bool] = {}
+        for link in (link for layer in self for link in layer.links if link.weight is not None):
+            w, (found, is_last) = link.weight.base, self._fan_in(link)
+            axes[w], last[w] = axes.get(w, found) & found, last.get(w, False) or is_last
+        ranks = {
+            w: (w == self._net.hidden, len(found) < len(w.shape), self._depth[w], last[w])
+            for w, found in axes.items()
+            if found
+        }
+        best = [w for w, rank in ranks.items() if rank == max(ranks.values())]
+        if len(best) != 1 or (best[0] != self._net.hidden and best[0] in self._tied):
+            return None
+        return Hidden(best[0], tuple(sorted(axes[best[0]])))
+
+    def require_hidden(self) -> Hidden:
+        """``hidden``, or an error that says how to get one."""
+        if self.hidden is None:
+            raise ValueError(
+                "net has no hidden layer that stands out, so it has no weight covariance. That "
+                "needs a tensor with an index that, wherever the tensor appears, it shares with "
+                "the input. Of several, name one with fc.Network(expr, hidden=w), or put it in an "
+                "inner sum of its own."
+            )
+        return self.hidden
+
+    def __repr__(self) -> str:
+        def ranges(limits: Limits) -> str:
+            return ", ".join(f"{index} < {last + 1}" for index, _, last in limits) or "-"
+
+        rows = [["layer", "weights", "channels", "patches", "activation", "preactivation"]]
+        for layer in self:
+            weights = ", ".join(w.name for w in layer.weights) or "-"
+            activation = "-" if layer is self[-1] else str(layer.activation or "several")
+            shape = ranges(layer.channels), ranges(layer.patches)
+            rows.append([layer.name, weights, *shape, activation, str(layer.preactivation)])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        if (hidden := self.hidden) is not None:
+            lines.append(f"hidden weights: {hidden.weights.name}, with fan-in {hidden.fan_in}")
+        return "\n".join(lines)
+
+
+def _by_size(links: Sequence[Link]) -> list[Link]:
+    return sorted(links, key=lambda link: -len(link.over))
