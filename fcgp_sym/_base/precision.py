@@ -17,7 +17,7 @@ import numpy as np
 
 from .checks import exact
 
-mp = mpmath.mp  # becomes mpmath.MPContext() once every caller computes in mp
+mp = mpmath.MPContext()
 
 _turn = threading.RLock()
 _inside = ContextVar("inside", default=False)

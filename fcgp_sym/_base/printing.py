@@ -9,9 +9,27 @@ from sympy.printing.pretty.pretty import PrettyPrinter
 from sympy.printing.pretty.pretty_symbology import pretty_symbol
 from sympy.printing.pretty.stringpict import prettyForm, stringPict
 
+from .checks import symbolic
+
 _LATEX_ESCAPES = {"\\": r"\backslash", "^": r"\wedge", "~": r"\sim"} | {
     c: "\\" + c for c in "_%&#${}"
 }
+
+
+class Verbatim(sp.Expr):
+    """A term in a notation of its own, given as text and as LaTeX."""
+
+    def __new__(cls, text: Any, latex: Any) -> "Verbatim":
+        return super().__new__(cls, *(sp.core.symbol.Str(str(part)) for part in (text, latex)))
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.args[0].name
+
+    def _pretty(self, printer: Any) -> Any:
+        return prettyForm(self.args[0].name)
+
+    def _latex(self, printer: Any) -> str:
+        return self.args[1].name
 
 
 def _is_word(symbol: sp.Symbol) -> bool:
@@ -75,7 +93,7 @@ def drawn(formula: Any, width: int) -> str:
 
 
 def latex(formula: Any) -> str:
-    words = filter(_is_word, sp.sympify(formula).atoms(sp.Symbol))
+    words = filter(_is_word, symbolic("each formula", formula).atoms(sp.Symbol))
     names = {word: r"\mathrm{" + word.name.replace("_", r"\_") + "}" for word in words}
     return sp.latex(formula, symbol_names=names)
 

@@ -52,6 +52,7 @@ def lambdify(
     conditions = [rationalise(symbolic("conditions", condition)) for condition in conditions]
     hold = compiled(arguments, conditions, backend) if conditions else lambda *values: ()
     names = [symbol.name for symbol in arguments]
+    scalars = [place for place, symbol in enumerate(arguments) if not symbol.is_Matrix]
 
     def admitted(values: list[Any]) -> list[Any]:
         for symbol, value in zip(arguments, values, strict=True) if checked else ():
@@ -66,7 +67,7 @@ def lambdify(
 
     def in_numpy(values: list[Any]) -> Any:
         arrays = [_to_array(value) for value in values]
-        zero = np.zeros(np.broadcast_shapes(*(array.shape for array in arrays)))
+        zero = np.zeros(np.broadcast_shapes(*(arrays[place].shape for place in scalars)))
         # NumPy evaluates every branch of a Piecewise, so its warnings say nothing of the result.
         with np.errstate(all="ignore") if checked else nullcontext():
             results = [_to_array(result) + zero for result in raw(*admitted(arrays))]

@@ -25,7 +25,10 @@ def _by_batch(statistic: Callable[[Any], Any], batches: Any) -> tuple[Any, Any]:
 
 
 def _gauss_hermite(nodes: int, dimension: int) -> tuple[np.ndarray, np.ndarray]:
-    """Points and probabilities that average polynomials of standard normals exactly."""
+    """Points and probabilities that average polynomials of standard normals exactly.
+
+    This is not the package's quadrature, since an arbiter shares no code with what it judges.
+    """
     points, weights = np.polynomial.hermite_e.hermegauss(nodes)
     grid = np.array(list(itertools.product(range(nodes), repeat=dimension)))
     return points[grid], np.prod(weights[grid] / weights.sum(), axis=1)

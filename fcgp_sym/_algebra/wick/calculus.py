@@ -60,8 +60,13 @@ def from_sympy(expr: sp.Expr, letters: Iterable[Letter]) -> TensorFunction:
             resolvents[base] = letter, Resolvent(matrix, sp.Inverse(base))
         return resolvents[base]
 
+    def is_letter(node: sp.Basic) -> bool:
+        """A size may have the name of a tensor."""
+        letter = named.get(node.name) if isinstance(node, sp.MatrixSymbol | sp.Symbol) else None
+        return letter is not None and node.is_Matrix == bool(letter.shape)
+
     def read(node: sp.Expr) -> Polynomial:
-        if isinstance(node, sp.MatrixSymbol | sp.Symbol) and node.name in named:
+        if is_letter(node):
             return Polynomial.of(named[node.name])
         if isinstance(node, sp.Identity):
             return Polynomial.identity(node.rows)
@@ -78,9 +83,7 @@ def from_sympy(expr: sp.Expr, letters: Iterable[Letter]) -> TensorFunction:
             return read(node.arg).trace()
         if isinstance(node, sp.Add):
             return functools.reduce(operator.add, map(read, node.args))
-        tensors = [
-            f for f in sp.Mul.make_args(node) if any(s.name in named for s in f.free_symbols)
-        ]
+        tensors = [f for f in sp.Mul.make_args(node) if any(map(is_letter, f.free_symbols))]
         scalar = sp.Mul(*(f for f in sp.Mul.make_args(node) if f not in tensors))
         if len(tensors) == 1 and isinstance(tensors[0], sp.log):
             resolvent(tensors[0].args[0].arg)[1].log_weight += scalar

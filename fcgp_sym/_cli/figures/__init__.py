@@ -12,7 +12,6 @@ from typing import Any
 from ..._base.checks import choice
 from ..._base.extras import require
 from ..._base.futures import gather
-from ..._base.progress import progress
 from ..._base.threads import one_blas_thread
 
 _PAPERS = ("naveh_ringel", "adlam_pennington", "manual")
@@ -49,6 +48,6 @@ def _figures(paper: str) -> dict[str, Any]:
 
 
 def _save(paper: str, name: str, quick: bool, path: Path) -> None:
-    progress.keywords["disable"] = True  # the workers' bars would overwrite each other
+    os.environ["TQDM_DISABLE"] = "1"  # the workers' bars would overwrite each other
     with one_blas_thread():
         _figures(paper)[name](quick).savefig(path, dpi=100)

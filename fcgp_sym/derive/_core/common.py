@@ -1,18 +1,13 @@
-"""What the derivations for a network share: their opening steps, and evaluation on data."""
+"""What the derivations for a network share: their opening steps, and their arguments."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from ..._algebra.wick.notation import entry, index_symbols
 from ..._algebra.wick.terms import Feature, expand
-from ..._base.checks import choice
-from ..._base.precision import handed_back, to_mpf, working
-from ..._codegen.features import Features
-from ..._codegen.scalar import BACKENDS
+from ..._codegen.on_data import joint_arguments, on_data, sources, table  # noqa: F401
 from ..._networks.network import Network
 from .derivation import Derivation, Step, equation
 
@@ -54,39 +49,6 @@ def sources_step(net: Network) -> Step:
     )
 
 
-def sources(net: Network, features: Features, X: Any, u: Any, backend: str) -> np.ndarray:
-    """The flat source tensors for a user's data."""
-    points = net.points(X)
-    values = net.targets(u, len(points), "u").ravel()
-    if backend == "mpmath":  # keep the digits that a conversion to floats would drop
-        values = np.frompyfunc(to_mpf, 1, 1)(np.asarray(u, dtype=object).ravel())
-    return values @ table(net, features, X, backend)
-
-
-def table(net: Network, features: Features, X: Any, backend: str, name: str = "X") -> np.ndarray:
-    """The table of features for a user's data."""
-    points = net.points(X, name)
-    if backend == "mpmath":
-        points = np.asarray(X, dtype=object).reshape(points.shape)
-    return features(points, name)
-
-
-def joint_arguments(
-    net: Network, order: int, points: Sequence[Any], outputs: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """The checked points of a joint cumulant, and the output that is meant at each."""
-    if len(points) != order:
-        raise ValueError(f"A cumulant of order {order} takes {order} points, not {len(points)}.")
-    X = np.vstack([net.points([x], f"x{number}") for number, x in enumerate(points, start=1)])
-    heads = math.prod(net.output_shape)
-    picked = np.zeros(order, dtype=int) if outputs is None and heads == 1 else np.asarray(outputs)
-    if picked.shape != (order,) or picked.dtype.kind not in "iu" or {*picked} - {*range(heads)}:
-        raise ValueError(
-            f"outputs must list {order} integers from 0 to {heads - 1}, not {outputs!r}."
-        )
-    return X, picked
-
-
 class OnData(Derivation):
     """A derivation in the source tensors, which lambdifies to a function of data and sources."""
 
@@ -108,15 +70,4 @@ class OnData(Derivation):
 
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
         """Compile to ``function(X, u, **values of the network's symbols)``."""
-        choice("backend", backend, BACKENDS)
-
-        def function(X: Any, u: Any, *more: Any, **values: Any) -> Any:
-            net = self.net.subs(values) if values else self.net
-            net.require_numbers()
-            with working() if backend == "mpmath" else np.errstate(over="ignore", invalid="ignore"):
-                result = np.asarray(self._evaluate(net, backend, X, u, *more))
-            if backend == "numpy" and not np.isfinite(result).all():
-                raise ValueError("The result overflows; rescale X or u, or use the mpmath backend.")
-            return handed_back(result[()])
-
-        return function
+        return on_data(self.net, self._evaluate, backend)

@@ -1,16 +1,22 @@
 """A derived result together with the steps that led to it."""
 
+import functools
+import inspect
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import sympy as sp
 
 from ..._base.printing import aligned, bold, drawn, latex, latex_text
 from ..._codegen.scalar import lambdify
+from ..._networks.activations import find_formula
+from ..._networks.network import Network
 
 WIDTH = 100
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class Derivation:
     """
 
     conditions: tuple[Any, ...] = ()
+    _call: tuple[str, dict[str, Any]] | None = None  # see recorded
 
     def __init__(
         self, title: str, expr: Any, steps: Iterable[Step], *, conditions: Iterable[Any] = ()
@@ -103,3 +110,39 @@ class Derivation:
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
+
+
+def _kept(value: Any) -> Any:
+    """An argument as data that pickles, and that its owner cannot change."""
+    if isinstance(value, sp.Basic | Derivation | Network | str):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _kept(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return (list if isinstance(value, list) else tuple)(map(_kept, value))
+    if callable(value):
+        return find_formula(value)
+    if isinstance(value, sp.MatrixBase):
+        return value.as_immutable()
+    return np.array(value)[()] if hasattr(value, "__array__") else value
+
+
+def recorded(name: str) -> Callable[[Function], Function]:
+    """Have a public function note its call on the derivation that it returns, for ``fc.save``.
+
+    ``name`` is the function's below ``fc``, as in "derive.cumulant", or ".diff" for a method.
+    """
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def call(*first: Any, **named: Any) -> Any:
+            result = function(*first, **named)
+            result._call = name, _kept(signature.bind(*first, **named).arguments)
+            return result
+
+        call.recorded = name  # type: ignore[attr-defined]
+        return call
+
+    return decorate

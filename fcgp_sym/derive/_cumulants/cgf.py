@@ -8,16 +8,16 @@ from typing import Any
 import sympy as sp
 
 from ..._algebra.wick.calculus import TensorFunction, from_sympy
+from ..._algebra.wick.diagrams import MAX_WORK
 from ..._algebra.wick.notation import as_matrix, entry, index_symbols, to_sympy
 from ..._algebra.wick.sectors import BlockMatrix, Sector, sectors, trace_of_product
 from ..._algebra.wick.tensors import Letter, Polynomial
 from ..._algebra.wick.terms import Expansion, expand
-from ..._base.checks import integer
-from ..._codegen.features import Features
-from ..._codegen.tensors import FunctionEvaluator
+from ..._base.checks import integer, positive
+from ..._codegen.on_data import value
 from ..._networks.network import Network, require_network
-from .._core.common import OnData, network_step, sources, sources_step
-from .._core.derivation import Step, equation
+from .._core.common import OnData, network_step, sources_step
+from .._core.derivation import Step, equation, recorded
 from . import series as _series
 from .cumulant import cumulant_polynomial
 from .series import Series, of_matrix, trace_of
@@ -29,14 +29,14 @@ class GeneratingFunction(OnData):
     def __init__(
         self,
         net: Network,
-        order: int | None,
+        options: dict[str, Any],
         expr: sp.Expr,
         steps: list[Step],
         function: TensorFunction,
         matrices: tuple[BlockMatrix, ...] = (),
     ) -> None:
         steps = [network_step(net), sources_step(net), *steps]
-        super().__init__("Cumulant generating function", expr, steps, net, partial(_value, order))
+        super().__init__("Cumulant generating function", expr, steps, net, partial(_value, options))
         self.function, self.matrices = function, matrices
         self.letters = _letters(expand(net), matrices)
 
@@ -45,11 +45,9 @@ def _letters(expansion: Expansion, matrices: tuple[BlockMatrix, ...]) -> set[Let
     return {feature.letter for feature in expansion.features} | {m.letter for m in matrices}
 
 
-def _value(order: int | None, net: Network, backend: str, X: Any, u: Any) -> Any:
-    F = cgf(net, order=order)
-    features = Features(net, F.matrices, backend)
-    arrays = features.unpack_one(sources(net, features, X, u, backend))
-    return FunctionEvaluator(F.function, backend)(arrays)
+def _value(options: dict[str, Any], net: Network, backend: str, X: Any, u: Any) -> Any:
+    F = cgf(net, **options)
+    return value(F.function, F.matrices, net, backend, X, u)
 
 
 def ring_series(sector: Sector) -> Series:
@@ -103,15 +101,15 @@ def _block_steps(net: Network, sector: Sector) -> Iterator[Step]:
             name = "_".join(
                 [matrix.letter.name, *(w.name for w in (rows[row], *columns[column : column + 1]))]
             )
-            value = sp.S.Zero
+            total = sp.S.Zero
             for (((letter, legs),), open_legs), c in block.terms.items():
                 first = {leg: indices[open_legs.index(leg)] for leg in open_legs}
                 deltas = (
                     sp.KroneckerDelta(first[leg], a)
                     for leg, a in zip(open_legs, indices, strict=True)
                 )
-                value += c * entry(letter, [first[leg] for leg in legs]) * sp.Mul(*deltas)
-            definitions.append(equation(entry(Letter(name, block.shape), indices), value))
+                total += c * entry(letter, [first[leg] for leg in legs]) * sp.Mul(*deltas)
+            definitions.append(equation(entry(Letter(name, block.shape), indices), total))
         yield Step(
             f"The matrix {matrix.letter.name} has a row for each entry of "
             f"{', '.join(w.name for w in rows)} in one channel, and "
@@ -125,6 +123,7 @@ def _block_steps(net: Network, sector: Sector) -> Iterator[Step]:
         )
 
 
+@lru_cache(maxsize=256)
 def _resummed(net: Network) -> GeneratingFunction:
     expansion = expand(net)
     if expansion.degree > 2:
@@ -176,31 +175,36 @@ def _resummed(net: Network) -> GeneratingFunction:
     )
     matrices = tuple(m for sector in parts for m in (sector.quadratic, sector.linear) if m)
     function = from_sympy(expr, _letters(expansion, matrices))
-    return GeneratingFunction(net, None, expr, list(dict.fromkeys(steps)), function, matrices)
+    return GeneratingFunction(net, {}, expr, list(dict.fromkeys(steps)), function, matrices)
 
 
-def series_term(net: Network, order: int) -> Polynomial:
+def series_term(net: Network, order: int, max_work: float = MAX_WORK) -> Polynomial:
     """``kappa_order[u] / order!``"""
-    return cumulant_polynomial(net, order) * sp.Rational(1, math.factorial(order))
-
-
-def _truncated(net: Network, order: int) -> GeneratingFunction:
-    # The highest order goes first, so that a refusal comes at once.
-    polynomial = Polynomial.total((), (series_term(net, r) for r in range(order, 0, -1)))
-    expr = to_sympy(polynomial, net)
-    step = Step(f"The cumulants over their factorials, through order {order}:", equation("F", expr))
-    return GeneratingFunction(net, order, expr, [step], TensorFunction(polynomial))
+    return cumulant_polynomial(net, order, max_work) * sp.Rational(1, math.factorial(order))
 
 
 @lru_cache(maxsize=256)
-def _cgf(net: Network, order: int | None) -> GeneratingFunction:
-    return _resummed(net) if order is None else _truncated(net, order)
+def _truncated(net: Network, order: int, max_work: float) -> GeneratingFunction:
+    # The highest orders go first, so that a refusal comes at once.
+    polynomial = Polynomial.total((), (series_term(net, r, max_work) for r in range(order, 0, -1)))
+    expr = to_sympy(polynomial, net)
+    step = Step(f"The cumulants over their factorials, through order {order}:", equation("F", expr))
+    return GeneratingFunction(
+        net, {"order": order, "max_work": max_work}, expr, [step], TensorFunction(polynomial)
+    )
 
 
-def cgf(net: Network, *, order: int | None = None) -> GeneratingFunction:
+@recorded("derive.cgf")
+def cgf(
+    net: Network, *, order: int | None = None, max_work: float = MAX_WORK
+) -> GeneratingFunction:
     """Derive ``F(u) = sum_r kappa_r[u] / r!`` (Naveh & Ringel, Eqs. A.4 and 19, with u for it).
 
     The series is summed for a network of degree at most two in its weights. ``order`` truncates
-    it instead, for any polynomial network. Lambdifies to ``function(X, u)``.
+    it instead, for any polynomial network, with ``max_work`` as in ``cumulant``. Lambdifies to
+    ``function(X, u)``.
     """
-    return _cgf(require_network(net), None if order is None else integer("order", order, minimum=2))
+    if order is None:
+        return _resummed(require_network(net))
+    limit = float(positive("max_work", max_work))
+    return _truncated(require_network(net), integer("order", order, minimum=2), limit)

@@ -1,28 +1,25 @@
 """Cumulants of a network's output, as Wick pairings and as merged diagrams."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-import numpy as np
 import sympy as sp
-from sympy.printing.pretty.stringpict import prettyForm
 
+from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.diagrams import MAX_WORK, connected
 from ..._algebra.wick.labelled import Pairing, labelled
 from ..._algebra.wick.notation import to_sympy
 from ..._algebra.wick.tensors import Factors, Polynomial
 from ..._algebra.wick.terms import expand
 from ..._base.checks import integer, positive
-from ..._base.progress import progress
-from ..._codegen.features import Features
-from ..._codegen.tensors import Evaluator
+from ..._base.printing import Verbatim
+from ..._codegen.on_data import joint_arguments, polarised, value
 from ..._networks.network import Network, require_network
-from .._core.common import OnData, joint_arguments, network_step, sources, sources_step
-from .._core.derivation import Derivation, Step, equation
+from .._core.common import OnData, network_step, sources_step
+from .._core.derivation import Derivation, Step, equation, recorded
 
 _SHOWN_TERMS = 6
 
@@ -54,9 +51,7 @@ def cumulant_polynomial(net: Network, order: int, max_work: float = MAX_WORK) ->
 
 
 def _contract(order: int, max_work: float, net: Network, backend: str, X: Any, u: Any) -> Any:
-    features = Features(net, backend=backend)
-    evaluate = Evaluator(cumulant_polynomial(net, order, max_work), backend=backend)
-    return evaluate(features.unpack_one(sources(net, features, X, u, backend)))
+    return value(TensorFunction(cumulant_polynomial(net, order, max_work)), (), net, backend, X, u)
 
 
 class Cumulant(OnData):
@@ -102,25 +97,7 @@ class Cumulant(OnData):
                 f"Order {r} on distinct points takes 2^{r - 1} contractions, past the limit "
                 f"max_order={max_order}; raise max_order, or use .contract(X, u)."
             )
-        features = Features(net)
-        rows = features(X).reshape(r, math.prod(net.output_shape), -1)[np.arange(r), picked]
-        # The cumulant is multilinear. Rows of equal size keep the polarisation from cancelling.
-        scales = np.abs(rows).max(axis=1, initial=0)
-        if not scales.all():
-            return 0.0
-        polynomial = cumulant_polynomial(net, r, self._max_work)
-        evaluate = Evaluator(polynomial, {f.letter for f in expand(net).features})
-        signs = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=r - 1)])
-        total = 0.0
-        for chunk in progress(
-            np.array_split(signs, min(len(signs), 1 + len(signs) * evaluate.peak // 2**20))
-        ):
-            values = evaluate(features.split(chunk @ (rows / scales[:, None])), len(chunk))
-            total += float(chunk.prod(axis=1) @ values)
-        value = total / len(signs) / math.factorial(r) * math.prod(scales.tolist())
-        if not math.isfinite(value):
-            raise ValueError("The cumulant overflows on these points; rescale them.")
-        return value
+        return polarised(net, cumulant_polynomial(net, r, self._max_work), X, picked)
 
     def in_width(self, *widths: Any, terms: int | None = None) -> Derivation:
         """Expand in powers of 1/width, all ``widths`` (symbols or names) being large together.
@@ -155,6 +132,7 @@ def _plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+@recorded("derive.cumulant")
 def cumulant(net: Network, order: int, *, max_work: float = MAX_WORK) -> Cumulant:
     """Derive the cumulant of any order for a network that is polynomial in its weights.
 
@@ -165,27 +143,11 @@ def cumulant(net: Network, order: int, *, max_work: float = MAX_WORK) -> Cumulan
     return Cumulant(require_network(net), integer("order", order), limit)
 
 
-class _Verbatim(sp.Expr):
-    """Prints a pairing in its own notation."""
-
-    def __new__(cls, text: Any, latex: Any) -> "_Verbatim":
-        return super().__new__(cls, *(sp.core.symbol.Str(str(part)) for part in (text, latex)))
-
-    def _sympystr(self, printer: Any) -> str:
-        return self.args[0].name
-
-    def _pretty(self, printer: Any) -> Any:
-        return prettyForm(self.args[0].name)
-
-    def _latex(self, printer: Any) -> str:
-        return self.args[1].name
-
-
 class Pairings(Derivation):
     """The labelled terms of a cumulant. Iterate to get them, one ``Pairing`` at a time."""
 
     def __init__(self, net: Network, order: int, max_terms: int) -> None:
-        self.net, self.order, self._max_terms = net, order, max_terms
+        self.net, self.order, self._max_terms, self._taken = net, order, max_terms, 0
         self.title = f"Connected Wick pairings of order {order}"
 
     def __iter__(self) -> Iterator[Pairing]:
@@ -193,10 +155,15 @@ class Pairings(Derivation):
 
     @cached_property
     def _cursor(self) -> Iterator[Pairing]:
-        return iter(self)
+        return itertools.islice(self, self._taken, None)
 
     def __next__(self) -> Pairing:
-        return next(self._cursor)
+        term = next(self._cursor)
+        self._taken += 1
+        return term
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: item for name, item in vars(self).items() if name != "_cursor"}
 
     @cached_property
     def expr(self) -> sp.Expr:
@@ -219,7 +186,7 @@ class Pairings(Derivation):
             f"j of input 2, and repeated indices are summed. {count if first else 'There are none'}"
         )
         shown = tuple(
-            sp.Mul(term.coefficient, _Verbatim(term, term.latex()), evaluate=False)
+            sp.Mul(term.coefficient, Verbatim(str(term), term.latex()), evaluate=False)
             for term in first[:_SHOWN_TERMS]
         )
         return network_step(self.net), Step(text + (":" if first else "."), shown)
@@ -229,6 +196,7 @@ class Pairings(Derivation):
         return cumulant(self.net, self.order).lambdify(backend)
 
 
+@recorded("derive.pairings")
 def pairings(net: Network, order: int, *, max_terms: int = 1000) -> Pairings:
     """List the labelled terms of a cumulant, lazily. Only ``.expr`` is bound by ``max_terms``."""
     expand(require_network(net))

@@ -2,26 +2,23 @@
 
 import itertools
 import math
-import warnings
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import sympy as sp
 from sympy.polys.matrices import DomainMatrix
 from sympy.polys.rings import PolyElement
 from sympy.utilities.iterables import partitions
 
 from ..._base.checks import integer, positive
-from ..._base.errors import ApproximationWarning
-from ..._codegen.scalar import lambdify
+from ..._codegen.density import series_density
 from ..._networks.network import Network
 from .._core.common import network_step
-from .._core.derivation import Derivation, Step, equation
+from .._core.derivation import Derivation, Step, equation, recorded
 from .moments import Forms, read
 from .output_cumulants import output_cumulants, points_of
 
-_NEGATIVE = 0.01
 _DIGITS_KEPT = 1e-6
 
 
@@ -41,7 +38,10 @@ def _in_hermite_tensors(factor: sp.Rational, orders: list[int], scalar: bool) ->
             *(sp.Symbol(f"kappa_{r}") for r in orders), sp.Symbol(f"H_{sum(orders)}")
         )
     names = "ijklmnpqrsuv" if sum(orders) <= 12 else [f"i{k + 1}" for k in range(sum(orders))]
-    indices, ends = [sp.Symbol(name) for name in names[: sum(orders)]], np.cumsum([0, *orders])
+    indices, ends = (
+        [sp.Symbol(name) for name in names[: sum(orders)]],
+        itertools.accumulate([0, *orders]),
+    )
     blocks = (sp.IndexedBase("kappa")[*indices[a:b]] for a, b in itertools.pairwise(ends))
     return factor * sp.Mul(*blocks, sp.IndexedBase("H")[*indices])
 
@@ -54,7 +54,11 @@ class Edgeworth(Derivation):
     """
 
     def __init__(self, given: Forms, half_powers: int, opening: Sequence[Step]) -> None:
-        ring, self._given = given.forms[0].ring, given
+        ring, self._given, self._arguments = (
+            given.forms[0].ring,
+            given,
+            (given, half_powers, opening),
+        )
         names = ["y"] if given.scalar else [f"y{k + 1}" for k in range(ring.ngens)]
         self.variables = tuple(sp.Symbol(name, real=True) for name in names)
         if clash := {str(s) for s in getattr(ring.domain, "symbols", ())} & {*names}:
@@ -91,7 +95,8 @@ class Edgeworth(Derivation):
                 "The density is exp(sum_r kappa_r (-d/dy)^r / r!) phi, summed from r = 3. Each "
                 "derivative of phi is a Hermite polynomial times phi: (-d/dy)^r phi = H_r phi. For "
                 "a sum over C independent channels, kappa_r is of order C^(1 - r/2) in units of "
-                f"the variance, so expand the exponential in powers of 1/C.{summed}"
+                f"the variance, so expand the exponential in powers of 1/C.{summed}",
+                assumed="Naveh & Ringel, App. B",
             ),
             *groups,
             Step("Written out:", equation(sp.Function("p")(*self.variables), expr)),
@@ -110,7 +115,7 @@ class Edgeworth(Derivation):
             for k, (left, whole) in enumerate(zip(self._variances, rows, strict=True))
         ]
         # A small share of new variance magnifies the rounding errors of the higher cumulants.
-        least = (np.finfo(float).eps / _DIGITS_KEPT) ** (2 / highest) if given.inexact else 0
+        least = (sys.float_info.epsilon / _DIGITS_KEPT) ** (2 / highest) if given.inexact else 0
         if swaps or any(
             field.to_sympy(variance).is_nonpositive or (share.is_number and share <= least)
             for variance, share in zip(self._variances, shares, strict=True)
@@ -165,31 +170,15 @@ class Edgeworth(Derivation):
 
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
         """Compile the density. It warns where it is negative by over 1% of the Gaussian's peak."""
-        parts = lambdify(
-            self.arguments, [self.expr, self.gaussian, self._peak], backend, checked=True
-        )
+        series = sp.Add(*self.terms.values())
+        return series_density(self.arguments, self.gaussian, series, self._peak, backend)
 
-        def density(*by_position: Any, **by_name: Any) -> Any:
-            with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-                value, gaussian, peak = parts(*by_position, **by_name)
-            if backend == "numpy":
-                value = np.where(gaussian == 0, 0, value)[()]
-                if not np.isfinite(value).all():
-                    raise ValueError(
-                        "The density is not finite; pass finite, positive variances and widths."
-                    )
-            if np.any(value < -_NEGATIVE * peak):
-                warnings.warn(
-                    "The truncated density is clearly negative here, so the expansion is outside "
-                    "its range; widen the network, or lower order.",
-                    ApproximationWarning,
-                    stacklevel=2,
-                )
-            return value
-
-        return density
+    def __reduce__(self) -> tuple[Any, ...]:
+        """SymPy's polynomial rings do not pickle, so build them again."""
+        return Edgeworth, self._arguments, {"_call": self._call}
 
 
+@recorded("derive.edgeworth")
 def edgeworth(
     source: Network | Sequence[Any] | None = None,
     X: Any = None,

@@ -4,7 +4,6 @@ A symmetric tensor of rank r is kept as a form: the polynomial that it gives whe
 indices is summed against a source t. Sums over partitions of the indices are then plain products.
 """
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,24 +13,10 @@ import numpy as np
 import sympy as sp
 from sympy.polys.rings import PolyElement
 
-from ..._base.checks import rationalise
+from ..._base.checks import rationalise, symbolic
+from ..._numerics.forms import Powers, arrangements, monomials, powers_of
 
-Powers = tuple[int, ...]
 _ASYMMETRY = 1e-9
-
-
-def _powers(indices: Sequence[int], dimension: int) -> Powers:
-    return tuple(map(list(indices).count, range(dimension)))
-
-
-def arrangements(powers: Powers) -> int:
-    """The number of a symmetric tensor's entries that go with one monomial."""
-    return math.factorial(sum(powers)) // math.prod(map(math.factorial, powers))
-
-
-def monomials(dimension: int, degree: int) -> list[Powers]:
-    choices = itertools.combinations_with_replacement(range(dimension), degree)
-    return [_powers(indices, dimension) for indices in choices]
 
 
 @dataclass(frozen=True)
@@ -44,7 +29,11 @@ class Forms:
 
     @classmethod
     def of(
-        cls, entries: Sequence[Mapping[Powers, sp.Expr]], dimension: int, scalar: bool
+        cls,
+        entries: Sequence[Mapping[Powers, sp.Expr]],
+        dimension: int,
+        scalar: bool,
+        inexact: bool = False,
     ) -> "Forms":
         """From each tensor's distinct entries."""
         values = [value for tensor in entries for value in tensor.values()]
@@ -54,7 +43,16 @@ class Forms:
             iter(exact[1:]),
         )
         forms = (ring({m: next(numbers) * arrangements(m) for m in tensor}) for tensor in entries)
-        return cls(tuple(forms), scalar, any(value.has(sp.Float) for value in values))
+        return cls(tuple(forms), scalar, inexact or any(value.has(sp.Float) for value in values))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """SymPy's polynomial rings do not pickle."""
+        ring = self.forms[0].ring
+        entries = [
+            {m: ring.domain.to_sympy(c) / arrangements(m) for m, c in form.items()}
+            for form in self.forms
+        ]
+        return Forms.of, (entries, ring.ngens, self.scalar, self.inexact)
 
     def number(self, element: Any) -> sp.Expr:
         """An element of the forms' field, as SymPy."""
@@ -72,7 +70,7 @@ class Forms:
             m: self.number(form.get(m, field.zero) / arrangements(m))
             for m in monomials(dimension, rank)
         }
-        entries = [values[_powers(at, dimension)] for at in np.ndindex(*[dimension] * rank)]
+        entries = [values[powers_of(at, dimension)] for at in np.ndindex(*[dimension] * rank)]
         if self.scalar:
             return float(entries[0]) if numeric else entries[0]
         shape = (dimension,) * rank
@@ -83,8 +81,8 @@ class Forms:
 
 def _entry(name: str, value: Any) -> sp.Expr:
     try:
-        entry = sp.sympify(value, strict=True)
-    except sp.SympifyError:
+        entry = symbolic(name, value)
+    except ValueError:
         entry = None
     infinite = (sp.nan, sp.oo, -sp.oo, sp.zoo)
     if not isinstance(entry, sp.Expr) or entry.has(*infinite) or entry.is_real is False:
@@ -114,7 +112,7 @@ def read(name: str, given: Any) -> Forms:
         values = [_entry(label, value) for value in array.flat]
         scale = max((abs(value) for value in values if value.is_Float), default=0)
         for at, value in zip(np.ndindex(*shape), values, strict=True):
-            gap = sp.expand(value - tensor.setdefault(_powers(at, dimension), value))
+            gap = sp.expand(value - tensor.setdefault(powers_of(at, dimension), value))
             if not (gap.is_number and abs(gap) <= _ASYMMETRY * scale):
                 raise ValueError(f"{label} must be symmetric in its indices, and is not at {at}.")
         entries.append(tensor)

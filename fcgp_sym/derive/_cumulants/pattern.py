@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from tokenize import TokenError
 from typing import Any
 
 import sympy as sp
 
 from ..._algebra.wick.diagrams import MAX_WORK
-from ..._base.checks import integer, rationalise
+from ..._base.checks import integer, rationalise, symbolic
+from ..._base.parsing import parse
 from ..._base.progress import progress
 from ..._networks.network import Network, require_network
 from .cumulant import cumulant
@@ -63,8 +63,8 @@ def _formula(name: str, guess: Any, net: Network) -> Callable[[int], sp.Expr]:
             value = (
                 guess(known["m"]) if callable(guess) and not isinstance(guess, sp.Expr) else guess
             )
-            value = sp.sympify(value, locals=known)
-        except (sp.SympifyError, TokenError, TypeError) as error:
+            value = parse(value, known) if isinstance(value, str) else symbolic(name, value)
+        except (ValueError, TypeError) as error:
             raise ValueError(problem) from error
         if not isinstance(value, sp.Expr) or any(s.name not in known for s in value.free_symbols):
             raise ValueError(problem)
@@ -85,7 +85,8 @@ def check_pattern(
 ) -> PatternCheck:
     """Check a guessed pattern in m against the enumerated cumulants, for m from ``start`` up.
 
-    Each formula is a SymPy expression, a string or a function of m.
+    Each formula is a SymPy expression, a function of m, or a string. A string is read as
+    arithmetic and SymPy's mathematical functions, and never run.
 
     - ``count``: the number of connected pairings.
     - ``coefficient``: the sum of their coefficients. Where the cumulant is one diagram, this is
