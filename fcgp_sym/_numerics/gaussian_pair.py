@@ -1,0 +1,242 @@
+"""``E f(z1) g(z2)`` for many pairs of jointly Gaussian variables at once.
+
+The table's closed form is used wherever floats can evaluate it. Otherwise Mehler's series in the
+correlation gives most pairs in a few dozen terms, with a bound on the rest. Pairs that are too
+nearly parallel for it go to ``gaussian_near``.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import scipy.special
+import sympy as sp
+
+from .._codegen import printers
+from .._codegen.activation import compiled
+from .._networks.activations import z
+from . import gaussian_near, gaussian_table
+from .gaussian import REACH, Profile, expectation, profile, rule, within_reach
+from .gaussian_near import OCTAVE, in_octaves
+from .gaussian_table import Orthant, Phi, closed_pair
+
+TOLERANCE = 1e-12
+# A correlation within rounding of 1 counts as 1, since a kink would magnify that error to its root.
+_ROUNDING = 1e-15
+_MOST_CANCELLATION = 1e5
+_TINY = 1e-60
+_TERMS, _GRADED_TERMS, _BLOCK_ROWS = 1024, 256, 128
+
+
+class Family:
+    """A formula ``f`` in z, at each of a flat array of Gaussian variables."""
+
+    def __init__(self, f: sp.Expr, variance: np.ndarray, mean: np.ndarray | float = 0.0) -> None:
+        self.f, self.std = f, np.sqrt(np.maximum(variance, 0))
+        self.mean, self.centred = np.broadcast_to(mean, self.std.shape), not np.any(mean)
+        if not np.isfinite(self.std).all():
+            raise ValueError("The kernel overflows; rescale the inputs, or lower the variances.")
+        self.fixed = self.std == 0
+        self.std[self.fixed] = self.std.max() or 1  # any usable value: these are set apart
+
+    @cached_property
+    def average(self) -> np.ndarray:
+        found = expectation(self.f, np.where(self.fixed, 0, self.std**2), self.mean)
+        for place in self.profile.kinks if self.fixed.any() else ():
+            found[self.fixed & (self.mean == place)] = self.f.subs(z, place)
+        return found
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def accurate(self) -> bool:
+        """Whether the closed form's terms keep their digits here, judged by ``E f^2``."""
+        forms = [_closed(self.f, self.f, self.centred, sizes) for sizes in (False, True)]
+        if forms[0] is None:
+            return False
+        law = self.mean, self.mean, self.std, self.std, np.ones(len(self.std))
+        value, size = (form(*law).max() for form in forms)
+        return bool(size <= _MOST_CANCELLATION * value < np.inf)
+
+    @cached_property
+    def profile(self) -> Profile:
+        return profile(self.f, np.max(abs(self.mean) + REACH * self.std))
+
+    @cached_property
+    def graded(self) -> bool:
+        """Whether its integrals are smooth enough in ``log std`` to be interpolated."""
+        plain = self.centred and self.profile.graded
+        return plain and profile(self.f, 4 * REACH * self.std.max()).graded
+
+    @cached_property
+    def series(self) -> np.ndarray:
+        """Rows of ``_hermite``: for each variable, or if graded, for each node of each octave."""
+        if self.graded:
+            parts = [_octave(self.f, int(e)) for e in np.unique(np.frexp(self.std)[1])]
+        else:
+            laws = np.array([self.mean, self.std])[..., None]
+            blocks = np.array_split(laws, 1 + len(self.std) // _BLOCK_ROWS, axis=1)
+            parts = [_hermite(self.f, self.profile.cuts, *block, _TERMS) for block in blocks]
+        most = max(part.shape[1] for part in parts)
+        return np.vstack([np.pad(part, [(0, 0), (0, most - part.shape[1])]) for part in parts])
+
+    @cached_property
+    def shares(self) -> tuple[np.ndarray, np.ndarray]:
+        """The largest share of ``E f^2`` in each term, and in all the terms after it."""
+        squares = self.series[:, 1:] ** 2 / np.maximum(self.series[:, :1], 1e-300)
+        tail = np.max((self.series[:, :1] > 1e-300) - np.cumsum(squares, axis=1), axis=0)
+        return squares.max(axis=0), np.where(tail > 1e-14, tail, 0)
+
+    @cached_property
+    def _first_rows(self) -> np.ndarray:
+        return len(OCTAVE) * np.unique(np.frexp(self.std)[1], return_inverse=True)[1]
+
+    def columns(self, i: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """Some columns of the series at the variables i, along a new first axis."""
+        if not self.graded:
+            return self.series[i, which.reshape(-1, *[1] * i.ndim)]
+        distinct, back = np.unique(i, return_inverse=True)
+        weights, first = in_octaves(self.std[distinct])[1], self._first_rows[distinct]
+        found = np.empty((len(which), len(distinct)))
+        for row in np.unique(first):
+            nodes = self.series[row : row + len(OCTAVE), which]
+            found[:, first == row] = nodes.T @ weights[first == row].T
+        return found.take(back.reshape(i.shape), axis=1)
+
+
+def _hermite(f: sp.Expr, cuts: np.ndarray, mean: Any, std: np.ndarray, most: int) -> np.ndarray:
+    """For each row, ``E f^2`` and then f's coefficients in orthonormal Hermite polynomials."""
+    x, p = rule((cuts - mean) / std, step=8 / math.sqrt(most))
+    values = compiled(f)(mean + std * x)
+    with np.errstate(all="ignore"):
+        term, before, squares = p * values, np.zeros_like(p), p * values**2
+        if not (np.isfinite(squares).all() and within_reach(x, squares)):
+            raise ValueError(f"The activation {f} grows too fast for these inputs; rescale them.")
+    found, tail = [squares.sum(axis=1)], squares.sum(axis=1)
+    for k in range(most):
+        found.append(term.sum(axis=1))
+        if np.all((tail := tail - found[-1] ** 2) <= 1e-14 * found[0]):
+            break
+        before, term = term, (x * term - math.sqrt(k) * before) / math.sqrt(k + 1)
+    return np.transpose(found)
+
+
+@lru_cache(maxsize=1024)
+def _octave(f: sp.Expr, octave: int) -> np.ndarray:
+    cuts = profile(f, REACH * 2.0**octave).cuts
+    return _hermite(f, cuts, 0, np.ldexp(OCTAVE, octave)[:, None], _GRADED_TERMS)
+
+
+class Pair:
+    """Called with covariances, it gives ``E f(z1[i]) g(z2[j])``; i and j broadcast against them.
+
+    The error is about ``tolerance`` times ``sqrt(E f^2 E g^2)``, and at most 1e-10 times that.
+    """
+
+    def __init__(self, left: Family, right: Family, tolerance: float = TOLERANCE) -> None:
+        self._left, self._right, self._tolerance = left, right, tolerance
+        self._closed = _closed(left.f, right.f, left.centred and right.centred)
+        if self._closed is not None and not (left.accurate and right.accurate):
+            self._closed = None
+
+    @np.errstate(all="ignore")
+    def __call__(self, covariance: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        left, right = self._left, self._right
+        rho = covariance * (1 / left.std[i])
+        rho *= 1 / right.std[j]
+        if max(rho.max(), -rho.min()) > 1 - _ROUNDING:
+            np.sign(rho, out=rho, where=abs(rho) > 1 - _ROUNDING)
+        if self._closed is None:
+            found = self._by_series(rho, i, j)
+        else:
+            found = self._closed(left.mean[i], right.mean[j], left.std[i], right.std[j], rho)
+        if left.fixed.any() or right.fixed.any():
+            fixed = left.fixed[i] | right.fixed[j]
+            found = np.where(fixed, left.average[i] * right.average[j], found)
+        return found
+
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The terms that count, and by Cauchy-Schwarz what is left after each, at rho = 1."""
+        (sizes, tail), (others, other_tail) = self._left.shares, self._right.shares
+        count = min(len(sizes), len(others))
+        active = np.flatnonzero(sizes[:count] * others[:count] > (self._tolerance / 100) ** 2)
+        return active, np.sqrt(tail[:count] * other_tail[:count])
+
+    def _by_series(self, rho: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        left, right, (active, tail) = self._left, self._right, self._bounds
+        size, same = abs(rho), None
+        if left.f == right.f and size.max() == 1:
+            apart = abs(left.std[i] - right.std[j]) + abs(left.mean[i] - right.mean[j])
+            same = (rho == 1) & (apart < 10 * _ROUNDING * left.std[i])
+            size[same] = 0
+        near = size > (self._tolerance / tail[-1]) ** (1 / len(tail))
+        top = np.where(near, 0, size).max() if near.any() else size.max()
+        enough = top ** np.arange(1, len(tail) + 1) * tail <= self._tolerance * (1 + 1e-9)
+        ks = active[active <= enough.argmax()]
+
+        total, term, powers = np.zeros(rho.shape), np.empty(rho.shape), {1: rho}
+        steps = np.diff(ks, prepend=0).tolist(), left.columns(i, ks + 1), right.columns(j, ks + 1)
+        for gap, a, b in reversed(list(zip(*steps, strict=True))):
+            total += np.multiply(a, b, out=term)
+            if gap:
+                total *= powers[gap] if gap in powers else powers.setdefault(gap, rho**gap)
+
+        if near.any():
+            a, b = (np.broadcast_to(k, rho.shape)[near] for k in (i, j))
+            if left.graded and right.graded:
+                laws = left.std[a], right.std[b], rho[near]
+                total[near] = gaussian_near.interpolated(left.f, right.f, *laws)
+            else:
+                moments = left.mean[a], left.std[a], right.mean[b], right.std[b], rho[near]
+                total[near] = gaussian_near.integrated(left.f, right.f, np.array(moments))
+        return total if same is None else np.where(same, left.columns(i, np.array([0]))[0], total)
+
+
+def _orthant(h: Any, k: Any, r: Any) -> np.ndarray:
+    """Owen's formula."""
+    h, k, r = np.where(h, h, _TINY), np.where(k, k, _TINY), np.clip(r, -1, 1)
+    sine, ndtr, T = _sine(r), scipy.special.ndtr, scipy.special.owens_t
+    wedges = T(h, (k - r * h) / (h * sine)) + T(k, (h - r * k) / (k * sine))
+    return (ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - wedges
+
+
+def _sine(rho: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum((1 - rho) * (1 + rho), _TINY**2))
+
+
+def _numeric(name: str, function: Callable[..., Any]) -> Any:
+    return type(name, (sp.Function,), {"_imp_": staticmethod(function)})
+
+
+_ARCSIN = _numeric("safe_arcsin", lambda r: np.arcsin(np.clip(r, -1, 1)))
+_LOG_PHI, _PHI = _numeric("log_phi", scipy.special.log_ndtr), _numeric("phi", scipy.special.ndtr)
+_ORTHANT, _SINE = _numeric("orthant", _orthant), _numeric("sine_of", _sine)
+
+
+@lru_cache(maxsize=256)
+def _closed(f: sp.Expr, g: sp.Expr, centred: bool, sizes: bool = False) -> Any:
+    """The closed form as a function of (m1, m2, s1, s2, rho); or its terms' total size."""
+    if (total := closed_pair(f, g, centred)) is None:
+        return None
+    t, terms = gaussian_table, []
+    for term in sp.Add.make_args(total):
+        # Exponentials and a probability are multiplied as logarithms: one may be huge, one tiny.
+        parts = sp.sift(sp.Mul.make_args(term), lambda x: x.func if x.has(t.s1, t.s2) else None)
+        logs = [x.exp for x in parts.pop(sp.exp, [])]
+        logs += [_LOG_PHI(*x.args) for x in parts.pop(Phi, [])] if logs else []
+        terms.append(sp.Mul(sp.exp(sp.Add(*logs)), *(x for part in parts.values() for x in part)))
+    swaps = {x: _ARCSIN(*x.args) for x in total.atoms(sp.asin) if x.args[0] != t.rho}
+    found = sp.Tuple(*terms).xreplace(swaps).replace(Phi, _PHI).replace(Orthant, _ORTHANT)
+    if not sizes:
+        shared = sp.Mul(*(s ** min(x.as_coeff_exponent(s)[1] for x in found) for s in (t.s1, t.s2)))
+        found = [sp.Mul(shared, sp.Add(*(x / shared for x in found)), evaluate=False)]
+    found = [x.xreplace({t.sine: _SINE(t.rho)}) for x in found]
+    raw = printers.compiled([t.m1, t.m2, t.s1, t.s2, t.rho], found, "numpy")
+
+    def function(*law: np.ndarray) -> np.ndarray:
+        values = sum(map(abs, raw(*law))) if sizes else np.real(raw(*law)[0])
+        return values if np.shape(values) == law[-1].shape else values + np.zeros(law[-1].shape)
+
+    return function
