@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 from sympy import Sum
 
-from .activations import NAMED
+from .activations import formula
 from .activations import z as _z
 from .network import Network
 from .symbols import as_size, as_variance, inputs, weights
@@ -29,21 +29,8 @@ def _over(index: sp.Symbol, size: sp.Expr) -> tuple[sp.Symbol, int, sp.Expr]:
 
 
 def activate(activation: Any, z: sp.Expr) -> sp.Expr:
-    """Apply an activation: a name, a SymPy expression in one symbol, or a function of SymPy's."""
-    formula = NAMED.get(activation) if isinstance(activation, str) else activation
-    if callable(formula) and not isinstance(formula, sp.Expr):
-        try:
-            formula = formula(_z)
-        except (TypeError, AttributeError):
-            formula = None
-    if isinstance(formula, sp.Lambda):
-        formula = formula(_z)
-    if not isinstance(formula, sp.Expr) or len(formula.free_symbols) != 1:
-        raise ValueError(
-            f"activation must be one of {', '.join(map(repr, NAMED))}, a SymPy expression "
-            f"in one symbol, or a function that returns one, not {activation!r}."
-        )
-    return formula.xreplace(dict.fromkeys(formula.free_symbols, z))
+    """Apply an activation, in any of its spellings."""
+    return formula(activation).xreplace({_z: z})
 
 
 class CNN(Network):
