@@ -32,7 +32,7 @@ def forward(net, theta, X):
     entries = [net.input[index] for index in np.ndindex(*net.input_shape)]
     symbols = {entry: sp.Dummy() for entry in weight_symbols(net) + entries}
     heads = [{}] if net.output is None else [{net.output[0]: k} for k in range(net.output[2] + 1)]
-    written = [_write_out(net.expr.subs(head)).xreplace(symbols) for head in heads]
+    written = [write_out(net.expr.subs(head)).xreplace(symbols) for head in heads]
     function = sp.lambdify(list(symbols.values()), written, modules=["scipy", "numpy"])
     flat = np.reshape(X, (len(X), -1))
     values = function(*theta.T[:, :, None], *flat.T[:, None, :])
@@ -40,11 +40,11 @@ def forward(net, theta, X):
     return values.reshape(len(theta), len(X), *net.output_shape)
 
 
-def _write_out(expr):
+def write_out(expr):
     if isinstance(expr, Sum):
         indices = [limits[0] for limits in expr.limits]
         ranges = [range(first, last + 1) for _, first, last in expr.limits]
-        body = _write_out(expr.function)
+        body = write_out(expr.function)
         return sp.Add(
             *(
                 body.xreplace(dict(zip(indices, map(sp.Integer, at), strict=True)))
@@ -53,7 +53,7 @@ def _write_out(expr):
         )
     if not expr.has(Sum):
         return expr
-    return expr.func(*map(_write_out, expr.args))
+    return expr.func(*map(write_out, expr.args))
 
 
 def gauss_hermite(net, nodes):

@@ -69,6 +69,19 @@ class Expansion:
     def degree(self) -> int:
         return max((len(term.weights) for term in self.terms), default=0)
 
+    @property
+    def aliases(self) -> dict[Letter, Letter]:
+        """The earlier letter for each source tensor that repeats one, and is printed as that.
+
+        Two such are kept apart because only one of them meets the hidden layer.
+        """
+        first: dict[Any, Letter] = {}
+        same = {
+            f.letter: first.setdefault((f.factors, f.sizes, f.letter.shape), f.letter)
+            for f in self.features
+        }
+        return {letter: earlier for letter, earlier in same.items() if letter != earlier}
+
 
 def summed_over(body: sp.Expr, ranges: dict[sp.Symbol, sp.Expr]) -> sp.Expr:
     limits = [(index, 0, size - 1) for index, size in ranges.items()]
