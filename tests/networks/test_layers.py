@@ -21,7 +21,8 @@ wx, vx = Sum(w[c, s] * x[s], S), Sum(v[c, s] * x[s], S)
 
 DEEP = {
     "MLP": fc.MLP(2, (2, 3), activation="gelu", var_b=0.5, outputs=2),
-    "residual": fc.MLP(2, (2, 2, 2), activation="elu", residual=True, var_b=1),
+    "residual": fc.MLP(2, (2, 2, 2), residual=True, var_b=1),
+    "kinked": fc.MLP(1, (1, 1), activation="elu"),
     "strided": fc.DeepCNN(7, (2, 1), window=2, stride=2, pooling=True, activation="relu"),
     "circular": fc.DeepCNN(3, (1, 1, 1), window=2, padding="circular", residual=True),
     "image": fc.DeepCNN((3, 3), (1, 1), window=2, in_channels=1),
@@ -93,7 +94,7 @@ def test_deep_built_ins_against_numpy():
     W, h, f = drawn(fc.Attention(3, 2, 2, size=2))
     Q, K, V = (W[name] @ h.T for name in ("w_Q", "w_K", "w_V"))
     p = np.exp(Q.mT @ K / math.sqrt(2))
-    assert f == pytest.approx([np.einsum("hr,htu,hru", W["a"], p / p.sum(2)[..., None], V) / 3])
+    assert f == pytest.approx([np.einsum("hr,htu,hru->", W["a"], p / p.sum(2)[..., None], V) / 3])
 
 
 def test_each_variance_is_over_its_fan_in():
