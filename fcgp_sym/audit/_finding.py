@@ -85,7 +85,8 @@ class Finding:
 
     ``printed``, ``derived`` and their ``difference`` are SymPy objects, or Tuples of them for a
     claim with several parts. ``method`` says how they were compared, and ``arbiter`` is the
-    ``Ruling`` of an independent measurement, if one was given.
+    ``Ruling`` of an independent measurement, if one was given. A claim that holds was either
+    ``proved`` or only tested. One that fails has a ``counterexample``, from symbols to values.
     """
 
     equation: str
@@ -98,6 +99,8 @@ class Finding:
     names: tuple[str, ...]
     arbiter: Ruling | None
     note: str
+    proved: bool = False
+    counterexample: Mapping[Any, Any] | None = field(default=None, hash=False)
 
     def __bool__(self) -> bool:
         return self.holds
@@ -116,7 +119,7 @@ class Finding:
         sides = {"printed": self.printed, "derived": self.derived, "difference": self.difference}
         parts = {k: side if isinstance(side, sp.Tuple) else (side,) for k, side in sides.items()}
         labels = [f"{name}: " for name in self.names] or [""] * len(parts["derived"])
-        if not any(difference != 0 for difference in parts["difference"]):
+        if not any(difference not in (0, sp.nan) for difference in parts["difference"]):
             del parts["difference"]
         shown = range(len(labels))
         if len(labels) > _MOST_SHOWN and self.holds:
@@ -125,6 +128,10 @@ class Finding:
             for k in shown:
                 formula, remark = _cut(formulas[k])
                 yield heading * (k == 0), labels[k] + (remark and f"{remark}: "), formula
+        if self.counterexample and self.arbiter is None:  # an arbiter shows a point of its own
+            for k, (symbol, value) in enumerate(self.counterexample.items()):
+                if k < 2 * _MOST_SHOWN:
+                    yield "fails at" * (k == 0), "", sp.Eq(symbol, value, evaluate=False)
         if self.arbiter is not None:
             for k, sentence in enumerate(self.arbiter._sentences(labels)):
                 yield "arbiter" * (k == 0), sentence, None
