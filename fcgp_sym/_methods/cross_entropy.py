@@ -3,8 +3,6 @@
 The solution minimises ``F*(f) + loss(f) / noise``, where ``F*(f) = u.f - F(u)`` is convex in f.
 """
 
-from typing import Any
-
 import numpy as np
 import scipy.special
 
@@ -12,29 +10,6 @@ from .._base.checks import fits_in_memory
 from .model import Model
 from .mse import kernel
 from .newton import Newton, Solution, State, UnstableError
-
-
-def encode(y: Any, n: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
-    """The classes in the order of the outputs, and the number of each point's class."""
-    labels, count = np.asarray(y), max(outputs, 2)
-    if labels.shape not in [(n,), (n, 1)]:
-        raise ValueError(f"y must hold one class label for each of {n} points, not {labels.shape}.")
-    try:
-        classes, numbers = np.unique(labels.ravel(), return_inverse=True)
-    except TypeError:
-        raise ValueError("y holds missing labels, or labels of mixed types; fill them.") from None
-    if labels.dtype.kind == "f" and not np.all(
-        np.isfinite(classes) & (classes == np.round(classes))
-    ):
-        raise ValueError("y holds NaN or fractions; pass class labels, or use loss='mse'.")
-    if len(classes) == count:
-        return classes, numbers
-    if set(classes.tolist()) <= set(range(count)):
-        return np.arange(count), labels.ravel().astype(int)
-    raise ValueError(
-        f"y has {len(classes)} classes but the network has {outputs} output(s); build it with "
-        f"outputs={len(classes)}."
-    )
 
 
 def logits(f: np.ndarray) -> np.ndarray:

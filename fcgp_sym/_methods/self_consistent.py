@@ -1,56 +1,167 @@
-"""The posterior mean of a narrow network, beyond one loop."""
+"""The posterior of a narrow network, beyond one loop."""
 
 import math
-import warnings
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.linalg
+import scipy.special
 
-from .._base.checks import fits_in_memory, positive
-from .._base.errors import ApproximationWarning, ConvergenceError
+from .._base.checks import fits_in_memory
+from .._base.errors import ConvergenceError
 from .._base.progress import progress
-from .._networks.network import Network, require_network
-from .self_consistent_channels import Channels, Fields, Solution
-from .self_consistent_form import ChannelForm, Forms
+from .._codegen.forms import channel_form
+from .._networks.network import Network
+from ..derive._narrow import self_consistent as theory
+from .method import Method, Task
+from .posterior import Posterior
+from .self_consistent_channels import Channels, Fields, Forms, Solution, factor_of
+from .sigma_w import SigmaW
 
 _NEGLIGIBLE = math.log(1e3)  # a node of the quadrature this far below the best ends it
 _CROWDED = 0.25
 _SQUEEZED, _STRETCHED = 0.3, 1.5  # variances over the prior's
+_BLOCK_ENTRIES = 2**22
 
 
-class SelfConsistent:
-    """The result of ``self_consistent``. ``discrepancy`` is ``y - predict(X)`` on the train set."""
+class _Whitened:
+    """The data as few independent observations of the channels, with noise of variance one.
 
-    def __init__(
-        self, net: Network, moments: np.ndarray, shared: np.ndarray, X: np.ndarray, y: np.ndarray
-    ) -> None:
-        self.net, self._moments, self._shared = net, moments, shared
-        self.discrepancy = y - self.predict(X)
-        self.info: dict[str, Any] = {}
+    Weights outside the channels are exactly Gaussian, so they count as noise. Given the channels'
+    ``M = sum_c theta_c theta_c'``, they have the mean ``shared - slope.M``, and the covariance
+    ``I - explained' explained``. ``log_density`` is the part of the evidence that M leaves alone.
+    """
 
-    def predict(self, X_test: Any) -> np.ndarray:
-        """The posterior mean of ``f(X_test)``."""
-        X, form = self.net.points(X_test, "X_test"), ChannelForm(self.net)
-        step = max(1, 2**22 // (form.entries * math.prod(self.net.output_shape)))
-        parts = (form(X[start : start + step]) for start in range(0, len(X), step))
-        means = [A.trace(self._moments) + b @ self._shared + offset for A, b, offset in parts]
-        return np.concatenate(means).reshape(len(X), *self.net.output_shape)
+    def __init__(self, task: Task) -> None:
+        form, sigma = channel_form(task.net), math.sqrt(task.noise)
+        size, rows, columns = form.sizes
+        floats = 8 * task.rows * rows * columns + 8 * min(task.rows, rows * columns) ** 2
+        fits_in_memory("The self-consistent solution", floats + 80 * size**2, "use fewer points")
+        R, b, offset = form(task.points)
 
-    @property
-    def weight_covariance(self) -> np.ndarray:
-        """The mean of ``Sigma_W = (S / C) W W'``, for the hidden layer's S x C matrix ``W``."""
-        form = ChannelForm(self.net)
-        return form.weight_covariance(self._moments / form.channels)
+        U, s, self.directions = np.linalg.svd(b, full_matrices=False)
+        data, total = (
+            np.column_stack([R.reshape(len(R), -1), task.targets.ravel() - offset]),
+            np.hypot(s, sigma),
+        )
+        along, self.kept = U.T @ data, sigma / total
+        fitted = self.directions.T * (s / total**2) @ along
+        self.slope, self.shared = (
+            Forms(fitted[:, :-1].reshape(-1, rows, columns), form.sizes),
+            fitted[:, -1],
+        )
+        data = (data - U @ ((1 - self.kept)[:, None] * along)) / sigma
+
+        U, s, Vt = np.linalg.svd(data[:, :-1], full_matrices=False)
+        s[s < s[0] * max(data.shape) * np.finfo(float).eps] = 0
+        rank = max(1, np.count_nonzero(s))
+        self.A = Forms((s[:rank, None] * Vt[:rank]).reshape(rank, rows, columns), form.sizes)
+        self.y = data[:, -1] @ U[:, :rank] * (s[:rank] > 0)
+        unfitted = data[:, -1] - U[:, :rank] @ self.y if np.count_nonzero(s) < len(R) else s[:0]
+        volume = len(R) * math.log(2 * math.pi * task.noise) / 2 - np.log(self.kept).sum()
+        self.log_density = -volume - unfitted @ unfitted / 2
+
+
+class SelfConsistent(Posterior):
+    """The result of ``self_consistent``: a mixture of sets of independent Gaussian channels."""
+
+    _advice = "Check with fc.sample."
+
+    def __init__(self, task: Task, found: dict[str, Any], data: _Whitened | None = None) -> None:
+        super().__init__(task, "self-consistent")
+        if data is not None:
+            self._data = data
+        self._solution = found
+        self._p, self._m, self._G = (
+            found[key] for key in ("probabilities", "means", "covariances")
+        )
+        self._counts = _counts(channel_form(task.net).channels, self._G.shape[1])
+        self._totals = (
+            self._m[:, :, None] * self._m[:, None] + np.moveaxis(self._G, 1, 3) @ self._counts
+        )
+        self._total = np.tensordot(self._p, self._totals, 1)
+        fitted = self._moments_at(task.points, False)[0]
+        self.discrepancy = task.targets - fitted.reshape(task.targets.shape)
 
     def __repr__(self) -> str:
         return f"SelfConsistent(n={len(self.discrepancy)}, crowding={self.info['crowding']:.2f})"
 
+    @cached_property
+    def _data(self) -> _Whitened:
+        return _Whitened(self._task)
+
+    def _read(self, points: np.ndarray) -> tuple[Forms, np.ndarray, np.ndarray]:
+        """The forms, with the other weights' response taken in; the mean; and what those add."""
+        data, (R, b, offset) = self._data, channel_form(self.net)(points, "X_test")
+        A = Forms(R - data.slope.mixed(b) if b.size else R, data.A.sizes)
+        along = b @ data.directions.T
+        spread = np.hstack([b - along @ data.directions, along * data.kept])
+        return A, A("mean", M=self._total) + b @ data.shared + offset, spread
+
+    def _blocks(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        step = max(1, _BLOCK_ENTRIES // (self._data.A.R[0].size * math.prod(self.net.output_shape)))
+        return (points[start : start + step] for start in range(0, len(points), step))
+
+    def _factors(self, A: Forms, spread: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Pairs (L, R) whose ``L R'`` add up to the covariance of f.
+
+        At each amplitude, that is the free energy's derivative in the precision of one more
+        observation: what the best linear predictor misses of the channels, plus the noise that it
+        passes on. The prior less the explained part would cancel.
+        """
+        known = self._data.A
+        yield spread, spread
+        for p, m, G, total in zip(self._p, self._m, self._G, self._totals, strict=True):
+            response = known.response(self._counts, G)
+            kernel = factor_of(response @ known.flat.T + np.eye(len(response)))
+            best = scipy.linalg.cho_solve(kernel, response @ A.flat.T, check_finite=False).T
+            missed = Forms(A.R - known.mixed(best), A.sizes)
+            J, shift = missed("J", m=m), A("mean", M=total - self._total)[:, None]
+            yield p * missed.flat, missed.response(self._counts, G)
+            yield p * np.hstack([best, J, shift]), np.hstack([best, J @ G[0], shift])
+
+    def _moments_at(
+        self, points: np.ndarray, with_variance: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        means, variances = [], []
+        with np.errstate(over="ignore", invalid="ignore"):
+            for A, mean, spread in map(self._read, self._blocks(points)):
+                means.append(mean)
+                if with_variance:
+                    variances.append(sum(np.vecdot(*pair) for pair in self._factors(A, spread)))
+        return np.concatenate(means), np.concatenate(variances) if with_variance else None
+
+    def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = len(points) * math.prod(self.net.output_shape)
+        fits_in_memory("The covariance", 8 * rows * self._data.A.R[0].size, "use return_std")
+        with np.errstate(over="ignore", invalid="ignore"):
+            A, mean, spread = self._read(points)
+            return mean, sum((L @ R.T for L, R in self._factors(A, spread)), np.zeros(()))
+
+    def _weight_covariance(self) -> np.ndarray:
+        sigma, form, channels = SigmaW(self.net), channel_form(self.net), self.net.layers.channels
+        if channels is None or sigma.name not in channels.axes:
+            raise ValueError("net's hidden layer has no channels; fc.sample gives its covariance.")
+        ((w, span),) = ((w, span) for w, span in form.place.items() if w.name == sigma.name)
+        variances, modes = np.linalg.eigh(self._total[span, span] * float(w.variance))
+        draws = modes.T.reshape(-1, *map(int, w.shape))
+        return sigma.mean(draws, variances / form.channels, channels.axes[w.name])
+
+    def _log_evidence(self) -> float:
+        return self._solution["log_evidence"]
+
+    def _found(self) -> dict[str, Any]:
+        return self._solution
+
 
 def self_consistent(net: Network, X: Any, y: Any, *, noise: float = 1.0) -> SelfConsistent:
-    """The posterior mean with self-consistent fluctuations, for few channels.
+    """The posterior with self-consistent fluctuations, for few channels.
 
-    ``net`` is a sum over identical channels, each quadratic in its own weights. Both layers are
-    treated alike, in two stages:
+    This is ``solve(method="self-consistent")``; ``derive.self_consistent_equations`` prints what it
+    solves. ``net`` is a sum over identical channels, each quadratic in its own weights. Both layers
+    are treated alike, in two stages:
 
     1. Each channel is Gaussian, with the covariance that minimises the saddle point's free energy
        together with its one-loop term. Its widest direction is the feature being learned.
@@ -63,71 +174,66 @@ def self_consistent(net: Network, X: Any, y: Any, *, noise: float = 1.0) -> Self
     times the prior's counts as ``(1 - 1/g)^2``. They stay Gaussian, so past 0.25 this warns. It
     also warns if the data narrow one direction below g = 0.3 and widen none past 1.5.
     """
-    X = require_network(net).points(X)
-    y = net.targets(y, len(X))
-    sigma = math.sqrt(positive("noise", noise))
-    form = ChannelForm(net)
-    floats = 8 * y.size * form.entries + 6 * min(y.size, form.entries) ** 2 + 40 * form.size**2
-    fits_in_memory("The self-consistent solution", floats, "use fewer points in X, or fc.solve")
-    A, b, offset = form(X)
+    task = Task.checked(net, X, y, noise=noise)
+    if reason := why_not(net, None):
+        raise ValueError(f"{reason}. For other networks use fc.solve or fc.sample.")
+    post = fit(task)
+    post._announce()
+    return post
 
-    # Weights outside the channels are exactly Gaussian: count them as noise, and whiten it.
-    U, s, Vt = np.linalg.svd(b, full_matrices=False)
-    data = np.column_stack([A.flat, y.ravel() - offset])
-    data = (data - U @ ((1 - sigma / np.hypot(s, sigma))[:, None] * (U.T @ data))) / sigma
-    channels = _independent(A, data, form.channels)
 
-    with progress(desc="self-consistent", unit="solve") as bar:
-        zero = np.zeros(A.size)
-        start = Fields(np.zeros(len(channels.y)), np.zeros((1, A.size, A.size)), zero)
+def fit(task: Task) -> SelfConsistent:
+    data, C = _Whitened(task), channel_form(task.net).channels
+    size = data.A.sizes[0]
+    channels = Channels(data.A, data.y, (C,), np.eye(size), np.zeros(size))
+    with progress(desc="self-consistent", unit="solve") as bar, np.errstate(all="ignore"):
+        start = Fields(np.zeros(len(data.y)), np.zeros((1, size, size)), np.zeros(size))
         symmetric = channels.solve(start)
         gains = np.linalg.eigvalsh(symmetric.moments.G[0])
         # With no learned feature, singling out one direction would only break the symmetry.
-        probabilities, nodes = np.ones(1), [symmetric]
+        log_weights, nodes = np.array([C * size / 2 - symmetric.free_energy]), [symmetric]
         if gains[-1] > 1:
-            probabilities, nodes = _integrate(channels, symmetric, bar)
-    moments = np.tensordot(probabilities, [node.moments.total for node in nodes], 1)
-    shared = Vt.T @ (s / (s**2 + sigma**2) * (U.T @ (y.ravel() - offset - A.trace(moments))))
-
-    result = SelfConsistent(net, moments, shared, X, y)
-    crowding = float(np.sum((1 - 1 / np.maximum(gains[:-1], 1)) ** 2) / form.channels)
+            log_weights, nodes = _integrate(channels, symmetric, bar)
+    found = {
+        "probabilities": scipy.special.softmax(log_weights),
+        "means": np.array([node.moments.m for node in nodes]),
+        "covariances": np.array([node.moments.G for node in nodes]),
+        "log_evidence": float(scipy.special.logsumexp(log_weights) + data.log_density),
+    }
+    post = SelfConsistent(task, found, data)
+    crowding = float(np.sum((1 - 1 / np.maximum(gains[:-1], 1)) ** 2) / C)
     steps = sum(node.steps for node in [symmetric, *nodes])
-    result.info = {"nodes": len(nodes), "steps": steps, "crowding": crowding, "warnings": []}
+    post.info |= {"nodes": len(nodes), "steps": steps, "crowding": crowding}
     if crowding > _CROWDED:
-        result.info["warnings"].append(
+        post.info["warnings"].append(
             f"The data ask for several features from few channels (crowding {crowding:.2f}, over "
             f"{_CROWDED}), and only the strongest is treated exactly. Check with fc.sample."
         )
     if gains[0] < _SQUEEZED and gains[-1] < _STRETCHED:
-        result.info["warnings"].append(
+        post.info["warnings"].append(
             f"The data squeeze the weights (to {gains[0]:.2g} of a prior variance) and teach no "
             "strong feature. The weights are then far from Gaussian; check with fc.sample."
         )
-    for message in result.info["warnings"]:
-        warnings.warn(message, ApproximationWarning, stacklevel=2)
-    return result
+    return post
 
 
-def _independent(A: Forms, data: np.ndarray, C: int) -> Channels:
-    """Replace the observations by as few independent ones as say the same."""
-    U, s, Vt = np.linalg.svd(data[:, :-1], full_matrices=False)
-    s[s < s[0] * max(data.shape) * np.finfo(float).eps] = 0
-    rank = max(1, np.count_nonzero(s))
-    R = (s[:rank, None] * Vt[:rank]).reshape(rank, *A.R.shape[1:])
-    y = data[:, -1] @ U[:, :rank] * (s[:rank] > 0)
-    return Channels(Forms(R, A.rows, A.cols, A.size), y, (C,), np.eye(A.size), np.zeros(A.size))
+def _counts(C: int, kinds: int) -> tuple[int, ...]:
+    return (C,) if kinds == 1 else (1, C - 1)
 
 
 def _integrate(
     channels: Channels, symmetric: Solution, bar: Any, fineness: int = 1
 ) -> tuple[np.ndarray, list[Solution]]:
-    """The trapezoid rule in ``t = log r``, where ``r = sum_c (v . theta_c)^2`` along the mode v."""
+    """The trapezoid rule in ``t = log r``, where ``r = sum_c (v . theta_c)^2`` along the mode v.
+
+    Returns each node's log share of the evidence, and its solution.
+    """
     (C,), A = channels.counts, channels.A
     variances, modes = np.linalg.eigh(symmetric.moments.G[0])
-    v, counts = modes[:, -1], (1, C - 1) if C > 1 else (1,)
+    v, counts = modes[:, -1], _counts(C, min(C, 2))
 
     # The variance of log r is 2 / C for free channels, less what the observations explain.
-    coupling = variances[-1] * A.trace(np.outer(v, v))
+    coupling = variances[-1] * A("mean", M=np.outer(v, v))
     variance = 2 / C - 4 * coupling @ symmetric.D @ coupling
     spacing = min(1.0, 1.25 * math.sqrt(max(variance, 1e-14))) / fineness
     centre = math.log(C * variances[-1])
@@ -139,8 +245,8 @@ def _integrate(
             t = centre + node * spacing
             pinned = Channels(A, channels.y, counts, modes[:, :-1], math.exp(t / 2) * v)
             near = nodes.get(node - direction, symmetric)
-            start = pinned.start(symmetric) if near is symmetric else near.fields
-            nodes[node] = pinned.solve(start, near.D)
+            start = pinned.start(symmetric) if near is symmetric else near.moments.fields
+            nodes[node] = pinned.solve(start, near)
             log_weight[node] = C * t / 2 - nodes[node].free_energy
             bar.update()
             if log_weight[node] < max(log_weight.values()) - _NEGLIGIBLE:
@@ -149,7 +255,40 @@ def _integrate(
             raise ConvergenceError(
                 "The amplitude of the learned feature could not be located; use fc.sample."
             )
-    weights = np.exp(np.array(list(log_weight.values())) - max(log_weight.values()))
-    if weights.sum() < 1.5:  # the peak is narrower than the estimate
+    logs = np.array(list(log_weight.values()))
+    if np.exp(logs - logs.max()).sum() < 1.5:  # the peak is narrower than the estimate
         return _integrate(channels, symmetric, bar, 2 * fineness)
-    return weights / weights.sum(), list(nodes.values())
+    # Under the prior r is chi-squared, and the other directions' free energy is a half each.
+    prior = C * (len(v) - 1 - math.log(2)) / 2 - math.lgamma(C / 2)
+    return logs + prior + math.log(spacing), list(nodes.values())
+
+
+def restore(task: Task, found: dict[str, Any]) -> SelfConsistent:
+    size, nodes = channel_form(task.net).sizes[0], np.size(found.get("probabilities"))
+    shapes = [np.shape(found.get(key)) for key in ("probabilities", "means", "covariances")]
+    if shapes not in ([(nodes,), (nodes, size), (nodes, kinds, size, size)] for kinds in (1, 2)):
+        raise ValueError(f"The saved moments have the shapes {shapes}, which do not fit net.")
+    return SelfConsistent(task, found)
+
+
+def why_not(net: Network, order: int | None) -> str | None:
+    return "it keeps all the cumulants, so it takes no order" if order else theory.why_not(net)
+
+
+def seconds(task: Task) -> float:
+    size, rows, columns = channel_form(task.net).sizes
+    rank = min(task.rows, rows * columns)
+    step = rank * rows * columns * (rank + 4 * size) + rank**3 + 10 * size**3
+    return 0.3 + 2e-8 * step + 1e-9 * task.rows * rows * columns * rank
+
+
+METHOD = Method(
+    "self-consistent",
+    why_not,
+    seconds,
+    fit,
+    serves="channels that are quadratic in their weights: linear CNNs, the quadratic FCN",
+    cost="about 100 GP fits",
+    error="mostly under 1%, down to two channels",
+    restore=restore,
+)

@@ -7,7 +7,6 @@ import numpy as np
 
 from .._codegen.features import Features
 from .._codegen.tensors import Evaluator
-from .._networks.hidden import hidden_layer
 from .._networks.network import Network
 from ..derive._shift.weights import SLOPE, stein_identity
 
@@ -20,9 +19,10 @@ class SigmaW:
     """
 
     def __init__(self, net: Network) -> None:
-        self._net, (w, self._axes) = net, hidden_layer(net)
-        self.name, self.size = w.name, math.prod(int(w.shape[axis]) for axis in self._axes)
-        self.prior = self.size * float(w.variance)
+        hidden = net.layers.require_hidden()
+        self._net, self._axes = net, hidden.axes
+        self.name, self.size = hidden.weights.name, int(hidden.fan_in)
+        self.prior = self.size * float(hidden.weights.variance)
 
     def filters(self, W: np.ndarray, without: Collection[int] = ()) -> np.ndarray:
         """For each draw along W's first axis, the matrix F with ``Sigma_W = F F'``.

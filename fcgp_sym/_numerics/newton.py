@@ -47,6 +47,7 @@ class Problem(ABC):
 
     convex = True
     has_strength = False
+    patience: int | None = None  # steps, after which a convex problem retreats to a lower strength
     tolerance = TOLERANCE
     advice = "Rescale the problem."  # ends the message of a failure
 
@@ -87,12 +88,19 @@ class _Run:
         self._problem, self._start, self._bar, self._steps = problem, start, bar, 0
 
     def descend(self) -> Root:
-        point, t = self._start, 1.0
+        point, done, t = self._start, 0.0, 1.0
         while True:
-            point, t, root = self._converge(point, t)
-            if t == 1:
+            try:
+                point, done, root = self._converge(point, t)
+            except ConvergenceError:
+                # Far from the path of solutions in t, the steps can jam against a pole.
+                if self._problem.patience is None or t < max(1.5 * done, 1e-15):
+                    raise
+                t = max(t / _REACH**2, math.sqrt(done * t))
+                continue
+            if done == 1:
                 return root
-            t = min(1.0, _REACH * t)
+            t = min(1.0, _REACH * done)
 
     def follow_branch(self) -> Root:
         point, t, stride = self._start, 0.0, 1.0
@@ -110,7 +118,7 @@ class _Run:
     def _converge(self, point: Any, t: float) -> tuple[Any, float, Root]:
         """Solve at strength t, or at a lower one if the very first step overshoots by far."""
         problem, last_size, last_decrement = self._problem, math.inf, math.inf
-        for _ in range(_MAX_STEPS):
+        for _ in range(problem.patience or _MAX_STEPS):
             tolerance = problem.tolerance if t == 1 else _WAYPOINT_TOLERANCE
             residual, size = problem.residual(point, t)
             if size <= tolerance and (t == 1 or last_size < math.inf):

@@ -27,10 +27,12 @@ def test_wide_limit_is_logistic_regression(classes, outputs):
     X, y = load_digits(n_class=classes, return_X_y=True)
     net = fc.LinearCNN(8, 8, 10**10, outputs=outputs)
     post = fc.solve(net, X[:200], y[:200], loss="cross-entropy")
-    peer = LogisticRegression(C=1 / 64, fit_intercept=False, solver="newton-cholesky", tol=1e-12)
-    peer.fit(X[:200], y[:200])
-    np.testing.assert_allclose(post.predict_proba(X[200:]), peer.predict_proba(X[200:]), atol=1e-6)
-    np.testing.assert_array_equal(post.predict(X[200:]), peer.predict(X[200:]))
+    # The peer's default penalty is a prior of variance one; the inputs carry the 1 / 64.
+    peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-12)
+    peer.fit(X[:200] / 8, y[:200])
+    expected = peer.predict_proba(X[200:] / 8)
+    np.testing.assert_allclose(post.predict_proba(X[200:]), expected, atol=1e-6)
+    np.testing.assert_array_equal(post.predict(X[200:]), peer.predict(X[200:] / 8))
 
 
 def test_labels_come_back_as_given():

@@ -1,15 +1,17 @@
 """The self-consistent solution against the written-out formula, quadrature and sampling."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
-from oracles import POLYNOMIAL, SMOOTH, forward, gauss_hermite, teacher_data
+from oracles import POLYNOMIAL, SMOOTH, dense_cgf, forward, gauss_hermite, teacher_data
 
 import fcgp_sym as fc
-from fcgp_sym._methods.self_consistent import self_consistent
-from fcgp_sym._methods.self_consistent_channels import Channels, Fields
-from fcgp_sym._methods.self_consistent_form import ChannelForm
+from fcgp_sym import self_consistent
+from fcgp_sym._codegen.forms import channel_form
+from fcgp_sym._methods.self_consistent_channels import Channels, Fields, Forms
+from fcgp_sym.derive._narrow.self_consistent import self_consistent_equations
 
 SUPPORTED = {
     "plain": fc.LinearCNN(N=2, S=3, C=2, var_a=1.5, var_w=0.8),
@@ -26,35 +28,44 @@ def alphas(result, X, y, a, w, norm):
     return 1 - y @ result.predict(X) / (y @ y), 1 - result.predict([np.outer(a, w)])[0] / norm
 
 
+def read(net, X):
+    """The forms as the solver holds them, as whole matrices, and the terms beside them."""
+    R, b, offset = channel_form(net)(X)
+    A = Forms(R, channel_form(net).sizes)
+    return A, np.array([A("source", u=unit) for unit in np.eye(len(R))]), b, offset
+
+
 @pytest.mark.parametrize("name", SUPPORTED)
 def test_form_gives_the_prior_mean_and_kernel(name):
     net = SUPPORTED[name]
     X = np.random.default_rng(0).normal(size=(3, *net.input_shape))
-    form = ChannelForm(net)
-    A, b, offset = form(X)
-    f = fc.sample_prior(net, X, draws=100_000).reshape(100_000, -1)
-    kernel = A.kernel([form.channels], [np.eye(A.size)]) + b @ b.T
-    scale = np.sqrt(kernel.max())
-    mean = form.channels * A.trace(np.eye(A.size)) + offset
-    np.testing.assert_allclose(mean, f.mean(0), atol=0.02 * scale)
-    np.testing.assert_allclose(kernel, np.cov(f.T), atol=0.04 * scale**2)
+    (A, dense, b, offset), C = read(net, X), channel_form(net).channels
+    identity = np.eye(dense.shape[1])
+    _, mean, kernel, _ = dense_cgf(net, X)(np.zeros(len(dense)))
+    np.testing.assert_allclose(C * A("mean", M=identity) + offset, mean, atol=1e-12)
+    np.testing.assert_allclose(
+        A.response((C,), [identity]) @ A.flat.T + b @ b.T, kernel, atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("name", ["plain", "quadratic FCN"])
 def test_equations_make_the_free_energy_stationary(name):
     net, rng = SUPPORTED[name], np.random.default_rng(0)
-    A, y = ChannelForm(net)(rng.normal(size=(5, *net.input_shape)))[0], rng.normal(size=5)
-    dense, identity = np.array([A.combine(unit) for unit in np.eye(5)]), np.eye(A.size)
+    (A, dense, _, _), y = read(net, rng.normal(size=(5, *net.input_shape))), rng.normal(size=5)
+    size = dense.shape[1]
+    identity = np.eye(size)
+
+    def parts(m, *G):
+        K = np.eye(5) + sum(2 * np.einsum("aij,bji->ab", dense @ g, dense @ g) for g in G)
+        return y - np.tensordot(dense, np.outer(m, m) + sum(G), 2), K, 2 * dense @ m
 
     def free_energy(m, *G):
-        total, J = np.outer(m, m) + sum(G), 2 * dense @ m
-        K = np.eye(5) + sum(2 * np.einsum("aij,bji->ab", dense @ g, dense @ g) for g in G)
-        error = y - np.tensordot(dense, total, 2)
+        error, K, J = parts(m, *G)
         entropy = sum(np.linalg.slogdet(g[1:, 1:])[1] for g in G)
         loop = np.linalg.slogdet(K)[1] + np.trace(J.T @ np.linalg.solve(K, J) @ G[0])
-        return (np.trace(total) - entropy + error @ error + loop) / 2
+        return (m @ m + np.trace(sum(G)) - entropy + error @ error + loop) / 2
 
-    start = Fields(np.zeros(5), np.zeros((2, A.size, A.size)), np.zeros(A.size))
+    start = Fields(np.zeros(5), np.zeros((2, size, size)), np.zeros(size))
     solution = Channels(A, y, (1, 1), identity[:, 1:], 1.5 * identity[0]).solve(start)
     point = [solution.moments.m, *solution.moments.G]
     assert solution.free_energy == pytest.approx(free_energy(*point))
@@ -63,6 +74,48 @@ def test_equations_make_the_free_energy_stationary(name):
         step = [1e-5 * m, *(1e-5 * (g + g.T) for g in G)]
         up, down = (free_energy(*map(move, point, step)) for move in (np.add, np.subtract))
         assert abs(up - down) / 2e-5 < 0.01
+
+    # The printed equations hold there too, across the pinned direction.
+    (m, G, _), (u, K, J) = point, parts(*point)
+    D = np.linalg.inv(K)
+    arrays = {"A": dense, "D": D, "G": G, "J": J, "W": D - D @ J @ G @ J.T @ D, "m": m, "u": u}
+    for backend in ("numpy", "mpmath"):
+        P, mean = self_consistent_equations(net).lambdify(backend)(**arrays)
+        np.testing.assert_allclose((P @ G)[1:, 1:].astype(float), identity[1:, 1:], atol=3e-3)
+        np.testing.assert_allclose(mean[1:].astype(float), m[1:], atol=3e-3)
+
+
+def test_derivation_marks_what_it_assumes():
+    derivation = self_consistent_equations(fc.QuadraticFCN())
+    assert [bool(step.assumed) for step in derivation.steps] == [0, 0, 1, 0, 1, 0, 1, 0]
+    assert str(pickle.loads(pickle.dumps(derivation))) == str(derivation)
+    with pytest.raises(ValueError, match="not polynomial"):
+        self_consistent_equations(fc.FCN(activation="erf"))
+
+
+@pytest.mark.parametrize("name", [*SUPPORTED, "pinned"])
+def test_weight_covariance_without_data_is_the_prior(name):
+    net = SUPPORTED.get(name, fc.LinearCNN(2, 3, 1, var_w=0.3, var_b=2))
+    X, hidden = np.ones((1, *net.input_shape)), net.layers.hidden
+    found = self_consistent(net, X, np.ones((1, *net.output_shape)), noise=1e9).weight_covariance
+    prior = float(hidden.fan_in * hidden.weights.variance)
+    np.testing.assert_allclose(found, prior * np.eye(int(hidden.fan_in)), atol=0.01 * prior)
+
+
+@pytest.mark.parametrize("name", ["image", "biases", "pooling"])
+def test_weight_covariance_of_a_wide_network_is_one_loop(name):
+    net = {
+        "image": fc.LinearCNN2D(N=2, S=2, C=200, stride=1, var_w=0.6),
+        "biases": fc.LinearCNN(N=2, S=3, C=200, var_w=1.7, var_b=0.5, outputs=2),
+        "pooling": fc.LinearCNN(N=3, S=2, C=200, var_a=2, var_w=0.4, pooling=True),
+    }[name]
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(8, *net.input_shape)), 2 * rng.normal(size=(8, *net.output_shape))
+    with warnings.catch_warnings(action="ignore", category=fc.ApproximationWarning):
+        expected = fc.solve(net, X, y, one_loop=True).weight_covariance
+    prior = fc.solve(net, X, 0 * y, noise=1e12).weight_covariance
+    found = self_consistent(net, X, y).weight_covariance
+    assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected - prior)
 
 
 @pytest.mark.parametrize("name", ["two channels", "biases", "pooling", "quadratic FCN"])

@@ -12,10 +12,9 @@ from ..._algebra.wick.tensors import Polynomial, einsum
 from ..._algebra.wick.terms import expand
 from ..._codegen.features import Features
 from ..._codegen.tensors import FunctionEvaluator
-from ..._networks.hidden import hidden_layer
 from ..._networks.network import Network, require_network
 from .._core.common import OnData, sources
-from .._core.derivation import Derivation, Step, equation
+from .._core.derivation import Derivation, Step, equation, recorded
 from .._cumulants.cgf import cgf, ring_matrix, ring_series
 from .._cumulants.series import of_matrix, only_root, unit_denominator, z
 from .._large_data.average import alpha, in_data, lam, q, s, teacher_norm, x
@@ -23,6 +22,17 @@ from .._large_data.equations import ek_equations
 from .._large_data.linear import LinearEK
 
 SLOPE = "dF/d"
+_v = sp.Symbol("v", positive=True)  # the hidden weights' variance, over its value
+
+
+def _second_moment(F: sp.Expr) -> sp.Expr:
+    """A weight's mean square over its prior variance, from how its share of log Z depends on v.
+
+    The derivative of log Z in v is the posterior mean of that of the log prior.
+    """
+    square = sp.Dummy()
+    log_prior = -square / (2 * _v) - sp.log(_v) / 2
+    return only_root((log_prior - F).diff(_v).subs(_v, 1).doit(), square)
 
 
 @lru_cache(maxsize=256)
@@ -32,8 +42,8 @@ def stein_identity(net: Network) -> tuple[sp.Expr, Polynomial]:
     The hidden weights only meet the data through their fan-in, so stretching their covariance is
     the same as stretching the legs of T that they meet. This holds for any polynomial network.
     """
-    w, axes = hidden_layer(net)
-    fan_in = tuple(w.shape[axis] for axis in axes)
+    hidden = net.layers.require_hidden()
+    fan_in = tuple(hidden.weights.shape[axis] for axis in hidden.axes)
     parts = []
     for feature in expand(net).features:
         T, slope = feature.letter, feature.letter.renamed(SLOPE + feature.letter.name)
@@ -42,12 +52,13 @@ def stein_identity(net: Network) -> tuple[sp.Expr, Polynomial]:
             moved = tuple(leg + len(legs) if leg in met else leg for leg in legs)
             operands = [(Polynomial.of(T), legs), (Polynomial.of(slope), moved)]
             parts.append(einsum(operands, met + tuple(leg + len(legs) for leg in met)))
-    prior, channels = sp.Mul(*fan_in) * w.variance, sp.Mul(*w.shape) / sp.Mul(*fan_in)
-    return prior, Polynomial.total(fan_in + fan_in, parts) * (prior / channels)
+    prior, per_leg = hidden.fan_in * hidden.weights.variance, _second_moment(sp.sqrt(_v)) - 1
+    return prior, Polynomial.total(fan_in + fan_in, parts) * (per_leg * prior / hidden.channels)
 
 
 def _hidden_side(net: Network) -> tuple[Sector, int]:
-    w, axes = hidden_layer(net)
+    hidden = net.layers.require_hidden()
+    w, axes = hidden.weights, hidden.axes
     if (degree := expand(net).degree) > 2:
         raise ValueError(
             f"net has degree {degree} in its weights, so their covariance has no closed form; "
@@ -79,8 +90,11 @@ class WeightCovariance(OnData):
     def __init__(self, net: Network) -> None:
         sector, side = _hidden_side(net)
         self.prior, self.fan_in = stein_identity(net)[0], ring_matrix(sector, side).rows
-        # Each factor M of a ring has two legs that meet the hidden layer.
-        self.gain = unit_denominator(1 + 2 * z * ring_series(sector).sum.diff(z), z)
+        # Each leg by which the ring's matrix meets the hidden layer brings it a factor sqrt(v).
+        legs = len(sector.terms[0].feature.hidden) * (2 if sector.bilinear else 1)
+        h = sp.Function("h")(z)
+        rule = _second_moment(h.subs(z, sp.sqrt(_v) ** legs * z))
+        self.gain = unit_denominator(rule.subs(h, ring_series(sector).sum).doit(), z)
         expr = self.prior * of_matrix(self.gain, ring_matrix(sector, side))
         self._others = ring_matrix(sector, 1 - side).rows
         steps = [
@@ -89,7 +103,7 @@ class WeightCovariance(OnData):
                 "A source on the hidden weights' covariance stretches the two legs by which they "
                 "meet each factor of a ring. So Sigma_W = (S/C) W W' is its prior value times "
                 "1 + 2 z h'(z), taken at the ring's matrix:",
-                equation(1 + 2 * z * sp.Function("h")(z).diff(z), self.gain),
+                equation(rule, self.gain),
             ),
             Step(
                 "To all orders in 1/C, at the saddle point:",
@@ -113,8 +127,9 @@ class WeightCovariance(OnData):
             "teacher's filter w*. So Q = w*' Sigma_W w* is",
             (equation("Q", Q), equation(x, ek.load)),
         )
+        load = in_data(ek.load.subs(lam, ek.eigenvalue))
         return Derivation(
-            "Overlap with the teacher", in_data(Q.subs(x, ek.load).subs(lam, ek.eigenvalue)), [step]
+            "Overlap with the teacher", Q.subs(x, load), [step], conditions=[load < 1]
         )
 
     @cached_property
@@ -132,6 +147,7 @@ class WeightCovariance(OnData):
             "Gaussian process's discrepancy, and the diagonal from its fluctuations, which are of "
             "the same order (compare Naveh & Ringel, Eq. 17):",
             (equation("diagonal", diagonal), equation("spike", spike)),
+            assumed="Naveh and Ringel, Eq. 9, with each mode of the kernel apart",
         )
         expr = in_data(sp.Tuple(diagonal, spike).subs(lam, ek.eigenvalue))
         return Derivation("Covariance of the hidden weights, to order 1/C", expr, [step])
@@ -145,6 +161,7 @@ def _weight_covariance(net: Network) -> WeightCovariance:
     return derivation
 
 
+@recorded("derive.weight_covariance")
 def weight_covariance(net: Network) -> WeightCovariance:
     """Derive the hidden weights' covariance (Naveh & Ringel, Eq. 17 and App. G).
 

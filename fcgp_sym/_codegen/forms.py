@@ -1,0 +1,165 @@
+"""A sum over C identical channels, each quadratic in its own weights, as arrays.
+
+f(x) = sum_c theta_c' A(x) theta_c + b(x)' eta + offset(x),      theta_c, eta ~ N(0, I)
+
+Each symmetric matrix A is stored as the one block R that the formula fills: ``t' A t`` is R between
+the first entries of t and the last. The two ranges may overlap.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .._algebra.wick.monomials import Product, multiply_out
+from .._algebra.wick.tensors import Letter, Polynomial, einsum
+from .._networks.network import Network
+from .._networks.symbols import Weights
+from .einsum import plan
+from .indexed import Program
+
+Sizes = tuple[int, int, int]  # of A, and R's rows and columns
+_ROWS, _COLUMNS = sp.symbols("rows columns", integer=True)
+
+
+class Contractions:
+    """A polynomial in tensors as a function of their arrays, by name, for any sizes.
+
+    The letters in ``stored`` come as their blocks R, and so does the result if ``as_block``.
+    """
+
+    def __init__(
+        self, polynomial: Polynomial, stored: Collection[Letter] = (), *, as_block: bool = False
+    ) -> None:
+        for letter in stored:
+            count, size, _ = letter.shape
+            rows, columns = (Polynomial.of(Letter(str(k), (k, size))) for k in (_ROWS, _COLUMNS))
+            block = Polynomial.of(Letter(letter.name, (count, _ROWS, _COLUMNS))) * sp.S.Half
+            picked = [(block, (0, 1, 2)), (rows, (1, 3)), (columns, (2, 4))]
+            whole = einsum(picked, (0, 3, 4)) + einsum(picked, (0, 4, 3))
+            polynomial = polynomial.substitute({letter: whole})
+        if as_block:
+            picked = [(polynomial, (0, 3, 4)), (rows, (1, 3)), (columns, (2, 4))]
+            polynomial = einsum(picked, (0, 1, 2))
+        self._polynomial = polynomial
+        self._letters = [a for a in polynomial.letters if a.name not in ("rows", "columns")]
+        self._planned = lru_cache(maxsize=64)(self._plan)
+
+    def _plan(self, shapes: tuple[tuple[int, ...], ...], sizes: Sizes) -> tuple[Any, list[Any]]:
+        """Each term's contraction. A factor that picks rows or columns becomes a slice."""
+        size, rows, columns = sizes
+        spans = {"rows": slice(rows), "columns": slice(size - columns, size)}
+        known: dict[Any, int] = {}
+        for letter, shape in zip(self._letters, shapes, strict=True):
+            if tuple(map(known.setdefault, letter.shape, shape)) != shape or not shape:
+                raise ValueError(f"{letter.name} must have the shape {letter.shape}, not {shape}.")
+        known = {_ROWS: rows, _COLUMNS: columns} | known
+        terms = []
+        for (factors, legs), coefficient in self._polynomial.terms.items():
+            picks = {at[1]: (at[0], a.name) for a, at in factors if a.name in spans}
+            kept = [(a, at) for a, at in factors if a.name not in spans]
+            ranges = dict(zip(legs, self._polynomial.shape, strict=True))
+            ranges |= {leg: k for a, at in factors for leg, k in zip(at, a.shape, strict=True)}
+            every = [*(at for _, at in kept), legs]
+            labels = [tuple(picks.get(leg, (leg,))[0] for leg in at) for at in every]
+            cuts = [
+                tuple(spans[picks[leg][1]] if leg in picks else slice(None) for leg in at)
+                for at in every
+            ]
+            lengths = tuple((leg, known.get(k, size)) for leg, k in ranges.items())
+            operands = [(a.name, cut) for (a, _), cut in zip(kept, cuts, strict=False)]
+            contraction = plan(tuple(labels[:-1]), labels[-1], lengths)
+            terms.append((float(coefficient), contraction, operands, cuts[-1]))
+        return tuple(known.get(k, size) for k in self._polynomial.shape), terms
+
+    def __call__(self, arrays: Mapping[str, np.ndarray], sizes: Sizes = (0, 0, 0)) -> np.ndarray:
+        given = [arrays[letter.name] for letter in self._letters]
+        shape, terms = self._planned(tuple(array.shape for array in given), sizes)
+        total = np.zeros(shape, given[0].dtype)
+        for coefficient, contraction, operands, where in terms:
+            total[where] += coefficient * contraction(*[arrays[a][cut] for a, cut in operands])
+        return total
+
+
+def products(net: Network, formula: sp.Expr) -> list[Product]:
+    """A part of the network's formula, multiplied out."""
+    found = multiply_out(formula, {}, set() if net.output is None else {net.output[0]})
+    return [term for term in found if all(w.variance != 0 for w, _ in term.weights)]
+
+
+class ChannelForm:
+    """R, ``b`` and the offset as programs. Each output of each point is one observation.
+
+    ``place`` says where each of a channel's tensors lies in theta.
+    """
+
+    def __init__(self, net: Network) -> None:
+        channels = net.layers.channels
+        assert channels is not None
+        self._net, self.channels = net, int(channels.count)
+        own, rest = products(net, channels.output), products(net, channels.rest)
+        own = [term if term.weights else term * Product(channels.count) for term in own]
+        self._terms = [([w for w, _ in term.weights], _program(net, term)) for term in own + rest]
+
+        left, right = zip(
+            *(tensors for tensors, _ in self._terms if len(tensors) == 2), strict=True
+        )
+        order = sorted(dict.fromkeys(left + right), key=lambda w: (w in right) - (w in left))
+        self.place = _layout(order)
+        self._rows, self._columns = (_layout(w for w in order if w in s) for s in (left, right))
+        self._shared = _layout(tensors[0] for tensors, _ in self._terms if len(tensors) == 1)
+        self.sizes: Sizes = _length(self.place), _length(self._rows), _length(self._columns)
+
+    def __call__(self, X: np.ndarray, name: str = "X") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """R, ``b`` and the offset at checked points."""
+        n = len(X) * math.prod(self._net.output_shape)
+        R, b, offset = (
+            np.zeros((n, *self.sizes[1:])),
+            np.zeros((n, _length(self._shared))),
+            np.zeros(n),
+        )
+        targets = [(offset, []), (b, [self._shared]), (R, [self._rows, self._columns])]
+        for tensors, program in self._terms:
+            with np.errstate(all="ignore"):
+                value = program({self._net.input.name: X})[0]
+            if not np.isfinite(value).all():
+                raise ValueError(
+                    f"{name} holds a point outside the domain of net's formula; drop it."
+                )
+            array, layouts = targets[len(tensors)]
+            where: list[slice] = [layout[w] for layout, w in zip(layouts, tensors, strict=True)]
+            block = array[:, *where]
+            block += np.broadcast_to(value, (len(X), *value.shape[1:])).reshape(block.shape)
+        return R, b, offset
+
+
+channel_form: Callable[[Network], ChannelForm] = lru_cache(maxsize=64)(ChannelForm)
+
+
+def _layout(tensors: Iterable[Weights]) -> dict[Weights, slice]:
+    layout: dict[Weights, slice] = {}
+    for w in dict.fromkeys(tensors):
+        layout[w] = slice(_length(layout), _length(layout) + int(math.prod(w.shape)))
+    return layout
+
+
+def _length(layout: dict[Weights, slice]) -> int:
+    return max((span.stop for span in layout.values()), default=0)
+
+
+def _program(net: Network, product: Product) -> Program:
+    """The coefficient of the product's weights, for unit variances."""
+    free = {} if net.output is None else {net.output[0]: net.output_shape[0]}
+    summed, factors = dict(product.ranges), [product.coefficient, *product.data]
+    for w, indices in product.weights:
+        factors.append(sp.sqrt(w.variance))
+        for index, size in zip(indices, w.shape, strict=True):
+            summed.pop(index, None)
+            name = sp.Dummy(integer=True) if index in free else index
+            factors.append(sp.KroneckerDelta(name, index))
+            free[name] = int(size)
+    limits = [(index, 0, size - 1) for index, size in summed.items()]
+    return Program(sp.Sum(sp.Mul(*factors), *limits) if limits else sp.Mul(*factors), free)

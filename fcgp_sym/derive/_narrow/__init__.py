@@ -1,0 +1,1 @@
+"""Narrow networks: self-consistent channels, and the mixture over the kernel's scale."""
