@@ -1,10 +1,14 @@
 """Naveh & Ringel's largest problem, solved over a range of C, and its critical C to 50 digits."""
 
+import warnings
+
 import mpmath
 import numpy as np
 
 import fcgp_sym as fc
 
+# The table compares two approximations, in and out of their ranges.
+warnings.simplefilter("ignore", fc.ApproximationWarning)
 S, n, norm = 60, 650, 3
 rng = np.random.default_rng(0)
 a, w = (v / np.linalg.norm(v) for v in rng.normal(size=(2, S)))

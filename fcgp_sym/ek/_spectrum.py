@@ -49,13 +49,39 @@ def _compiled(finite_n: bool) -> dict[str, Callable[..., Any]]:
     law, t = theory.learning_curve(finite_n=finite_n), theory
     return {
         "fraction": lambdify([t.lam, t.s], law.fraction),
-        "spread": lambdify([t.lam, t.s], law.sums[t.V]),
         "by_mode": lambdify([t.lam, t.s], [law.sums[t.V], law.sums[t.D]]),
         "by_target": lambdify([t.lam, t.g, t.s], [law.sums[t.R], law.sums[t.B]]),
         "side": lambdify([t.V, t.n, t.noise], law.fixed_point.rhs),
         "feedback": lambdify([t.D, t.n], 1 - sp.diff(law.fixed_point.rhs, t.V) * t.D),
         "results": lambdify([t.V, t.D, t.R, t.B, t.s, t.n, t.noise, t.label_noise], law.expr),
     }
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A kernel's eigenvalues, and how often each occurs. ``unlearned`` is the sum of any others."""
+
+    lam: np.ndarray
+    counts: np.ndarray
+    unlearned: float = 0
+
+    def sums(self, s: float) -> tuple[float, float]:
+        """The posterior variance V, and the number D of modes that are fitted."""
+        V, D = np.dot(_compiled(False)["by_mode"](self.lam, s), self.counts)
+        return V + self.unlearned, D
+
+    def effective(self, n: float, noise: float) -> float:
+        """The s of finite n. It lies between its values for no variance and for the prior's."""
+        side = _compiled(True)["side"]
+        low, high = (float(side(V, n, noise)) for V in (0, self.counts @ self.lam + self.unlearned))
+        if low == high or not 0 < low < high < math.inf:
+            return low if low == high else math.inf
+
+        def residual(log_s: float) -> float:
+            return log_s - np.log(side(self.sums(math.exp(log_s))[0], n, noise))
+
+        bracket = math.log(low) - 1, math.log(high) + 1
+        return math.exp(scipy.optimize.brentq(residual, *bracket, xtol=1e-15, maxiter=1000))
 
 
 def _per_mode(name: str, value: Any, modes: int) -> np.ndarray:
@@ -120,13 +146,12 @@ def learning_curve(
     ridge = float(positive("noise", noise))
     scatter = float(positive("label_noise", label_noise, or_zero=True))
 
-    f = _compiled(q == "exact")
+    f, kernel = _compiled(q == "exact"), Spectrum(lam, counts)
     with np.errstate(all="ignore"):
-        s = np.array([_effective(f, lam, counts, at, ridge) for at in progress(points.ravel())])
-        sums = [
-            [*np.dot(f["by_mode"](lam, at), counts), *np.sum(f["by_target"](lam, g, at), axis=1)]
-            for at in s
-        ]
+        s = f["side"](0, points.ravel(), ridge)
+        if q == "exact":
+            s = np.array([kernel.effective(at, ridge) for at in progress(points.ravel())])
+        sums = [[*kernel.sums(at), *np.sum(f["by_target"](lam, g, at), axis=1)] for at in s]
         V, D, R, B = np.transpose(sums)
         train, test, error, variance = f["results"](V, D, R, B, s, points.ravel(), ridge, scatter)
         values = np.array([points.ravel(), s, train / (g @ g), test / (g @ g), error, variance])
@@ -146,18 +171,3 @@ def learning_curve(
         )
     n, s, train, test, error, variance = values.reshape(-1, *points.shape)
     return LearningCurve(n, s, train, test, error, variance, lam)
-
-
-def _effective(
-    f: dict[str, Callable[..., Any]], lam: np.ndarray, counts: np.ndarray, n: float, noise: float
-) -> float:
-    """The fixed point lies between its values for no variance and for the prior's."""
-    low, high = (float(f["side"](V, n, noise)) for V in (0, counts @ lam))
-    if low == high or not 0 < low < high < math.inf:
-        return low if low == high else math.inf
-
-    def residual(log_s: float) -> float:
-        return log_s - np.log(f["side"](counts @ f["spread"](lam, math.exp(log_s)), n, noise))
-
-    bracket = math.log(low) - 1, math.log(high) + 1
-    return math.exp(scipy.optimize.brentq(residual, *bracket, xtol=1e-15, maxiter=1000))

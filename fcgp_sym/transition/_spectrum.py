@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .. import ek
 from .._base.checks import real_array
 from .._base.errors import ApproximationWarning
 from .._codegen.scalar import lambdify
-from .._networks.hidden import hidden_layer
 from .._networks.network import Network
-from ..derive._core.common import n as n_points
-from ..derive._large_data import average as _ek_average
+from ..derive._large_data import average
+from ..derive._large_data.equations import linear_windows
 from ..derive._matrices import spiked as theory
 from ..derive._shift.weights import weight_covariance
+from ..ek._error import warn_past_limit
+from ..ek._linear import solve_eq_16
+from ..ek._white import NET, by_name
 
 MOST_NARROWING = 0.25
 
@@ -44,7 +45,8 @@ def _compiled() -> dict[str, Callable[..., Any]]:
     law, t = theory.spiked_spectrum(), theory
     return {
         "bulk": lambdify([t.r], [*law.edges, law.atom]),
-        "spike": lambdify([t.Q, t.r], [law.margin, law.outlier, law.overlap]),
+        "margin": lambdify([t.Q, t.r], law.margin),
+        "spike": law.lambdify(),
         "density": lambdify([t.z, t.r], law.density),
     }
 
@@ -70,14 +72,13 @@ class SpikedSpectrum:
         with np.errstate(all="ignore"):  # the formulas divide by zero at Q = 1, outside their range
             self._r, gain = np.sqrt(self.S / self.C), self.Q / self.var_w
             low, high, atom = _compiled()["bulk"](self._r)
-            margin, outlier, overlap = _compiled()["spike"](gain, self._r)
+            margin = _compiled()["margin"](gain, self._r)
+            if not np.isfinite(gain * self._r**2 * gain).all():
+                raise ValueError("The spectrum overflows; bring Q / var_w and S / C nearer to 1.")
+            outlier, overlap = _compiled()["spike"](gain, self._r)
             self.edges, self.atom = (self.var_w * low, self.var_w * high), atom[()]
             self.margin, self.detached = margin[()], (margin > 0)[()]
-            edge = np.where(gain < 1, low, high)
-            self.outlier = self.var_w * np.where(self.detached, outlier, edge)
-            self.overlap = np.where(self.detached, overlap, 0.0)[()]
-        if not np.isfinite([self.outlier, self.overlap]).all():
-            raise ValueError("The spectrum overflows; bring Q / var_w and S / C nearer to 1.")
+            self.outlier, self.overlap = self.var_w * outlier[()], overlap[()]
 
     def density(self, z: Any) -> Any:
         """The bulk's density at the eigenvalues ``z``. It integrates to ``1 - atom``."""
@@ -96,10 +97,14 @@ class SpikedSpectrum:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def bulk_narrowing(net: Network) -> sp.Expr:
-    """The relative fall of ``Sigma_W`` across the teacher, to first order in 1/C."""
-    covariance = weight_covariance(net)
-    return _ek_average.q * (1 - covariance.leading.expr[0] / covariance.prior)
+def bulk_narrowing(values: dict[str, Any]) -> Any:
+    """The relative fall of ``Sigma_W`` across the teacher, to first order in 1/C.
+
+    It goes with the fraction of a mode that the GP learns, which q corrects for finite n.
+    """
+    covariance = weight_covariance(NET)
+    fall = average.q * (1 - covariance.leading.expr[0] / covariance.prior)
+    return by_name(sp.Tuple(fall), "numpy")(values)[0]
 
 
 def spectrum(
@@ -110,12 +115,13 @@ def spectrum(
     The arguments are those of ``ek.solve``, which gives Q. A teacher with several channels has
     one ``Q``, ``outlier`` and ``overlap`` for each. The bulk is the prior's, which needs C to be
     well above N times the fraction of the target that a GP would learn; otherwise this warns.
+    It also warns if Q may be off by over 10%.
     """
-    solution = ek.solve(net, n=n, noise=noise, teacher_norm=teacher_norm, q=q)
-    if not isinstance(solution, ek.LinearSolution):
-        raise ValueError("net must be linear in its input, as LinearCNN is, to have this spectrum.")
-    covariance, data = weight_covariance(net), (_ek_average.q, n_points, _ek_average.noise)
-    narrowing = lambdify(data, bulk_narrowing(net), "mpmath")(solution.q_test, n, noise)
+    shape = linear_windows(net)
+    net.require_numbers()
+    solution = solve_eq_16(shape, n, noise, teacher_norm, q, None)
+    warn_past_limit({"Q": solution.info["error"]["Q"]}, n, stacklevel=2)
+    narrowing = bulk_narrowing(shape.values | {"n": n, "noise": noise, "q": solution.q_test})
     if narrowing > MOST_NARROWING:
         warnings.warn(
             f"The data narrow the bulk by {float(narrowing):.0%} at first order in 1/C, and the "
@@ -123,5 +129,4 @@ def spectrum(
             ApproximationWarning,
             stacklevel=2,
         )
-    S, C = covariance.fan_in, sp.Mul(*hidden_layer(net)[0].shape) / covariance.fan_in
-    return SpikedSpectrum(S=float(S), C=float(C), Q=solution.Q, var_w=float(covariance.prior))
+    return SpikedSpectrum(S=shape.S, C=shape.C, Q=solution.Q, var_w=shape.var_w)

@@ -11,6 +11,8 @@ import fcgp_sym as fc
 from fcgp_sym import derive
 
 CNN, FCN = fc.LinearCNN(30, 30, 8), fc.QuadraticFCN(20, 80)
+# These tests are of the equations; test_ek_error.py has those of their warnings.
+pytestmark = pytest.mark.filterwarnings("ignore:At n=.* the large-data equations")
 
 
 def by_name(expr):
@@ -202,7 +204,10 @@ def test_asymptotics():
         (FCN, {"q": "series"}, "no factor q"),
         (FCN, {"teacher_norm": [1, 2]}, "linear in its input"),
         (fc.LinearCNN(3, 3, 2, stride=1), {}, "fc.solve works on data"),
-        (fc.DeepLinearFCN(3, (2, 2)), {}, "no closed large-data"),
+        (fc.MLP(3, (2, 2), activation="tanh"), {}, "no closed large-data"),
+        (fc.LinearCNN(3, 3, 2, pooling=True), {}, "no closed large-data"),
+        (fc.LinearCNN(3, 3, 2, var_b=1), {}, "no closed large-data"),
+        (fc.LinearCNN(3, 3, 2, outputs=2), {}, "no closed large-data"),
     ],
 )
 def test_bad_input(net, options, message):

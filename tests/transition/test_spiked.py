@@ -1,6 +1,7 @@
 """The spiked Marchenko-Pastur law against Wishart draws and trained weights; the phase diagram."""
 
 import pickle
+import re
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,7 +14,9 @@ import fcgp_sym as fc
 from fcgp_sym.derive._matrices.spiked import Q, r, spiked_spectrum
 from fcgp_sym.plots import _phase as plots
 from fcgp_sym.transition._phase import phase_diagram
-from fcgp_sym.transition._spectrum import SpikedSpectrum, spectrum
+from fcgp_sym.transition._spectrum import SpikedSpectrum, bulk_narrowing, spectrum
+
+pytestmark = pytest.mark.filterwarnings("ignore:At n=.* the large-data equations")
 
 
 def integral(law, power=0, up_to=np.inf):
@@ -68,20 +71,31 @@ def test_a_weak_spike_stays_in_the_bulk():
 
 
 @pytest.mark.parametrize(
-    ("S", "n", "C", "norm", "rel"),
-    [(12, 300, 96, 4, 0.06), pytest.param(30, 200, 512, 3, 0.04, marks=pytest.mark.slow)],
+    ("S", "n", "C", "norm", "rel"), [(12, 300, 96, 4, 0.06), (30, 200, 512, 3, 0.04)]
 )
-def test_against_trained_weights(S, n, C, norm, rel):
+def test_against_trained_weights(S, n, C, norm, rel, stored):
     net, (X, y, _, w) = fc.LinearCNN(S, S, C), teacher_data(S, n, norm)
-    draws, law = fc.sample(net, X, y, draws=300), spectrum(net, n=n, teacher_norm=norm)
-    values = draws.weight_spectra
-    assert w @ draws.weight_covariance @ w == pytest.approx(law.Q, rel=rel)
-    assert values[:, -1].mean() == pytest.approx(law.outlier, rel=rel)
-    assert np.mean(values[:, -1] > 1.2 * law.edges[1]) == pytest.approx(
-        float(law.detached), abs=0.02
-    )
-    for z in np.linspace(*law.edges, 5)[1:]:
-        assert np.mean(values[:, :-1] < z) == pytest.approx(integral(law, up_to=z), abs=2 * rel)
+    law = spectrum(net, n=n, teacher_norm=norm)
+    cuts = np.linspace(*law.edges, 5)[1:]
+
+    def run():
+        draws = fc.sample(net, X, y, draws=300)
+        values = draws.weight_spectra
+        each = {
+            "largest": values[:, -1],
+            "detached": values[:, -1] > 1.2 * law.edges[1],
+            "below": np.mean(values[:, :-1, None] < cuts, axis=1),
+        }
+        batches = {k: v.reshape(20, -1, *v.shape[1:]).mean(axis=1) for k, v in each.items()}
+        errors = {f"{k}_error": v.std(axis=0, ddof=1) / 20**0.5 for k, v in batches.items()}
+        means = {k: v.mean(axis=0) for k, v in batches.items()}
+        return means | errors | {"Q": w @ draws.weight_covariance @ w}
+
+    sampled = stored(run)
+    assert sampled["Q"] == pytest.approx(law.Q, rel=rel)
+    assert sampled["largest"] == pytest.approx(law.outlier, rel=rel)
+    assert sampled["detached"] == pytest.approx(float(law.detached), abs=0.02)
+    assert sampled["below"] == pytest.approx([integral(law, up_to=z) for z in cuts], abs=2 * rel)
 
 
 def test_warns_where_the_data_narrow_the_bulk():
@@ -92,6 +106,25 @@ def test_warns_where_the_data_narrow_the_bulk():
     assert draws.weight_spectra[:, -2].mean() < 0.5 * law.edges[1]
     assert w @ draws.weight_covariance @ w == pytest.approx(law.Q, rel=0.15)
     assert not phase_diagram(N=8, S=8, C=4, n=400, teacher_norm=4).in_range
+
+
+@pytest.mark.parametrize(("n", "noise", "var_w"), [(50, 0.05, 1), (200, 2, 3)])
+def test_the_bulk_narrows_as_in_one_loop(n, noise, var_w):
+    """With no target, all that the data do to the weights is to narrow them."""
+    N, S, C = 12, 8, 10**4
+    net, X = fc.LinearCNN(N, S, C, var_w=var_w), np.random.default_rng(0).normal(size=(n, N, S))
+    post = fc.solve(net, X, np.zeros(n), noise=noise, one_loop=True)
+    fall = 1 - np.trace(post.weight_covariance) / (S * var_w)
+    values = {"N": N, "S": S, "n": n, "noise": noise, "var_a": 1, "var_w": var_w}
+    q = fc.ek.solve(net, n=n, noise=noise).q_test
+    assert bulk_narrowing(values | {"C": C, "q": q}) == pytest.approx(fall, rel=0.02)
+    limit = fall * C / 0.25
+    assert phase_diagram(C=[0.95 * limit, 1.05 * limit], **values).in_range.tolist() == [0, 1]
+    narrow = int(0.9 * limit)
+    with pytest.warns(fc.ApproximationWarning) as caught:
+        spectrum(fc.LinearCNN(N, S, narrow, var_w=var_w), n=n, noise=noise)
+    (percent,) = re.findall(r"narrow the bulk by (\d+)%", str(caught[-1].message))
+    assert int(percent) == pytest.approx(100 * fall * C / narrow, abs=1)
 
 
 def test_each_channel_of_a_teacher_has_its_own_outlier():
@@ -119,6 +152,12 @@ def test_phase_diagram_equals_the_scalar_solver(q):
         one = fc.ek.solve(net, n=n[row], **options)
         for name in ("alpha_train", "alpha_test", "Q"):
             assert getattr(grid, name)[row, column] == pytest.approx(getattr(one, name), 1e-11, 0)
+
+
+def test_phase_diagram_estimates_its_errors():
+    errors = phase_diagram(N=8, S=6, C=[4, 64], n=[[30], [300]], noise=0.1).info["error"]
+    one = fc.ek.solve(fc.LinearCNN(8, 6, 64), n=30, noise=0.1).info["error"]
+    assert {name: error[0, 1] for name, error in errors.items()} == pytest.approx(one, rel=1e-4)
 
 
 def test_phases_meet_at_the_critical_width():

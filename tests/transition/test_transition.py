@@ -11,6 +11,7 @@ from fcgp_sym import derive
 from fcgp_sym.transition import critical_channels
 
 PAPER = {"N": 60, "S": 60, "n": 650}
+pytestmark = pytest.mark.filterwarnings("ignore:At n=.* the large-data equations")
 
 
 def test_all_orders_covariance_is_the_resolvent():
@@ -73,6 +74,35 @@ def test_the_ek_solution_crosses_the_threshold_there(criterion, power):
     for width, above in [(int(C), True), (int(C) + 1, False)]:
         Q = fc.ek.solve(fc.LinearCNN(20, 30, width, var_a=0.7, var_w=2), **options).Q
         assert ((1 + np.sqrt(30 / width)) ** power < Q / 2) == above
+
+
+def test_a_network_stands_for_its_sizes():
+    sizes = {"N": 4, "S": 9, "var_a": 0.5, "var_w": 2}
+    options = {"n": 80, "teacher_norm": 2}
+    for C in (5, None):
+        net = fc.LinearCNN2D(2, 3, C, var_a=0.5, var_w=2)
+        assert critical_channels(net, **options) == critical_channels(**sizes, **options)
+        by_net, by_sizes = (
+            fc.transition.phase_diagram(*first, C=[5, 50], **named, **options)
+            for first, named in [([net], {}), ([], sizes)]
+        )
+        assert by_net.outlier.tolist() == by_sizes.outlier.tolist()
+    net = net.subs(C=50)
+    assert fc.transition.phase_diagram(net, **options).outlier == by_sizes.outlier[1]
+    assert fc.transition.spectrum(net, **options).outlier == pytest.approx(by_sizes.outlier[1])
+    with pytest.raises(ValueError, match="net has its own var_w"):
+        critical_channels(net, n=80, var_w=3)
+    with pytest.raises(ValueError, match="symbolic"):
+        critical_channels(fc.LinearCNN(4), n=80)
+    with pytest.raises(ValueError, match="Give S, or a network"):
+        critical_channels(4, n=80)
+
+
+def test_the_thresholds_come_from_the_spiked_law_which_is_assumed():
+    for criterion, threshold in [("spike", "r + 1"), ("edge", "(r + 1)**2")]:
+        step = derive.critical_channels(fc.LinearCNN(), criterion=criterion).steps[1]
+        assert str(step.expr[0].rhs) == threshold
+        assert "Wishart" in step.assumed
 
 
 def test_printed_criterion():

@@ -17,6 +17,7 @@ from .teacher import GaussianInputs, scalar
 
 noise, teacher_norm, q, s, lam, x = sp.symbols("noise teacher_norm q s lambda x", positive=True)
 alpha, beta = sp.symbols("alpha beta", real=True)
+ANSATZ = "the equivalent kernel, Naveh and Ringel, App. D"
 _CHECKED_ORDERS = 6
 
 

@@ -2,14 +2,17 @@
 
 import sympy as sp
 
-from ..._algebra.wick.sectors import Sector
+from ..._algebra.wick.sectors import sectors
+from ..._algebra.wick.terms import expand
+from ..._networks.builtin import LinearCNN
 from ..._networks.network import Network
-from .._core.common import network_step
 from .._core.derivation import Derivation, Step, equation
 from .._cumulants.cgf import ring_series
 from .._cumulants.series import unit_denominator, z
-from .average import average, dot, in_data, input_letter, lam, q, s, x
+from .average import ANSATZ, average, dot, in_data, input_letter, lam, q, s, x
+from .spectrum import best_mode
 from .teacher import GaussianInputs, outer_product, scalar
+from .windows import Windows
 
 
 class LinearEK(Derivation):
@@ -21,8 +24,10 @@ class LinearEK(Derivation):
     in terms of the symbols x, s and lambda.
     """
 
-    def __init__(self, net: Network, sector: Sector, teachers: int) -> None:
-        (term,), inputs = sector.terms, GaussianInputs(input_letter(net), sp.S.One)
+    def __init__(self, net: Network, shape: Windows, teachers: int) -> None:
+        plain = LinearCNN(**shape.values)
+        (sector,) = sectors(expand(plain))
+        (term,), inputs = sector.terms, GaussianInputs(input_letter(plain), sp.S.One)
         tags = [""] if teachers == 1 else [f"_{k}" for k in range(1, teachers + 1)]
         alphas = [sp.Symbol(f"alpha{tag}", real=True) for tag in tags]
         norms = [sp.Symbol(f"teacher_norm{tag}", positive=True) for tag in tags]
@@ -30,7 +35,7 @@ class LinearEK(Derivation):
         units = [dot(direction, inputs.feature(term.feature)) for direction in directions]
         length = sp.sqrt(scalar(inputs.mean_of_product(units[0], units[0])))
         basis = [unit * (norm / length) for unit, norm in zip(units, norms, strict=True)]
-        found = average(net, sector, inputs, basis, alphas, directions)
+        found = average(plain, sector, inputs, basis, alphas, directions)
 
         self.eigenvalue, self.channels = found.kernel[0, 0], sector.channels
         self.features = sp.Mul(*term.feature.letter.shape)
@@ -47,7 +52,7 @@ class LinearEK(Derivation):
             ratio = ratio.subs(alphas[k], sp.sqrt(x / loads[k].subs(alphas[k], 1)))
             return lam * alphas[k] / s * unit_denominator(ratio, x)
 
-        unfitted = 1 - q * lam / (lam + s)
+        unfitted = 1 - q * best_mode().fraction
         sides = [unfitted * (1 - in_load(k)) for k in range(teachers)]
         self.rhs, self.load = sides[0], short(loads[0], 1)
         equations = tuple(
@@ -57,13 +62,14 @@ class LinearEK(Derivation):
         teacher = "one channel" if teachers == 1 else f"{teachers} orthogonal channels g_k"
         rings = sector.channels * ring_series(sector).sum.subs(z, x)
         steps = [
-            network_step(net),
+            *shape.steps(net),
             Step(
                 f"Let the inputs be standard normal, and the teacher g the same network with "
                 f"{teacher}, of root mean square teacher_norm. For many points, a sum over them is "
                 "n times an average. Take the discrepancy to be alpha g, and s = noise / n. The "
                 "kernel acts on g as the number",
                 equation(lam, self.eigenvalue),
+                assumed=ANSATZ,
             ),
             Step(
                 "Averaging each diagram over the inputs, by Wick's theorem, gives",
@@ -88,8 +94,10 @@ class LinearEK(Derivation):
                 "target, where q corrects for finite n. For teacher_norm = 1 this is Naveh & "
                 "Ringel, Eq. 16:",
                 equations,
+                assumed="the factor q, Naveh and Ringel, Sec. E.2",
             ),
         ]
         spelled = [equation(e.lhs, in_data(e.rhs.subs(lam, self.eigenvalue))) for e in equations]
         expr = spelled[0] if teachers == 1 else sp.Tuple(*spelled)
-        super().__init__("Equivalent-kernel equation", expr, steps)
+        below_pole = [in_data(load) < 1 for load in loads]
+        super().__init__("Equivalent-kernel equation", expr, steps, conditions=below_pole)

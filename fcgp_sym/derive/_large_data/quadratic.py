@@ -4,13 +4,27 @@ from functools import cached_property
 
 import sympy as sp
 
-from ..._algebra.wick.sectors import Sector
+from ..._algebra.wick.sectors import sectors
 from ..._algebra.wick.terms import expand
 from ..._networks.network import Network
-from .._core.common import network_step
+from ..._networks.symbols import inputs as input_tensor
+from ..._networks.symbols import weights
 from .._core.derivation import Derivation, Step, equation
-from .average import alpha, average, beta, dot, in_data, input_letter, s, teacher_norm
+from .average import ANSATZ, alpha, average, beta, dot, in_data, input_letter, s, teacher_norm
 from .teacher import GaussianInputs, outer_product
+from .windows import Windows
+
+
+def _plain(shape: Windows) -> Network:
+    """The same sum of squares, with one index for the units and one for the input."""
+    unit, entry = sp.symbols("m s", integer=True)
+    w, x = (
+        weights("w", (shape.C, shape.S), variance=shape.var_w / shape.S),
+        input_tensor("x", shape.S),
+    )
+    units, entries = (unit, 0, shape.C - 1), (entry, 0, shape.S - 1)
+    squares = sp.Sum(sp.Sum(w[unit, entry] * x[entry], entries) ** 2, units)
+    return Network(shape.gain * squares + shape.offset * sp.Sum(x[entry] ** 2, entries))
 
 
 class QuadraticEK(Derivation):
@@ -23,19 +37,20 @@ class QuadraticEK(Derivation):
     those two and ``s = noise / n``.
     """
 
-    def __init__(self, net: Network, sector: Sector) -> None:
-        assert sector.quadratic is not None
-        (term,), size = sector.terms, sector.quadratic.letter.shape[0]
-        if size == 1:
+    def __init__(self, net: Network, shape: Windows) -> None:
+        if (size := shape.S) == 1:
             raise ValueError("net needs an input of at least two dimensions to have a teacher.")
-        inputs = GaussianInputs(input_letter(net), 1 / size)
+        (sector,) = sectors(expand(plain := _plain(shape)))
+        assert sector.quadratic is not None
+        (term,) = sector.terms
+        inputs = GaussianInputs(input_letter(plain), 1 / size)
         feature, direction = inputs.feature(term.feature), outer_product(sector, term, "")
         total = sector.channels * sector.quadratic.scale
         g = dot(direction, feature) * (teacher_norm * total * size)
-        for constant in (t for t in expand(net).terms if not t.weights):
+        for constant in (t for t in expand(plain).terms if not t.weights):
             g += inputs.feature(constant.feature) * constant.coefficient
         basis = [g, feature.trace() * total]
-        found = average(net, sector, inputs, basis, [alpha, beta], [direction])
+        found = average(plain, sector, inputs, basis, [alpha, beta], [direction])
 
         self.eigenvalues, self.gaps = (found.kernel[1, 1], found.kernel[0, 0]), found.gaps
         self.features = size * (size + 1) / 2
@@ -53,7 +68,7 @@ class QuadraticEK(Derivation):
             *(equation(e.lhs, in_data(e.rhs.xreplace(self.gaps))) for e in self.in_gaps)
         )
         steps = [
-            network_step(net),
+            *shape.steps(net),
             Step(
                 f"Let the inputs be N(0, 1/{size}), and the teacher g the same network with one "
                 "unit, whose squared norm is teacher_norm times that of all the student's units "
@@ -66,6 +81,7 @@ class QuadraticEK(Derivation):
                 "squares, and s = noise / n. By Wick's theorem the averaged source tensor has one "
                 "eigenvalue across the teacher and one along it, and so has I - 2Z:",
                 tuple(equation(*gap) for gap in self.gaps.items()),
+                assumed=ANSATZ,
             ),
             Step(
                 "The averaged diagrams are the Taylor terms of the log determinant in these two. "
@@ -74,7 +90,8 @@ class QuadraticEK(Derivation):
                 self.in_gaps,
             ),
         ]
-        super().__init__("Equivalent-kernel equations", expr, steps)
+        physical = [in_data(gap) > 0 for gap in self.gaps.values()]
+        super().__init__("Equivalent-kernel equations", expr, steps, conditions=physical)
 
     @cached_property
     def asymptotics(self) -> Derivation:
@@ -98,6 +115,7 @@ class QuadraticEK(Derivation):
                 "bound while e_1 does not. With alpha = a sqrt(s) and beta = b sqrt(s), the "
                 "equations' leading terms balance:",
                 tuple(equation(sp.factor_terms(e.collect([a, b], sp.factor)), 0) for e in balance),
+                assumed="an ansatz for the powers of s",
             ),
             Step(
                 "One solution has e_0 > 0. The discrepancy falls as one over the square root of n:",

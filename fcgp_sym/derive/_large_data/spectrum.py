@@ -1,15 +1,33 @@
 """The equivalent kernel (EK) of a Gaussian process with any spectrum, and its learning curve."""
 
 from functools import cache
+from typing import NamedTuple
 
 import sympy as sp
 
 from ..._algebra.pencil import Average, CovarianceMatrix, Gaussian, dyson, linearize, scalarize
-from .._core.derivation import Derivation, Step, equation
+from .._core.derivation import Derivation, Step, equation, recorded
+from .._cumulants.series import only_root
 
 n, noise, s, lam, V, D, B, R = sp.symbols("n noise s lambda V D B R", positive=True)
 label_noise = sp.Symbol("label_noise", nonnegative=True)
 g, f = sp.symbols("g f", real=True)
+
+
+class Mode(NamedTuple):
+    """What one eigenfunction adds to the negative log posterior, and its mean and variance."""
+
+    misfit: sp.Expr
+    prior: sp.Expr
+    fraction: sp.Expr  # the mean over the target
+    spread: sp.Expr
+
+
+@cache
+def best_mode() -> Mode:
+    misfit, prior = (g - f) ** 2 / (2 * s), f**2 / (2 * lam)
+    slope = (misfit + prior).diff(f)
+    return Mode(misfit, prior, sp.factor(only_root(slope, f) / g), sp.factor(1 / slope.diff(f)))
 
 
 class SpectralEK(Derivation):
@@ -21,9 +39,8 @@ class SpectralEK(Derivation):
     """
 
     def __init__(self, finite_n: bool) -> None:
-        functional = (g - f) ** 2 / (2 * s) + f**2 / (2 * lam)
-        (mean,) = sp.solve(functional.diff(f), f)
-        self.fraction, spread = sp.factor(mean / g), sp.factor(1 / functional.diff(f, 2))
+        misfit, prior, self.fraction, spread = best_mode()
+        mean = self.fraction * g
         missed = sp.factor(g - mean)
         self.sums = {V: spread, D: self.fraction**2, R: g * missed, B: missed**2}
         steps = [
@@ -31,7 +48,8 @@ class SpectralEK(Derivation):
                 "Expand the target in the kernel's eigenfunctions, and replace the sum over the n "
                 "points by an average. With s = noise / n, a mode of eigenvalue lambda and target "
                 "coefficient g adds this to the negative log posterior (Naveh & Ringel, D.6):",
-                functional,
+                misfit + prior,
+                assumed="Naveh and Ringel, D.6",
             ),
             Step(
                 "Its minimum is the mode's mean (Eqs. 15 and D.7), and its curvature gives the "
@@ -51,11 +69,11 @@ class SpectralEK(Derivation):
         side = self.fixed_point.rhs
         feedback = 1 - side.diff(V) * self._total(by_s)
         s_by_source = side.diff(V) * self._total(by_source) / feedback
-        pull = (g / lam) ** 2
+        pull = sp.factor(missed / spread) ** 2
         bias = -self._total(pull * by_source) - self._total(pull * by_s) * s_by_source
         scatter = label_noise * self._total(by_s) * side.diff(noise) / feedback
-        # X'(K + noise)^-1 X is 1/lambda less v/lambda^2, by Woodbury's identity.
-        train = noise / n * self._total(g**2 * (1 / lam - spread / lam**2))
+        # At the minimum, the pull of the points' discrepancies on a mode balances the prior's.
+        train = noise / n * self._total(g * prior.diff(f).subs(f, mean))
         results = {
             "alpha_train": sp.factor(train.subs(noise, n * s) if not finite_n else train),
             "alpha_test": R,
@@ -71,7 +89,8 @@ class SpectralEK(Derivation):
                 tuple(equation(name, value) for name, value in results.items()),
             )
         )
-        super().__init__("Learning curve from a spectrum", sp.Tuple(*results.values()), steps)
+        expr, stable = sp.Tuple(*results.values()), [sp.factor(feedback) > 0] if finite_n else []
+        super().__init__("Learning curve from a spectrum", expr, steps, conditions=stable)
 
     def _total(self, summand: sp.Expr) -> sp.Expr:
         """The sum of this over the modes, as a multiple of one of the named sums."""
@@ -99,6 +118,7 @@ def _fixed_point(spread: sp.Expr, steps: list[Step]) -> sp.Expr:
             "At finite n, let the eigenfunctions on the points be a Gaussian matrix X, and A the "
             "diagonal matrix of 1 / lambda. The modes' posterior covariance",
             covariance,
+            assumed="Gaussian features",
         ),
         Step("has the fixed point", system.equations),
         Step(
@@ -115,6 +135,7 @@ def _learning_curve(finite_n: bool) -> SpectralEK:
     return SpectralEK(finite_n)
 
 
+@recorded("derive.learning_curve")
 def learning_curve(*, finite_n: bool = True) -> SpectralEK:
     """Derive a Gaussian process's learning curve from its spectrum (Naveh & Ringel, App. D).
 

@@ -13,46 +13,9 @@ import sympy as sp
 
 from ..._algebra.wick.canonical import Legs
 from ..._algebra.wick.notation import components
-from ..._algebra.wick.sectors import Sector, sectors
+from ..._algebra.wick.sectors import Sector
 from ..._algebra.wick.tensors import Factors, Letter, Polynomial, einsum
-from ..._algebra.wick.terms import Feature, Term, expand
-from ..._networks.network import Network
-
-
-def _is_plain(net: Network, feature: Feature, entries: int) -> bool:
-    """Whether the feature is a product of that many whole copies of the input."""
-    return len(feature.factors) == entries and all(
-        isinstance(expr, sp.Indexed)
-        and all(index.is_Symbol for index in expr.indices)
-        and tuple(feature.sizes[leg] for leg in legs) == tuple(net.input.shape)
-        and len(set(legs)) == len(legs)
-        for expr, legs in feature.factors
-    )
-
-
-def single_layer(net: Network) -> Sector:
-    """The network's one sector, if it has the symmetry that closes the large-data equations."""
-    expansion = expand(net)
-    parts = sectors(expansion) if expansion.degree == 2 and net.output is None else []
-    if len(parts) == 1 and len(parts[0].terms) == 1:
-        (sector,), term = parts, parts[0].terms[0]
-        legs = [indices[axis] for w, indices in term.weights for axis in sector.axes[w]]
-        constants = [t.feature for t in expansion.terms if not t.weights]
-        if sorted(legs) == sorted(term.legs) and (
-            (sector.bilinear and _is_plain(net, term.feature, 1) and not constants)
-            or (
-                not sector.bilinear
-                and len(legs) == 2
-                and term.feature.letter.symmetry is not None
-                and all(_is_plain(net, feature, 2) for feature in (term.feature, *constants))
-            )
-        ):
-            return sector
-    raise ValueError(
-        "net has no closed large-data equations. They need one output, and one layer that treats "
-        "all entries of a Gaussian input alike: a linear CNN without overlaps or biases, or a sum "
-        "of squares such as the quadratic FCN. fc.solve works on data for the others."
-    )
+from ..._algebra.wick.terms import Feature, Term
 
 
 def _matchings(items: Sequence[Legs]) -> Iterator[list[tuple[Legs, Legs]]]:

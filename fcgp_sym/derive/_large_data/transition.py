@@ -5,20 +5,32 @@ from functools import lru_cache
 import sympy as sp
 
 from ..._base.checks import choice
+from ..._networks.builtin import LinearCNN
 from ..._networks.network import Network, require_network
-from .._core.derivation import Derivation, Step, equation
+from .._core.derivation import Derivation, Step, equation, recorded
 from .._cumulants.series import only_root, z
+from .._matrices import spiked
 from .._shift.weights import weight_covariance
 from .average import alpha, in_data, lam, x
-from .equations import ek_equations
-from .linear import LinearEK
+from .equations import linear_equation
+from .windows import windows
 
-r = sp.Symbol("r", positive=True)
-# What Q over its prior value must reach, with r^2 the fan-in over the number of channels.
+r = spiked.r
 CRITERIA = {
-    "spike": (1 + r, "an outlier leaves the Marchenko-Pastur bulk (Baik, Ben Arous & Peche)"),
-    "edge": ((1 + r) ** 2, "Q meets the upper edge of the Marchenko-Pastur bulk"),
+    "spike": "an outlier leaves the Marchenko-Pastur bulk (Baik, Ben Arous & Peche)",
+    "edge": "Q meets the upper edge of the Marchenko-Pastur bulk",
 }
+
+
+def _threshold(criterion: str) -> sp.Expr:
+    """What Q over its prior value must reach, with r^2 the fan-in over the number of channels."""
+    law = spiked.spiked_spectrum()
+    if criterion == "edge":
+        return law.edges[1]
+    factors = sp.factor_list(sp.numer(sp.together(law.margin)))[1]
+    roots = (only_root(factor, spiked.Q) for factor, _ in factors if factor.has(spiked.Q))
+    (above,) = (root for root in roots if (root - 1).is_positive)
+    return above
 
 
 class Transition(Derivation):
@@ -28,10 +40,8 @@ class Transition(Derivation):
     """
 
     def __init__(self, net: Network, criterion: str) -> None:
-        ek = ek_equations(net)
-        if not isinstance(ek, LinearEK):
-            raise ValueError("The transition is derived for a net that is linear in its input.")
-        covariance, (threshold, meaning) = weight_covariance(net), CRITERIA[criterion]
+        ek, plain = linear_equation(net), LinearCNN(**windows(net).values)
+        covariance, threshold = weight_covariance(plain), _threshold(criterion)
         self.fan_in = covariance.fan_in
         critical_load = sp.factor(only_root(covariance.gain.subs(z, x) - threshold, x))
         unfitted = sp.Symbol("alpha_GP", positive=True)
@@ -44,8 +54,9 @@ class Transition(Derivation):
             *covariance.along_teacher.steps,
             Step(
                 f"Let r^2 be the fan-in {self.fan_in} over the number of channels. By the "
-                f"criterion '{criterion}', the transition is where {meaning}:",
+                f"criterion '{criterion}', the transition is where {CRITERIA[criterion]}:",
                 (equation("Q", covariance.prior * threshold), equation(x, critical_load)),
+                assumed="Sigma_W as a spiked Wishart matrix, Naveh and Ringel, Sec. IV.4",
             ),
             Step(
                 "At this x the equivalent-kernel equation is linear in alpha:",
@@ -59,7 +70,10 @@ class Transition(Derivation):
         ]
         spelled = sp.Tuple(condition, *sp.Poly(condition, r).all_coeffs())
         expr, *self.coefficients = in_data(spelled.subs(unfitted, gp).subs(lam, ek.eigenvalue))
-        super().__init__("Feature-learning transition", equation(expr, 0), steps)
+        underfit = [in_data(gp.subs(lam, ek.eigenvalue)) > 0]
+        super().__init__(
+            "Feature-learning transition", equation(expr, 0), steps, conditions=underfit
+        )
 
 
 @lru_cache(maxsize=256)
@@ -67,6 +81,7 @@ def _transition(net: Network, criterion: str) -> Transition:
     return Transition(net, criterion)
 
 
+@recorded("derive.critical_channels")
 def critical_channels(net: Network, *, criterion: str = "spike") -> Transition:
     """Derive the condition on the width at the transition (compare Naveh & Ringel, Eq. 18)."""
     return _transition(require_network(net), choice("criterion", criterion, CRITERIA))

@@ -1,0 +1,29 @@
+"""The sizes of a linear CNN, which come as a network or one by one."""
+
+from typing import Any
+
+import numpy as np
+
+from .._networks.network import Network, require_network
+from ..derive._large_data.equations import linear_windows
+
+
+def sizes(net: Network | None, **given: Any) -> dict[str, Any]:
+    """The ``given`` values; those of N, S, C, var_a and var_w come from the network, if any.
+
+    Only C may stay a symbol in the network, or be given beside it.
+    """
+    if net is None:
+        if missing := [name for name, value in given.items() if value is None]:
+            raise ValueError(f"Give {' and '.join(missing)}, or a network such as fc.LinearCNN.")
+        return given
+    found = linear_windows(require_network(net)).values
+    for name, value in given.items():
+        if name != "C" and not (value is None or (name.startswith("var") and np.all(value == 1))):
+            raise ValueError(f"net has its own {name}; leave {name}={value!r} out.")
+    if given.get("C", 0) is not None:
+        found["C"] = given.get("C")
+    found = {name: found[name] for name in given}
+    if any(getattr(value, "free_symbols", None) for value in found.values()):
+        net.require_numbers()
+    return found
