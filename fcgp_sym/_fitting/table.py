@@ -1,10 +1,12 @@
 """The table of methods."""
 
-from .._methods import one_loop, saddle, self_consistent
+from .._methods import gp, one_loop, saddle, self_consistent
 from .._methods.method import MSE, Method
 from .._networks.network import Network
 
-METHODS: dict[str, Method] = {m.METHOD.name: m.METHOD for m in (saddle, one_loop, self_consistent)}
+METHODS: dict[str, Method] = {
+    m.METHOD.name: m.METHOD for m in (gp, saddle, one_loop, self_consistent)
+}
 
 
 def applicable(net: Network, *, order: int | None = None, loss: str = MSE) -> dict[str, str | None]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 import sympy as sp
+from scipy.linalg.blas import dger
 
 from .._codegen import printers
 from .._codegen.activation import compiled
@@ -89,20 +90,15 @@ class Family:
         return squares.max(axis=0), np.where(tail > 1e-14, tail, 0)
 
     @cached_property
-    def _first_rows(self) -> np.ndarray:
-        return len(OCTAVE) * np.unique(np.frexp(self.std)[1], return_inverse=True)[1]
+    def _weights(self) -> np.ndarray:
+        """They interpolate from the rows of a graded series to each variable."""
+        octaves, weights = in_octaves(self.std)
+        return np.vstack([weights.T * (octaves == e) for e in np.unique(octaves)])
 
     def columns(self, i: np.ndarray, which: np.ndarray) -> np.ndarray:
         """Some columns of the series at the variables i, along a new first axis."""
-        if not self.graded:
-            return self.series[i, which.reshape(-1, *[1] * i.ndim)]
-        distinct, back = np.unique(i, return_inverse=True)
-        weights, first = in_octaves(self.std[distinct])[1], self._first_rows[distinct]
-        found = np.empty((len(which), len(distinct)))
-        for row in np.unique(first):
-            nodes = self.series[row : row + len(OCTAVE), which]
-            found[:, first == row] = nodes.T @ weights[first == row].T
-        return found.take(back.reshape(i.shape), axis=1)
+        chosen = self.series[:, which].T
+        return (chosen @ self._weights if self.graded else chosen).take(i, axis=1)
 
 
 def _hermite(f: sp.Expr, cuts: np.ndarray, mean: Any, std: np.ndarray, most: int) -> np.ndarray:
@@ -131,11 +127,11 @@ def _octave(f: sp.Expr, octave: int) -> np.ndarray:
 class Pair:
     """Called with covariances, it gives ``E f(z1[i]) g(z2[j])``; i and j broadcast against them.
 
-    The error is about ``tolerance`` times ``sqrt(E f^2 E g^2)``, and at most 1e-10 times that.
+    The error is about ``TOLERANCE`` times ``sqrt(E f^2 E g^2)``, and at most 1e-10 times that.
     """
 
-    def __init__(self, left: Family, right: Family, tolerance: float = TOLERANCE) -> None:
-        self._left, self._right, self._tolerance = left, right, tolerance
+    def __init__(self, left: Family, right: Family) -> None:
+        self._left, self._right = left, right
         self._closed = _closed(left.f, right.f, left.centred and right.centred)
         if self._closed is not None and not (left.accurate and right.accurate):
             self._closed = None
@@ -161,29 +157,35 @@ class Pair:
         """The terms that count, and by Cauchy-Schwarz what is left after each, at rho = 1."""
         (sizes, tail), (others, other_tail) = self._left.shares, self._right.shares
         count = min(len(sizes), len(others))
-        active = np.flatnonzero(sizes[:count] * others[:count] > (self._tolerance / 100) ** 2)
+        active = np.flatnonzero(sizes[:count] * others[:count] > (TOLERANCE / 100) ** 2)
         return active, np.sqrt(tail[:count] * other_tail[:count])
 
     def _by_series(self, rho: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         left, right, (active, tail) = self._left, self._right, self._bounds
         size, same = abs(rho), None
-        if left.f == right.f and size.max() == 1:
+        if (top := size.max()) == 1 and left.f == right.f:
             apart = abs(left.std[i] - right.std[j]) + abs(left.mean[i] - right.mean[j])
             same = (rho == 1) & (apart < 10 * _ROUNDING * left.std[i])
             size[same] = 0
-        near = size > (self._tolerance / tail[-1]) ** (1 / len(tail))
-        top = np.where(near, 0, size).max() if near.any() else size.max()
-        enough = top ** np.arange(1, len(tail) + 1) * tail <= self._tolerance * (1 + 1e-9)
+            top = size.max()
+        limit = (TOLERANCE / tail[-1]) ** (1 / len(tail))
+        near = size > limit if top > limit else None
+        top = top if near is None else np.where(near, 0, size).max()
+        enough = top ** np.arange(1, len(tail) + 1) * tail <= TOLERANCE * (1 + 1e-9)
         ks = active[active <= enough.argmax()]
 
         total, term, powers = np.zeros(rho.shape), np.empty(rho.shape), {1: rho}
+        outer = rho.ndim == 3 and (i.shape, j.shape) == ((1, i.size, 1), (1, 1, j.size))
         steps = np.diff(ks, prepend=0).tolist(), left.columns(i, ks + 1), right.columns(j, ks + 1)
         for gap, a, b in reversed(list(zip(*steps, strict=True))):
-            total += np.multiply(a, b, out=term)
+            if outer:  # one pass over the block in place of two
+                dger(1, b.ravel(), a.ravel(), a=total[0].T, overwrite_a=True)
+            else:
+                total += np.multiply(a, b, out=term)
             if gap:
                 total *= powers[gap] if gap in powers else powers.setdefault(gap, rho**gap)
 
-        if near.any():
+        if near is not None:
             a, b = (np.broadcast_to(k, rho.shape)[near] for k in (i, j))
             if left.graded and right.graded:
                 laws = left.std[a], right.std[b], rho[near]

@@ -102,25 +102,25 @@ def _times(factor: sp.Expr, total: sp.Expr) -> sp.Expr:
     return sp.Add(*(factor * term for term in sp.Add.make_args(total)))
 
 
-def _root(variance: sp.Expr) -> sp.Expr:
+def _tidy(variance: sp.Expr) -> sp.Expr:
     """With ``sine`` for rho, a conditional variance is a sum of positive terms."""
     top, bottom = sp.fraction(sp.together(variance))
-    return sp.sqrt(sp.factor(sp.expand(top).subs(rho**2, 1 - sine**2) / bottom))
+    return sp.factor(sp.expand(top).subs(rho**2, 1 - sine**2) / bottom)
 
 
 def _observed(mean: Any, cov: Any, i: int, place: sp.Expr, blur: sp.Expr) -> tuple[Any, Any, Any]:
     """The density of z[i] plus noise of variance ``blur`` at ``place``, and the law given that."""
-    std, gain = _root(cov[i, i] + blur), cov[:, i] / (cov[i, i] + blur)
+    std, gain = sp.sqrt(_tidy(cov[i, i] + blur)), cov[:, i] / (cov[i, i] + blur)
     density = sp.exp(-((sp.factor(place - mean[i]) / std) ** 2) / 2) / (std * sp.sqrt(2 * sp.pi))
     law = mean + gain * (place - mean[i]), cov - gain * cov[i, :]
-    return density, law[0].applyfunc(sp.factor), law[1].applyfunc(sp.factor)
+    return density, law[0].applyfunc(sp.factor), law[1].applyfunc(_tidy)
 
 
 @lru_cache(maxsize=4096)
 def _moment(powers: tuple[int, ...], steps: tuple, mean: Any, cov: Any) -> sp.Expr:
     """The mean of a monomial times steps, each an (index, place, blur)."""
     if not any(powers):
-        stds = [_root(cov[i, i] + blur) for i, _, blur in steps]
+        stds = [sp.sqrt(_tidy(cov[i, i] + blur)) for i, _, blur in steps]
         h = [sp.factor(mean[i] - at) / std for (i, at, _), std in zip(steps, stds, strict=True)]
         if len(steps) == 2:
             return Orthant(*h, cov[steps[0][0], steps[1][0]] / sp.Mul(*stds))

@@ -1,0 +1,332 @@
+"""Second moments of a program of layers, when every sum over channels is wide.
+
+Wick's theorem pairs each weight with itself, so different channels are uncorrelated, and one
+channel's moments at two points follow from those of the layers below. The result is a graph: each
+``Node`` is a quantity at two points and two positions, and has a rule that gives it from others.
+
+One thing is assumed: a weighted sum over many independent channels is Gaussian.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import sympy as sp
+
+from .._networks.activations import jumps, slope, z
+from .._networks.network import Network
+from .._networks.structure import Layer, Limits, Link
+
+# The covariance, the mean product, that of the activations' slopes, and the tangent kernel.
+COV, RAW, DOT, NTK = "K", "G", "D", "Theta"
+OWN = "W"  # the part of a layer's covariance that comes from its own weights
+
+
+class Field(NamedTuple):
+    """The function ``f`` of a layer, by its number."""
+
+    layer: int
+    f: sp.Expr = z
+
+
+class Node(NamedTuple):
+    kind: str
+    left: Field
+    right: Field
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """A link in one channel: ``Sum(gain * weight[index] * source[place], *over)`` at ``positions``.
+
+    Its sums over channels are gone. They had ``count`` terms, which is None if there were none.
+    """
+
+    positions: Limits
+    over: Limits
+    gain: sp.Expr
+    source: Field | None
+    place: tuple[sp.Expr, ...]
+    weights: sp.IndexedBase | None = None
+    index: tuple[sp.Expr, ...] = ()
+    count: sp.Expr | None = None
+
+
+class Term(NamedTuple):
+    """``factor`` times the ``source``, or 1, summed along two paths where their weights agree."""
+
+    factor: sp.Expr
+    left: Path
+    right: Path
+    source: Node | None
+
+
+class Total(NamedTuple):
+    terms: tuple[Term, ...]
+
+
+class Gaussian(NamedTuple):
+    """``E left(z) right(z')`` for Gaussian z and z' of this covariance."""
+
+    left: Field
+    right: Field
+    source: Node | None
+
+
+class Shifted(NamedTuple):
+    """The ``source`` plus ``sign`` times the product of the two means."""
+
+    sign: int
+    source: Node | None
+
+
+class Product(NamedTuple):
+    slopes: Node
+    source: Node
+
+
+Rule = Total | Gaussian | Shifted | Product
+
+
+class _NoRecursion(Exception):
+    """The message names the piece of the formula."""
+
+
+def inputs(rule: Rule) -> list[Node]:
+    """The nodes that a rule reads at the same two points."""
+    found = [term.source for term in rule.terms] if isinstance(rule, Total) else [rule.source]
+    found += [rule.slopes] if isinstance(rule, Product) else []
+    return [node for node in found if node is not None]
+
+
+def variance(layer: int) -> Node:
+    return Node(COV, Field(layer), Field(layer))
+
+
+def _limits(layer: Layer) -> Limits:
+    return (*layer.channels, *layer.patches)
+
+
+def _sources(layers: tuple[Layer, ...]) -> dict[Link, int]:
+    numbers, found = {layer.name: n for n, layer in enumerate(layers)}, {}
+    for link in (link for layer in layers for link in layer.links if link.reads != 1):
+        if link.source is None:
+            raise _NoRecursion(f"{link.reads} is not a function of one preactivation")
+        found[link] = numbers[link.source.base.name]
+    return found
+
+
+def _channel_axes(layers: tuple[Layer, ...], sources: dict[Link, int]) -> list[list[int]]:
+    """The axes along which a layer's entries are uncorrelated copies, and are read as such.
+
+    Any other axis is a position, whose entries are followed one by one.
+    """
+    axes = [list(range(len(layer.channels))) for layer in layers]
+    while True:
+        before = [list(own) for own in axes]
+        for n, layer in enumerate(layers):
+            for link in layer.links:
+                below = axes[sources[link]] if link in sources else []
+                read = link.source.indices if link in sources else ()
+                held = () if link.weight is None else link.weight.indices
+                others = [i for a, i in enumerate(read) if a not in below]
+                mixed = sp.Tuple(link.gain, *others, *(i for i in held if not i.is_Symbol))
+                plain = {
+                    i
+                    for i in (*held, *(read if link.weight is None else ()))
+                    if i.is_Symbol and max(held.count(i), read.count(i)) == 1 and not mixed.has(i)
+                }
+                own = [layer.channels[a][0] for a in axes[n]]
+                if link.weight is None and link in sources:
+                    inner = [read[a] for a in below]
+                    totalled = n == len(layers) - 1 and not own
+                    if not (inner == own or (totalled and len(inner) == len(below))):
+                        plain = set()
+                elif link.weight is None:
+                    continue
+                else:
+                    plain -= {over[0] for over in _limits(layer)} - {*own}
+                axes[n][:] = [a for a, i in zip(axes[n], own, strict=True) if i in plain]
+                below[:] = [a for a in below if read[a] in plain]
+        if axes == before:
+            return axes
+
+
+class Moments:
+    """The ``rules`` that lead to the output's covariance, or to its tangent kernel, in order.
+
+    ``target`` is that node, or None if it is zero. The covariance is ``exact`` at any width if
+    every nonlinearity acts on a layer that is linear in the weights. With the kind ``OWN``, the
+    target is the covariance, and each layer has that node too.
+    """
+
+    def __init__(self, net: Network, kind: str) -> None:
+        self.layers, self.exact = tuple(net.layers), True
+        sources = _sources(self.layers)
+        self.axes = _channel_axes(self.layers, sources)
+        self.positions = [
+            tuple(over for a, over in enumerate(_limits(layer)) if a not in own)
+            for layer, own in zip(self.layers, self.axes, strict=True)
+        ]
+        self.paths: list[tuple[Path, ...]] = []
+        self.tensors: list[set[sp.Basic]] = []  # those of which each channel has its own part
+        self.gaussian: list[bool] = []
+        self.level: list[int] = []  # the most weights on one way up from the input
+        self._independent: list[bool] = []
+        self._has_mean: list[bool] = []
+        self._uses: dict[sp.Basic, tuple] = {}
+        self._known: dict[Node, Node | None] = {}
+        self.rules: dict[Node, Rule] = {}
+        for n in range(len(self.layers)):
+            self._add(n, sources)
+            found = {each: self.node(each, Field(n), Field(n)) for each in (COV, kind)}
+        self.target = found[NTK if kind == NTK else COV]
+
+    def _add(self, n: int, sources: dict[Link, int]) -> None:
+        paths = tuple(self._path(n, link, sources.get(link)) for link in self.layers[n].links)
+        tensors, level, gaussian, independent = set(), 0, True, True
+        for path in paths:
+            weighted = path.weights is not None
+            tensors |= {path.weights} if weighted else set()
+            if path.source is None:
+                level = max(level, weighted)
+                continue
+            below, f = path.source
+            wide = bool(self.axes[below]) and self._independent[below]
+            if f != z and not self.gaussian[below]:
+                raise _NoRecursion(
+                    f"{f.xreplace({z: self.layers[below].head})} acts on a layer that is not "
+                    "Gaussian at any width"
+                )
+            if not weighted and path.count is not None and self.level[below] > 1:
+                raise _NoRecursion(
+                    f"the channels of {self.layers[below].name} are added unweighted"
+                )
+            self.exact &= f == z or self.level[below] <= 1
+            tensors |= set() if weighted else self.tensors[below]
+            level = max(level, self.level[below] + weighted)
+            independent &= wide
+            if weighted:
+                gaussian &= wide and path.count is not None
+            else:
+                gaussian &= f == z and self.gaussian[below]
+        self.paths.append(paths)
+        self.tensors.append(tensors)
+        self.gaussian.append(gaussian)
+        self.level.append(level)
+        self._independent.append(independent)
+        self._has_mean.append(any(map(self.adds_mean, paths)))
+
+    def _path(self, n: int, link: Link, below: int | None) -> Path:
+        own = [self.layers[n].channels[a][0] for a in self.axes[n]]
+        inner, place, source, gain = [], (), None, link.gain
+        if below is not None:
+            read = link.source.indices[: len(_limits(self.layers[below]))]
+            inner = [read[a] for a in self.axes[below]]
+            place = tuple(i for a, i in enumerate(read) if a not in self.axes[below])
+            factor, f = link.activation.as_independent(z, as_Add=False)
+            source, gain = Field(below, f), gain * factor
+        gone, over = sp.sift(link.over, lambda limits: limits[0] in inner, binary=True)
+        count = sp.Mul(*(last + 1 for _, _, last in gone)) if gone else None
+        if link.weight is None:
+            return Path(self.positions[n], tuple(over), gain, source, place, count=count)
+        w, held = link.weight.base, link.weight.indices
+        level = 0 if below is None else self.level[below]
+        use = [held.index(i) for i in own], [held.index(i) for i in inner], count, level
+        if self._uses.setdefault(w, use) != use:
+            raise _NoRecursion(f"the weights {w.name} are used in two different ways")
+        index = tuple(i for i in held if i not in (*own, *inner))
+        return Path(self.positions[n], tuple(over), gain, source, place, w, index, count)
+
+    def has_mean(self, field: Field) -> bool:
+        return field.f != z or self._has_mean[field.layer]
+
+    def adds_mean(self, path: Path) -> bool:
+        return path.weights is None and (path.source is None or self.has_mean(path.source))
+
+    def node(self, kind: str, left: Field, right: Field) -> Node | None:
+        """A quantity's node, with rules for it and for all that it needs; None if it is zero."""
+        if (node := Node(kind, left, right)) not in self._known:
+            found = self._rule(node)
+            if found is not None and not isinstance(found, Node):
+                self.rules[node], found = found, node
+            self._known[node] = found
+        return self._known[node]
+
+    def _rule(self, node: Node) -> Rule | Node | None:
+        kind, left, right = node
+        plain = Field(left.layer), Field(right.layer)
+        related = bool(self.tensors[left.layer] & self.tensors[right.layer])
+        gaussian = self.gaussian[left.layer] and self.gaussian[right.layer]
+        averaged = related and gaussian and (left, right) != plain
+        means = self.has_mean(left) and self.has_mean(right)
+        if kind == OWN:
+            weighted = [path for path in self.paths[left.layer] if path.weights is not None]
+            terms = [term for a in weighted for b in weighted for term in self._terms(COV, a, b)]
+            return Total(tuple(terms)) if terms else None
+        if kind == DOT:
+            for field in left, right:
+                if jumps(field.f):
+                    raise _NoRecursion(f"{field.f} jumps, so the tangent kernel is infinite")
+            slopes = (Field(layer, slope(f)) for layer, f in (left, right))
+            return Gaussian(*slopes, self.node(COV, *plain))
+        if kind == RAW and averaged:
+            return Gaussian(left, right, self.node(COV, *plain))
+        if kind == RAW:
+            covariance = self.node(COV, left, right)
+            return Shifted(1, covariance) if means or covariance is None else covariance
+        if not related:
+            return None
+        if not averaged:
+            return self._expanded(node)
+        if kind == COV:
+            return (
+                Shifted(-1, self.node(RAW, left, right)) if means else self.node(RAW, left, right)
+            )
+        tangent, slopes = self.node(NTK, *plain), self.node(DOT, left, right)
+        return None if tangent is None or slopes is None else Product(slopes, tangent)
+
+    def _expanded(self, node: Node) -> Total | None:
+        """Write out the later layer, or both if they share a weight; then pair the weights."""
+        kind, left, right = node
+        later = max((side for side in (left, right) if side.f == z), key=lambda side: side.layer)
+        other = right if later == left else left
+        shared = any(path.weights in self.tensors[other.layer] for path in self.paths[later.layer])
+        sides = [
+            self.paths[side.layer]
+            if side == later or (shared and side.f == z)
+            else [self.same(side)]
+            for side in (left, right)
+        ]
+        terms = [term for a in sides[0] for b in sides[1] for term in self._terms(kind, a, b)]
+        return Total(tuple(terms)) if terms else None
+
+    def same(self, field: Field) -> Path:
+        """The path from a field to itself."""
+        positions = self.positions[field.layer]
+        return Path(positions, (), sp.S.One, field, tuple(over[0] for over in positions))
+
+    def _terms(self, kind: str, a: Path, b: Path) -> list[Term]:
+        for one, other in (a, b), (b, a):
+            skip = other.weights is None and other.source is not None
+            if skip and one.weights in self.tensors[other.source.layer]:
+                raise _NoRecursion(f"the weights {one.weights.name} are used in two different ways")
+        if a.weights != b.weights:
+            return []
+        factor = (1 if a.weights is None else a.weights.variance) * sp.sympify(a.count or 1)
+        if a.source is None or b.source is None:
+            return [] if a.weights is None else [Term(factor, a, b, None)]
+        kinds = [kind] if a.weights is None else [RAW, NTK] if kind == NTK else [RAW]
+        nodes = [node for each in kinds if (node := self.node(each, a.source, b.source))]
+        if nodes and a.count != b.count:
+            raise _NoRecursion(f"{self.layers[a.source.layer].name} is summed over two ranges")
+        return [Term(factor, a, b, node) for node in nodes]
+
+
+@lru_cache(maxsize=64)
+def moments(net: Network, kind: str = COV) -> Moments | str:
+    """The graph for a network, or the reason why it has none."""
+    try:
+        return Moments(net, kind)
+    except _NoRecursion as reason:
+        return str(reason)

@@ -1,0 +1,215 @@
+"""``fc.kernel``: by the recursion where there is one, and else by Monte Carlo over the prior."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._algebra.wide import COV, NTK, moments
+from .._base.checks import choice, fits_in_memory, integer
+from .._base.errors import ApproximationWarning
+from .._base.progress import progress
+from .._codegen.indexed import Program
+from .._networks.activations import jumps
+from .._networks.network import Network, require_network
+from .recursion import recursion
+
+KINDS = {"nngp": COV, "ntk": NTK}
+_BATCHES, _DRAWS, _FEWEST_DRAWS = 32, 2**15, 2**10
+_MOST_WEIGHTS = 2e8  # that the default number of draws may come to
+_MOST_READOUTS, _BLOCK_ENTRIES = 64, 2**22
+_STEP = 1e-6
+_DOUBTFUL = 0.05
+
+
+def kernel(
+    net: Network,
+    X: Any,
+    X2: Any = None,
+    *,
+    kind: str = "nngp",
+    return_error: bool = False,
+    draws: int | None = None,
+    seed: int = 0,
+) -> Any:
+    """The kernel between the points of X and those of X2, which defaults to X.
+
+    ``kind="nngp"`` is the prior covariance of f, and ``"ntk"`` the dot product of its gradients in
+    weights of unit variance. Both are those of the wide network, from the recursion that
+    ``derive.kernel_recursion`` prints.
+
+    A formula without a recursion gets the average over ``draws`` networks from its prior, at its
+    own widths; a standard error of over 5% warns. ``return_error`` gives the pair (kernel,
+    standard error of each entry); the error is zero for a recursion.
+
+    The shape is ``(n, n2)``. Several outputs with readouts of their own are uncorrelated, and share
+    that kernel. For outputs that share weights in another way it is ``(n, outputs, n2, outputs)``.
+    """
+    points = require_network(net).points(X)
+    others = None if X2 is None else net.points(X2, "X2")
+    draws = None if draws is None else integer("draws", draws, minimum=2 * _BATCHES)
+    source = source_of(net, choice("kind", kind, KINDS), draws, integer("seed", seed, minimum=0))
+    H, shape = source.outputs, (len(points), len(points if others is None else others))
+    fits_in_memory(
+        f"The {shape[0]:,} x {shape[1]:,} kernel", H**2 * math.prod(shape), "use fewer points"
+    )
+    sides = source.blocks(points), None if others is None else source.blocks(others)
+    if isinstance(source, Sampled):
+        K, error, share = source.with_error(*sides)
+        if share > _DOUBTFUL and not return_error:
+            warnings.warn(
+                f"From {source.draws:,} draws of the prior, the kernel has a relative standard "
+                f"error of {share:.0%}; raise draws.",
+                ApproximationWarning,
+                stacklevel=2,
+            )
+    else:
+        K = source.matrix(*sides)
+        error = np.zeros(K.shape) if return_error else K
+    shape = shape if H == 1 else (shape[0], H, shape[1], H)
+    return (K.reshape(shape), error.reshape(shape)) if return_error else K.reshape(shape)
+
+
+def source_of(net: Network, kind: str = "nngp", draws: int | None = None, seed: int = 0) -> Any:
+    """A ``Recursion``, or else ``Sampled``, which has the same methods."""
+    graph = moments(net, KINDS[kind])
+    return Sampled(net, kind, draws, seed) if isinstance(graph, str) else recursion(net, graph)
+
+
+def _has_own_readouts(net: Network) -> bool:
+    """Whether the outputs are uncorrelated copies."""
+    *inner, last = net.layers
+    head, below = last.entry.indices[0], {w for layer in inner for w in layer.weights}
+    return all(
+        link.weight is not None
+        and link.weight.base not in below
+        and [i for i in link.weight.indices if i.has(head)] == [head]
+        and not (link.gain * link.reads).has(head)
+        for link in last.links
+    )
+
+
+class Sampled:
+    """The kernel as an average over seeded draws of the prior, which do not depend on the points.
+
+    For the tangent kernel, each draw gives its derivative along a random direction. For the
+    covariance, the lower layers of a large network serve many draws of its readout.
+    """
+
+    def __init__(self, net: Network, kind: str, draws: int | None, seed: int) -> None:
+        self._net, self._tangent, self._seed = net, kind == "ntk", seed
+        self._heads = math.prod(net.output_shape)
+        self.outputs = 1 if self._heads == 1 or _has_own_readouts(net) else self._heads
+        self._shapes = {w.name: tuple(map(int, w.shape)) for w in net.weights}
+        self._scales = {w.name: math.sqrt(w.variance) for w in net.weights}
+        for link in (link for layer in net.layers for link in layer.links if self._tangent):
+            if link.source is not None and jumps(link.activation):
+                raise ValueError(
+                    f"net has no tangent kernel, because {link.reads} jumps; use a continuous "
+                    "activation, or kind='nngp'."
+                )
+        sizes = {name: math.prod(shape) for name, shape in self._shapes.items()}
+        readout = max(
+            (w.name for w in net.layers[-1].weights if w in net.layers.linear_in),
+            key=sizes.__getitem__,
+            default="",
+        )
+        shared = sum(sizes.values()) - sizes.get(readout, 0)
+        sharing = bool(readout) and shared > 512 and not self._tangent and hasattr(Program, "of")
+        self._readout = readout if sharing else None
+        self._each = min(_MOST_READOUTS, sizes[readout]) if sharing else 1
+        self._size = sum(sizes.values())
+        affordable = max(_FEWEST_DRAWS, int(_MOST_WEIGHTS * self._each / self._size))
+        self._networks = math.ceil((draws or min(_DRAWS, affordable)) / (_BATCHES * self._each))
+        self.draws = _BATCHES * self._networks * self._each
+        fits_in_memory("A draw of the weights", 4 * self._size, "use a smaller network")
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(
+            self._net.expr, {i: int(last) + 1 for i, _, last in self._net.layers[-1].channels}
+        )
+
+    def blocks(self, X: np.ndarray) -> np.ndarray:
+        return X
+
+    def _weights(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        return {
+            name: self._scales[name]
+            * rng.standard_normal((self._each if name == self._readout else count, *shape))
+            for name, shape in self._shapes.items()
+        }
+
+    def _outputs(self, weights: dict[str, np.ndarray], X: np.ndarray) -> np.ndarray:
+        count, parts = max(map(len, weights.values())), []
+        for part in np.array_split(
+            X, min(len(X), 1 + len(X) * count * self._program.width // _BLOCK_ENTRIES)
+        ):
+            f = self._program(weights | {self._net.input.name: part})
+            parts.append(np.broadcast_to(f, (count, len(part), *self._net.output_shape)))
+        return np.concatenate(parts, axis=1).reshape(count, len(X), -1)
+
+    def _batches(self, X: np.ndarray) -> Iterator[np.ndarray]:
+        """Independent batches of values, by (draw, point, output)."""
+        step = 1 if self._readout else max(1, min(self._networks, _BLOCK_ENTRIES // self._size))
+        for batch in progress(range(_BATCHES), desc="kernel, prior draws"):
+            rng, found = np.random.default_rng([self._seed, batch]), []
+            with np.errstate(all="ignore"):
+                for start in range(0, self._networks, step):
+                    w = self._weights(rng, count := min(step, self._networks - start))
+                    if self._tangent:
+                        v = self._weights(rng, count)
+                        ends = [{k: w[k] + h * v[k] for k in w} for h in (_STEP, -_STEP)]
+                        up, down = (self._outputs(end, X) for end in ends)
+                    found.append(
+                        (up - down) / (2 * _STEP) if self._tangent else self._outputs(w, X)
+                    )
+                values = np.concatenate(found)
+                if not math.isfinite(np.vdot(values, values) ** 2):
+                    raise ValueError(
+                        "net is not finite on these points for some of its weights; rescale them."
+                    )
+            yield values
+
+    def _rows(self, values: np.ndarray) -> np.ndarray:
+        """By ((point, output), sample); outputs that are copies count as more samples."""
+        return values.transpose(1, 2, 0).reshape(values.shape[1] * self.outputs, -1)
+
+    def with_error(self, left: np.ndarray, right: np.ndarray | None = None) -> tuple[Any, ...]:
+        """The kernel, its standard error, and the typical ratio of that to ``sqrt(K11 K22)``."""
+        X, split = left if right is None else np.vstack([left, right]), len(left) * self.outputs
+        a, b = slice(split), slice(0 if right is None else split, None)
+        floats = 4 * split * (len(X) * self.outputs - b.start)
+        fits_in_memory("The kernel and its error", floats, "use fewer points")
+        pivot: Any = None
+        total, squares, mean, power = (np.float64(0),) * 4
+        for f in map(self._rows, self._batches(X)):
+            if pivot is None:  # near the mean, so that taking the rest of that off costs no digits
+                pivot = 0 if self._tangent else f.mean(axis=1, keepdims=True)
+            f = f - pivot
+            K = f[a] @ f[b].T / f.shape[1]
+            total, squares = total + K / _BATCHES, squares + K**2 / _BATCHES
+            mean, power = mean + f.mean(axis=1) / _BATCHES, power + np.mean(f**2, axis=1) / _BATCHES
+        error = np.sqrt(np.maximum(squares - total**2, 0) / (_BATCHES - 1))
+        share = np.linalg.norm(error) / (math.sqrt(power[a].sum() * power[b].sum()) or 1)
+        return total if self._tangent else total - np.outer(mean[a], mean[b]), error, float(share)
+
+    def matrix(self, left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
+        return self.with_error(left, right)[0]
+
+    def variance(self, X: np.ndarray) -> np.ndarray:
+        means, spreads = zip(
+            *((f.mean(1), f.var(1)) for f in map(self._rows, self._batches(X))), strict=True
+        )
+        return np.mean(spreads, axis=0) + np.var(means, axis=0)
+
+    def mean(self, X: np.ndarray) -> np.ndarray:
+        """By (point, output). It is zero if each term of the output has weights of its own."""
+        *inner, last = self._net.layers
+        below = {w for layer in inner for w in layer.weights}
+        if all(link.weight is not None and link.weight.base not in below for link in last.links):
+            return np.zeros((len(X), self.outputs))
+        return np.mean([f.mean(axis=0) for f in self._batches(X)], axis=0)
