@@ -3,11 +3,12 @@
 from concurrent.futures import Executor
 from typing import Any
 
-from .._base.checks import choice
+from .._base.checks import choice, positive
 from .._methods.method import MSE, Task
 from .._methods.posterior import Posterior
 from .._networks.network import Network
-from .table import METHODS, applicable, why_not
+from .auto import SECONDS, auto
+from .table import METHODS, SERIES, fit
 
 
 def solve(
@@ -38,10 +39,19 @@ def solve(
     - ``nodes``: for an activation that is not polynomial, how many quadrature nodes integrate the
       fourth cumulant. None takes enough for 1%, within a bound on the work.
     - ``seed``, ``executor``: for the methods that draw random numbers.
-    - ``options``: the named method's own.
+    - ``options``: the named method's own. "auto" takes ``seconds``, about the most that it
+      may spend on one method (120), and says in ``info["why"]`` what it tried.
     """
     task = Task.checked(
-        net, X, y, noise=noise, loss=loss, order=order, seed=seed, executor=executor
+        net,
+        X,
+        y,
+        noise=noise,
+        loss=loss,
+        order=order,
+        seed=seed,
+        executor=executor,
+        zero_noise=True,
     )
     if one_loop not in (True, False):
         raise ValueError(f"one_loop must be True or False, not {one_loop!r}.")
@@ -49,29 +59,19 @@ def solve(
         raise ValueError("one_loop=True is derived for loss='mse' only; drop one of the two.")
     if one_loop and method not in (None, "one-loop"):
         raise ValueError(f"one_loop=True contradicts method={method!r}; drop one of the two.")
-    if method is None:
-        method = "one-loop" if one_loop else "saddle"
     if nodes is not None:
         options["nodes"] = nodes
-    post = fit(choice("method", method, METHODS), task, **options)
+    if method is None:
+        method = "gp" if order == 2 and loss == MSE and not (one_loop or options) else "saddle"
+        method = "one-loop" if one_loop else method
+    if choice("method", method, (*METHODS, "auto")) == "auto":
+        seconds = float(positive("seconds", options.pop("seconds", SECONDS)))
+        if options:
+            raise ValueError(f"method='auto' has no option {', '.join(options)}; name the method.")
+        post = auto(task, seconds)
+    elif method in SERIES or order is None or (method, order) == ("gp", 2):
+        post = fit(method, task, **options)
+    else:
+        raise ValueError(f"order is for the saddle point and one loop, not for method={method!r}.")
     post._announce()
-    return post
-
-
-def fit(name: str, task: Task, **options: Any) -> Posterior:
-    """Run a method, or say why it does not apply and which ones do."""
-    method = METHODS[name]
-    if unknown := sorted(set(options) - set(method.options)):
-        raise ValueError(
-            f"method={name!r} has no option {', '.join(unknown)}; its own are: "
-            f"{', '.join(method.options) or 'none'}."
-        )
-    if reason := why_not(name, task.net, task.order, task.loss):
-        others = [repr(m) for m, why in applicable(task.net, loss=task.loss).items() if not why]
-        raise ValueError(
-            f"method={name!r} does not apply: {reason.rstrip('.')}. "
-            f"Use method={' or '.join([*others, repr('auto')])}, or fc.sample."
-        )
-    post = method.fit(task, **options)
-    post._options = options
     return post

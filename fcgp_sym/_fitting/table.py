@@ -1,12 +1,17 @@
 """The table of methods."""
 
+from dataclasses import replace
+from typing import Any
+
 from .._methods import gp, one_loop, saddle, self_consistent
-from .._methods.method import MSE, Method
+from .._methods.method import MSE, Method, Task
+from .._methods.posterior import Posterior
 from .._networks.network import Network
 
 METHODS: dict[str, Method] = {
     m.METHOD.name: m.METHOD for m in (gp, saddle, one_loop, self_consistent)
 }
+SERIES = ("saddle", "one-loop")  # the methods that take an order
 
 
 def applicable(net: Network, *, order: int | None = None, loss: str = MSE) -> dict[str, str | None]:
@@ -19,6 +24,34 @@ def why_not(name: str, net: Network, order: int | None, loss: str) -> str | None
     if loss not in method.losses:
         return f"it is derived for loss={method.losses[0]!r} only"
     return method.why_not(net, order)
+
+
+def with_order(name: str, task: Task) -> Task:
+    """The task for a method that the user did not name: a series that must be cut ends at 4."""
+    if name not in SERIES:
+        return replace(task, order=None)
+    return replace(task, order=task.order or (4 if task.net.layers.degree > 2 else None))
+
+
+def fit(name: str, task: Task, **options: Any) -> Posterior:
+    """Run a method, or say why it does not apply and which ones do."""
+    method = METHODS[name]
+    if unknown := sorted(set(options) - set(method.options)):
+        raise ValueError(
+            f"method={name!r} has no option {', '.join(unknown)}; its own are: "
+            f"{', '.join(method.options) or 'none'}."
+        )
+    if reason := why_not(name, task.net, task.order, task.loss):
+        others = [repr(m) for m, why in applicable(task.net, loss=task.loss).items() if not why]
+        raise ValueError(
+            f"method={name!r} does not apply: {reason.rstrip('.')}. "
+            f"Use method={' or '.join([*others, repr('auto')])}, or fc.sample."
+        )
+    if not (task.noise or method.zero_noise):
+        raise ValueError(f"noise must be positive for method={name!r}, not 0.")
+    post = method.fit(task, **options)
+    post._options = options
+    return post
 
 
 def manual_table() -> str:

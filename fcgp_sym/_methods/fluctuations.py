@@ -33,21 +33,31 @@ class Fluctuations:
     def __init__(self, design: Design, point: Point, noise: float) -> None:
         rows, width = design.table.shape
         self._design = design.reduced() if rows > width else design
-        self._point, self._noise = point, noise
-        self._kernel = kernel(self._design.table, point)
+        self.point, self._noise = point, noise
+        self.table = self._design.table
+        self._kernel = kernel(self.table, point)
         self._factor = cholesky(self._kernel, noise)
 
-    def _whiten(self, array: np.ndarray) -> np.ndarray:
-        return scipy.linalg.solve_triangular(self._factor, array, lower=True, check_finite=False)
+    def solve(self, array: np.ndarray) -> np.ndarray:
+        """``H^-1 array``."""
+        return scipy.linalg.cho_solve((self._factor, True), array, check_finite=False)
+
+    def log_det(self, rows: int) -> float:
+        """Of H on all of the rows; outside the design's range it is the noise."""
+        outside = rows - len(self.table)
+        return 2 * np.log(self._factor.diagonal()).sum() + (
+            outside and outside * np.log(self._noise)
+        )
 
     @cached_property
     def modes(self) -> np.ndarray:
         """Rows Y such that T fluctuates with covariance ``-Y'Y``."""
-        return np.ascontiguousarray(self._whiten(self._design.table))
+        Y = scipy.linalg.solve_triangular(self._factor, self.table, lower=True, check_finite=False)
+        return np.ascontiguousarray(Y)
 
     def covariance(self) -> np.ndarray:
         """Eq. 10, as ``noise H^-1 Hess F``: this form does not cancel when the noise is large."""
-        inner = self._noise * scipy.linalg.cho_solve((self._factor, True), self._kernel)
+        inner = self._noise * self.solve(self._kernel)
         covariance = self._design.up(self._design.up(inner).T)
         covariance = (covariance + covariance.T) / 2
         np.fill_diagonal(covariance, _non_negative(covariance.diagonal(), self._noise))
@@ -60,30 +70,30 @@ class Fluctuations:
         plus the noise that it passes on. The prior less the explained part would cancel.
         """
         best, missed, prior = self._predictor(table)
-        variance = np.einsum("ap,ap->a", self._point.hessian(missed), missed)
+        variance = np.einsum("ap,ap->a", self.point.hessian(missed), missed)
         variance += self._noise * np.einsum("ab,ab->a", best, best)
         return _non_negative(variance, prior)
 
     def covariance_at(self, table: np.ndarray) -> np.ndarray:
         """The matrix whose diagonal is ``variance``."""
         best, missed, prior = self._predictor(table)
-        covariance = self._point.hessian(missed) @ missed.T + self._noise * best @ best.T
+        covariance = self.point.hessian(missed) @ missed.T + self._noise * best @ best.T
         np.fill_diagonal(covariance, _non_negative(covariance.diagonal(), prior))
         return covariance
 
     def _predictor(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The best linear predictor, the features that it misses, and the variance before it."""
-        known, response = self._design.table, self._point.hessian(table)
-        best = scipy.linalg.cho_solve((self._factor, True), known @ response.T).T
+        known, response = self.table, self.point.hessian(table)
+        best = self.solve(known @ response.T).T
         return best, table - best @ known, np.abs(np.einsum("ap,ap->a", response, table))
 
     @cached_property
     def one_loop(self) -> OneLoop:
         """A.34. The third derivative meets ``H^-1`` through ``modes``, so it is never stored."""
-        tadpole, table = self._point.third(self.modes) / 2, self._design.table
-        z = scipy.linalg.cho_solve((self._factor, True), table @ tadpole)
+        tadpole, table = self.point.third(self.modes) / 2, self.table
+        z = self.solve(table @ tadpole)
         T = z @ table
-        return OneLoop(self._design.up(z), T, self._point.hessian(T[None])[0] - tadpole, tadpole)
+        return OneLoop(self._design.up(z), T, self.point.hessian(T[None])[0] - tadpole, tadpole)
 
 
 def _non_negative(variance: np.ndarray, scale: np.ndarray | float) -> np.ndarray:

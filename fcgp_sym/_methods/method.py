@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.checks import choice, integer, positive
+from .._base.checks import choice, exact, integer, positive
 from .._networks.network import Network, require_network
 
 if TYPE_CHECKING:
@@ -51,7 +51,8 @@ class Task:
     ) -> "Task":
         """Check what a user passed."""
         points = require_network(net).points(X)
-        variance = float(positive("noise", noise, or_zero=zero_noise and loss == MSE))
+        interpolates = zero_noise and loss == MSE and exact("noise", noise) == 0
+        variance = 0.0 if interpolates else float(positive("noise", noise))
         order = None if order is None else integer("order", order, minimum=2)
         if choice("loss", loss, (MSE, CROSS_ENTROPY)) == MSE:
             classes, targets = None, net.targets(y, len(points))
@@ -70,6 +71,14 @@ class Task:
     def rows(self) -> int:
         """The number of points times the number of outputs."""
         return len(self.points) * math.prod(self.net.output_shape)
+
+    def stand_ins(self, count: int = 16) -> np.ndarray:
+        """Stand-ins for new points: each takes its entries at random from two training points."""
+        rng, n = np.random.default_rng(0), len(self.points)
+        first = np.resize(rng.permutation(n), count)
+        second = (first + rng.integers(1, max(n, 2), count)) % n
+        chosen = rng.random((count, *self.points.shape[1:])) < 0.5
+        return np.where(chosen, self.points[first], self.points[second])
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,21 @@ class Method:
     losses: tuple[str, ...] = (MSE,)
     zero_noise: bool = False
     restore: Callable[..., "Posterior"] | None = None
+
+
+def in_order(X_test: Any, columns: tuple[str, ...] | None) -> Any:
+    """Test points, with a data frame's columns matched by name to those of the fit."""
+    if columns is None or not hasattr(X_test, "columns"):
+        return X_test
+    names = tuple(map(str, X_test.columns))
+    if names == columns:
+        return X_test
+    if sorted(names) != sorted(set(columns)) or len(names) != len(columns):
+        raise ValueError(
+            f"X_test has the columns {list(names)}, but X had {list(columns)}; pass the same "
+            "columns, or an array."
+        )
+    return np.asarray(X_test)[:, [names.index(name) for name in columns]]
 
 
 def encode(y: Any, n: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:

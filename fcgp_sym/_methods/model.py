@@ -9,7 +9,7 @@ from .._algebra.wick.calculus import TensorFunction
 from .._codegen.features import Features
 from .._codegen.potential import Potential
 from .._networks.network import Network
-from ..derive._cumulants.cgf import cgf, series_term
+from ..derive._cumulants.cgf import MAX_WORK, cgf, series_term
 from .sigma_w import SigmaW
 from .state import Stateful
 
@@ -54,9 +54,9 @@ class Model(Protocol):
 class PolynomialModel(Stateful):
     """The lambdified generating function of a network that is polynomial in its weights."""
 
-    def __init__(self, net: Network, order: int | None) -> None:
-        F = cgf(net, order=order)
-        self._net, self._order = net, order
+    def __init__(self, net: Network, order: int | None, max_work: float) -> None:
+        F = cgf(net, order=order, max_work=max_work)
+        self._net, self._order, self._max_work = net, order, max_work
         self._features = Features(net, F.matrices)
         if not self._features.width:
             raise ValueError("net is zero for all weights; give its weights a positive variance.")
@@ -65,7 +65,7 @@ class PolynomialModel(Stateful):
         self.table, self.at = self._features, self._potential.at
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"net": self._net, "order": self._order}
+        return {"net": self._net, "order": self._order, "max_work": self._max_work}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(polynomial_model(**state)))
@@ -76,7 +76,8 @@ class PolynomialModel(Stateful):
 
     @cached_property
     def _terms(self) -> dict[int, Potential]:
-        terms = {r: series_term(self._net, r) for r in range(2, (self._order or 0) + 1)}
+        orders = range(2, (self._order or 0) + 1)
+        terms = {r: series_term(self._net, r, self._max_work) for r in orders}
         return {
             r: Potential(TensorFunction(p), self._features) for r, p in terms.items() if p.terms
         }
@@ -89,5 +90,7 @@ class PolynomialModel(Stateful):
 
 
 @lru_cache(maxsize=64)
-def polynomial_model(net: Network, order: int | None) -> PolynomialModel:
-    return PolynomialModel(net, order)
+def polynomial_model(
+    net: Network, order: int | None, max_work: float = MAX_WORK
+) -> PolynomialModel:
+    return PolynomialModel(net, order, max_work)

@@ -4,7 +4,7 @@ This is the minimum of ``F(u) + noise |u|^2 / 2 - y.u``, whose Hessian is ``nois
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 from .._base.checks import fits_in_memory
-from .._base.errors import ConvergenceError
+from .._base.errors import ConvergenceError, NoRootError
 from .model import Model, Point
 from .newton import TOLERANCE, Newton, Solution, State, UnstableError
 
@@ -32,6 +32,7 @@ class Design:
 
     table: np.ndarray
     basis: np.ndarray | None = None
+    iterative: bool = False  # whether the solve got by without forming the Hessian
 
     def down(self, vector: np.ndarray) -> np.ndarray:
         return vector if self.basis is None else self.basis.T @ vector
@@ -85,6 +86,10 @@ class SquaredLoss:
         factoring = rows * model.hessian_flops + 2 * rows**2 * width + rows**3 / 3
         self._budget = int(factoring / (3 * model.hessian_flops + 40 * table.size + 5e6))
         self._factor: np.ndarray | None = None
+
+    @property
+    def iterative(self) -> bool:
+        return self._budget >= _MIN_CG_ITERATIONS and self._convex and self._factor is None
 
     def sources(self, z: np.ndarray) -> np.ndarray:
         return z @ self._table if z.any() else np.zeros(self._table.shape[1])
@@ -167,20 +172,29 @@ class SquaredLoss:
 def saddle(model: Model, table: np.ndarray, y: np.ndarray, noise: float) -> tuple[Design, Solution]:
     """Solve on the table as it stands where that is quicker and accurate, else on its range."""
 
-    def solve_on(design: Design) -> Solution:
+    def solve_on(design: Design) -> tuple[Design, Solution]:
         problem = SquaredLoss(model, design.table, design.down(y), noise)
-        return Newton(model, problem, len(design.table)).solve()
+        solution = Newton(model, problem, len(design.table)).solve()
+        return replace(design, iterative=problem.iterative), solution
 
     rows, width = table.shape
-    if rows <= width or width > _NARROW_TABLE:
+    if noise and (rows <= width or width > _NARROW_TABLE):
         with contextlib.suppress(ConvergenceError):
-            solution = solve_on(Design(table))
+            design, solution = solve_on(Design(table))
             typical = (
                 scipy.linalg.norm(solution.z)
                 * scipy.linalg.norm(table.ravel(), check_finite=False)
                 / rows**0.5
             )
             if _EPS * typical <= TOLERANCE * scipy.linalg.norm(solution.T):
-                return Design(table), solution
+                return design, solution
     design = Design(table).reduced()
-    return design, solve_on(design)
+    if not noise and len(design.table) < rows:
+        raise ValueError(
+            f"noise must be positive here: the kernel has rank {len(design.table)} on these {rows} "
+            "observations, so the network cannot pass through any targets at them."
+        )
+    try:
+        return solve_on(design)
+    except ConvergenceError as error:
+        raise NoRootError(str(error)) from None

@@ -1,16 +1,16 @@
 """The saddle point with its first correction (Naveh & Ringel, A.34)."""
 
 import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._base.errors import ApproximationWarning
+from ..derive._cumulants.cgf import MAX_WORK
 from . import saddle
 from .method import Method, Task
 from .posterior import Posterior, ratio
-from .saddle import Saddle
+from .saddle import Regression
 
 # Against sampling of linear CNNs, the one-loop test mean is off by under 5% (in norm) below this
 # strain, and by over 3% above it.
@@ -19,7 +19,7 @@ _MAX_STRAIN = 0.4
 _MAX_CORRECTION = 0.5
 
 
-class OneLoopPosterior(Saddle):
+class OneLoopPosterior(Regression):
     """A posterior whose means carry the correction of A.34."""
 
     _name, _method = "OneLoopPosterior", "one-loop"
@@ -48,17 +48,16 @@ class OneLoopPosterior(Saddle):
             )
         else:
             return
-        doubt += " Widen the network, or use fc.self_consistent or fc.sample."
-        self.info["test_mean_warning"] = doubt
-        self.info["warnings"].append(doubt)
+        self.info["test_mean_warning"] = f"{doubt} Widen the network, or use method='auto'."
 
-    def _warn_off_training_points(self) -> None:
-        if doubt := self.info.get("test_mean_warning"):
-            warnings.warn(doubt, ApproximationWarning, stacklevel=5)
+    def _doubt(self, error: dict[str, float], where: str = "") -> str | None:
+        doubts = [self.info.get("test_mean_warning"), super()._doubt(error, where)]
+        return " ".join(filter(None, doubts)) or None
 
-    def _error_at(self, *arguments: Any) -> dict[str, float]:
-        self._warn_off_training_points()
-        return self.info["error"]
+    def _shift(self) -> np.ndarray:
+        loop, origin = self._fluctuations.one_loop, self._model.at(np.zeros_like(self._T))
+        change = loop.slope - origin.hessian(loop.T[None])[0]
+        return super()._shift() + self._on_training_points(change)
 
     def _weight_covariance(self) -> np.ndarray:
         """The saddle point's, moved by the correction to T and by T's fluctuations."""
@@ -69,9 +68,10 @@ class OneLoopPosterior(Saddle):
         )
         covariance = self._checked_weight_covariance(T, slopes)
         before = self._model.weight_covariance(self._saddle_T[None], self._saddle_slope[None])
-        self._warn_off_training_points()
         change = np.abs(np.linalg.eigvals(np.linalg.lstsq(before, covariance - before)[0])).max()
-        if change > _MAX_CORRECTION and not self.info.get("test_mean_warning"):
+        if doubt := self.info.get("test_mean_warning"):
+            warnings.warn(doubt, ApproximationWarning, stacklevel=4)
+        elif change > _MAX_CORRECTION:
             warnings.warn(
                 f"One loop changes a variance of the weights by {change:.0%}, so the next order "
                 "matters too; widen the network, or use fc.sample.",
@@ -81,8 +81,8 @@ class OneLoopPosterior(Saddle):
         return covariance
 
 
-def fit(task: Task, *, nodes: int | None = None) -> Posterior:
-    return saddle.on_model(task, partial(saddle.regress, kind=OneLoopPosterior), nodes)
+def fit(task: Task, *, nodes: int | None = None, max_work: float = MAX_WORK) -> Posterior:
+    return saddle.on_model(task, OneLoopPosterior, nodes, max_work)
 
 
 METHOD = Method(
@@ -93,5 +93,6 @@ METHOD = Method(
     serves="the same as the saddle point",
     cost="a few GP fits",
     error="of order 1/width^2 in the mean",
-    options=("nodes",),
+    options=("nodes", "max_work"),
+    zero_noise=True,
 )

@@ -11,8 +11,7 @@ import scipy.linalg
 
 from .._base.checks import fits_in_memory
 from .._base.errors import ApproximationWarning
-from .._networks.hidden import find_hidden_layer
-from .method import Task
+from .method import MSE, Task, in_order
 from .state import Stateful
 
 LIMIT = 0.1  # an estimated relative error past this gives a warning
@@ -54,14 +53,14 @@ class Posterior(Stateful):
     _advice = "Use method='auto' or fc.sample."
 
     def __init__(self, task: Task, method: str) -> None:
-        self.net, self.noise, self._columns = task.net, task.noise, task.columns
+        self.net, self.noise = task.net, task.noise
         self._task, self._train = replace(task, executor=None), task.points
         self._options: dict[str, Any] = {}
-        hidden = find_hidden_layer(task.net)
+        hidden = task.net.layers.hidden
         self.info: dict[str, Any] = {
             "method": method,
             "loss": task.loss,
-            "hidden": hidden and hidden[0].name,
+            "hidden": hidden and hidden.weights.name,
             "error": {"mean": 0.0, "std": 0.0},
             "warnings": [],
         }
@@ -110,42 +109,43 @@ class Posterior(Stateful):
 
     def _points(self, X: Any) -> np.ndarray:
         """Checked test points. A data frame's columns are put in the order of the fit."""
-        if self._columns is not None and hasattr(X, "columns"):
-            names, wanted = list(map(str, X.columns)), list(self._columns)
-            if names != wanted and (set(names) != set(wanted) or len(set(names)) < len(wanted)):
-                raise ValueError(
-                    f"X_test has the columns {names}, but X had {wanted}; pass the same columns, "
-                    "or an array."
-                )
-            if names != wanted:
-                X = np.asarray(X)[:, [names.index(name) for name in wanted]]
-        return self.net.points(X, "X_test")
+        return self.net.points(in_order(X, self._task.columns), "X_test")
 
     def _latent(self, X: Any, return_std: bool, return_cov: bool) -> Any:
         if return_std and return_cov:
             raise ValueError("Pass return_std or return_cov, not both.")
         points = self._points(X)
-        shape = (len(points), *self.net.output_shape)
         if return_cov:
-            rows = math.prod(shape)
+            rows = len(points) * math.prod(self.net.output_shape)
             fits_in_memory(f"The {rows:,} x {rows:,} covariance", 4 * rows**2, "use return_std")
             mean, spread = self._mean_and_covariance(points)
-            variance: np.ndarray | None = spread.diagonal()
+            mean, std = self._shaped(mean, spread.diagonal())
+            error = self._error_at(points, mean, std)
         else:
-            mean, variance = self._moments_at(points, return_std)
-        if not all(np.isfinite(part).all() for part in (mean, variance) if part is not None):
-            raise ValueError("The prediction overflows on X_test; rescale it.")
-        mean = mean.reshape(shape)
-        std = None if variance is None else np.sqrt(np.maximum(variance, 0)).reshape(shape)
-        error = self._error_at(points, mean, std)
+            mean, std, error = self._predicted(points, return_std)
         if doubt := self._doubt({"mean": error["mean"]} if std is None else error, " on X_test"):
             warnings.warn(doubt, ApproximationWarning, stacklevel=3)
         if return_cov:
             return mean, (spread + spread.T) / 2
         return mean if std is None else (mean, std)
 
+    def _predicted(self, points: np.ndarray, with_std: bool) -> tuple[Any, Any, dict[str, float]]:
+        """The mean, the standard deviation or None, and their estimated errors."""
+        mean, std = self._shaped(*self._moments_at(points, with_std))
+        return mean, std, self._error_at(points, mean, std)
+
+    def _shaped(self, mean: np.ndarray, variance: np.ndarray | None) -> tuple[Any, Any]:
+        if not all(np.isfinite(part).all() for part in (mean, variance) if part is not None):
+            raise ValueError("The prediction overflows on X_test; rescale it.")
+        mean = mean.reshape(-1, *self.net.output_shape)
+        return mean, None if variance is None else np.maximum(variance, 0).reshape(
+            mean.shape
+        ) ** 0.5
+
     def _doubt(self, error: dict[str, float], where: str = "") -> str | None:
-        """A warning's text, if an error is past the limit."""
+        """A warning's text, if an error is past the limit. Who asks for the GP needs none."""
+        if (self.info.get("order"), self.info["loss"]) == (2, MSE) and "why" not in self.info:
+            return None
         parts = [
             f"its {text} by {f'about {size:.0%}' if size < 1 else 'its whole size'}"
             for name, text in _QUANTITIES.items()
@@ -158,10 +158,13 @@ class Posterior(Stateful):
 
     def _announce(self, stacklevel: int = 3) -> None:
         """Issue the warnings. The public function that returns this result calls it once."""
-        if doubt := self._doubt(self.info["error"]):
-            self.info["warnings"].append(doubt)
+        self._note_error()
         for message in self.info["warnings"]:
             warnings.warn(message, ApproximationWarning, stacklevel=stacklevel)
+
+    def _note_error(self) -> None:
+        if doubt := self._doubt(self.info["error"]):
+            self.info["warnings"].append(doubt)
 
     def _lacks(self, what: str, way_out: str) -> ValueError:
         return ValueError(f"Method {self.info['method']!r} gives no {what}; {way_out}.")

@@ -1,14 +1,16 @@
 """The saddle point of the target shift (Naveh & Ringel, Eqs. 5, 7, 8, 10 and 11)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.legendre import leggauss
 
-from .._algebra.wick.monomials import NotPolynomialError
+from .._base.checks import positive
 from .._networks.network import Network
+from ..derive._cumulants.cgf import MAX_WORK
 from . import cross_entropy, mse
 from .activation import activation_model
 from .activation_refine import refine
@@ -18,12 +20,15 @@ from .method import CROSS_ENTROPY, MSE, Method, Task
 from .model import Model, polynomial_model
 from .mse import Design
 from .newton import Solution
+from .next_order import NextOrder
 from .posterior import Posterior, Validity, ratio
 
 _BLOCK_ENTRIES = 2**24
 # Past this ratio, the tail of a geometric series is larger than the last term kept.
 _SHRINKING = 0.5
 _NEGLIGIBLE_TAIL = 1e-3
+_WEAK = 1e-4  # a nonlinearity below this is integrated along the path from 0 to T, by this rule:
+_PATH = [(0.5 + node / 2, weight / 2) for node, weight in zip(*leggauss(3), strict=True)]
 
 
 class Saddle(Posterior):
@@ -57,18 +62,21 @@ class Saddle(Posterior):
     def _on_training_points(self, slope: np.ndarray) -> np.ndarray:
         return self._design.up(self._design.table @ slope).reshape(self.discrepancy.shape)
 
+    def _tables(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        block = max(1, _BLOCK_ENTRIES // (len(self._slope) * self.discrepancy[0].size))
+        for start in range(0, len(points), block):
+            yield self._model.table(points[start : start + block], "X_test")
+
+    def _moments_on(self, table: np.ndarray, with_variance: bool) -> list[np.ndarray]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = table @ self._slope
+            return [mean, self._fluctuations.variance(table)] if with_variance else [mean]
+
     def _moments_at(
         self, points: np.ndarray, with_variance: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        means, variances = [], []
-        block = max(1, _BLOCK_ENTRIES // (len(self._slope) * self.discrepancy[0].size))
-        for start in range(0, len(points), block):
-            table = self._model.table(points[start : start + block], "X_test")
-            with np.errstate(over="ignore", invalid="ignore"):
-                means.append(table @ self._slope)
-                if with_variance:
-                    variances.append(self._fluctuations.variance(table))
-        return np.concatenate(means), np.concatenate(variances) if with_variance else None
+        moments = np.hstack([self._moments_on(t, with_variance) for t in self._tables(points)])
+        return moments[0], moments[1] if with_variance else None
 
     def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table = self._model.table(points, "X_test")
@@ -82,8 +90,12 @@ class Saddle(Posterior):
         return self._fluctuations.covariance()
 
     def _shift(self) -> np.ndarray:
-        linear = self._model.at(np.zeros_like(self._T)).hessian(self._T[None])[0]
-        return self._on_training_points(self._slope - linear)
+        T, origin = self._saddle_T, self._model.at(np.zeros_like(self._T))
+        linear = origin.hessian(T[None])[0]
+        rest = self._saddle_slope - origin.gradient - linear
+        if ratio(rest, linear) < _WEAK:  # the difference has lost its digits: Taylor's remainder
+            rest = sum(p * (1 - s) * self._model.at(s * T).third(T[None]) for s, p in _PATH)
+        return self._on_training_points(origin.gradient + rest)
 
     def _weight_covariance(self) -> np.ndarray:
         return self._checked_weight_covariance(self._T[None], self._slope[None])
@@ -98,11 +110,92 @@ class Saddle(Posterior):
             )
         return covariance
 
+
+class Regression(Saddle):
+    """The saddle point of the squared loss, with its evidence and its error.
+
+    ``u`` is the discrepancy over the noise, and stays finite without noise.
+    """
+
+    _advice = "Use method='auto', or a wider network."
+
+    def __init__(self, task: Task, model: Model, table: np.ndarray) -> None:
+        targets = task.targets.ravel()
+        design, solution = mse.saddle(model, table, targets, task.noise)
+        self._u = design.up(solution.z)
+        if design.basis is not None and len(design.table) < len(table):
+            unfitted = targets - table @ solution.slope
+            self._u = self._u + (unfitted - design.up(design.down(unfitted))) / task.noise
+        super().__init__(task, model, design, solution, task.noise * self._u)
+
+    @property
+    def _broken(self) -> bool:
+        """Whether the expansion fails outright, and is not merely inexact."""
+        inexact = self._doubt(self.info["error"])
+        return "test_mean_warning" in self.info or bool(set(self.info["warnings"]) - {inexact})
+
     def _validity(self) -> Validity:
-        change, discrepancy = self.noise * self._fluctuations.one_loop.u, self._saddle_discrepancy
-        targets = discrepancy + self._on_training_points(self._saddle_slope).ravel()
-        collectivity = float(np.sum((discrepancy / self.noise) ** 2))
-        return Validity(ratio(change, targets), ratio(change, discrepancy), collectivity)
+        change, fitted = self._fluctuations.one_loop.u, self._task.targets
+        return Validity(
+            ratio(self.noise * change, fitted), ratio(change, self._u), float(self._u @ self._u)
+        )
+
+    def _log_evidence(self) -> float:
+        """``min Phi - log det(2 pi H) / 2``, the Gaussian integral about the saddle point."""
+        T, rows = self._saddle_T, len(self._u)
+        origin, point = self._model.at(np.zeros_like(T)), self._fluctuations.point
+        linear, value = origin.hessian(T[None])[0], point.value
+        if ratio(point.gradient - origin.gradient - linear, linear) < _WEAK:
+            value = sum(p * T @ self._model.at(s * T).gradient for s, p in _PATH)
+        minimum = value + self._u @ (self.noise * self._u / 2 - self._task.targets.ravel())
+        return minimum - (self._fluctuations.log_det(rows) + rows * math.log(2 * math.pi)) / 2
+
+    @cached_property
+    def _next(self) -> NextOrder:
+        exact = None if self._design.iterative and not self.info["one_loop"] else self._fluctuations
+        return NextOrder(self._model, self._saddle_T, self._design.table, self.noise, exact)
+
+    @cached_property
+    def _changes(self) -> np.ndarray:
+        """Slopes: the mean's, its one-loop change, the tadpole, and what the last order adds."""
+        terms = self._model.term_gradients(self._saddle_T)
+        last = terms[max(terms)] if len(terms) > 1 else np.zeros_like(self._slope)
+        last = self._next.response(last) if last.any() else last
+        return np.array([self._saddle_slope, self._next.slope, self._next.tadpole, last])
+
+    def _judge(self) -> None:
+        """Estimate the error on stand-ins for new points."""
+        if self.info["order"] == 2:
+            return
+        table_of = getattr(self._model, "rough_table", self._model.table)
+        try:
+            table = table_of(self._task.stand_ins())
+        except ValueError:  # the formula is not finite on a mixture of two points
+            table = table_of(self._train[:16])
+        self._variance_change = self._next.variance_change(table)
+        self.info["error"] = self._errors(self._changes @ table.T, self._variance_change)
+
+    def _predicted(self, points: np.ndarray, with_std: bool) -> tuple[Any, Any, dict[str, float]]:
+        if self.info["order"] == 2:
+            return super()._predicted(points, with_std)
+        moments, changes, variance_change = [], [], self._variance_change
+        for number, table in enumerate(self._tables(points)):
+            mean, *variance = self._moments_on(table, with_std)
+            moments.append(self._shaped(mean, *variance or [None]))
+            changes.append(self._changes @ table.T)
+            if with_std and not number:
+                variance_change = self._next.variance_change(table)
+        means, stds = zip(*moments, strict=True)
+        error = self._errors(np.hstack(changes), variance_change)
+        return np.concatenate(means), np.concatenate(stds) if with_std else None, error
+
+    def _error_at(self, points: np.ndarray, *moments: Any) -> dict[str, float]:
+        return self.info["error"] if self.info["order"] == 2 else self._predicted(points, True)[2]
+
+    def _errors(self, changes: np.ndarray, variance_change: np.ndarray) -> dict[str, float]:
+        mean, loop, *_ = changes
+        c, v = ratio(loop, mean), float(np.sqrt(np.mean(variance_change**2)))
+        return {"mean": min(c * (v if self.info["one_loop"] else 1), 10), "std": min(v / 2, 10)}
 
 
 class SaddleClassifier(Classifier, Saddle):
@@ -121,18 +214,11 @@ def _classify(task: Task, model: Model, table: np.ndarray) -> Saddle:
     return post
 
 
-def regress(task: Task, model: Model, table: np.ndarray, kind: type[Saddle] = Saddle) -> Saddle:
-    targets = task.targets.ravel()
-    design, solution = mse.saddle(model, table, targets, task.noise)
-    discrepancy = task.noise * design.up(solution.z)
-    if design.basis is not None and len(design.table) < len(table):
-        unfitted = targets - table @ solution.slope
-        discrepancy += unfitted - design.up(design.down(unfitted))
-    return kind(task, model, design, solution, discrepancy)
-
-
 def on_model(
-    task: Task, solve: Callable[[Task, Model, np.ndarray], Saddle], nodes: int | None
+    task: Task,
+    solve: Callable[[Task, Model, np.ndarray], Saddle],
+    nodes: int | None,
+    max_work: float,
 ) -> Posterior:
     """Build the network's generating function, and ``solve`` on its table of features."""
 
@@ -143,15 +229,15 @@ def on_model(
         _report_truncation(post.info, {r: table @ slope for r, slope in terms.items()})
         return post
 
-    try:
-        model = polynomial_model(task.net, task.order)
-    except NotPolynomialError:
-        model = None
-    if model is None:
-        return refine(fit(activation_model(task.net, task.order, task.points)), fit, nodes)
-    if nodes is not None:
+    if task.net.layers.degree == math.inf:
+        post = refine(fit(activation_model(task.net, task.order, task.points)), fit, nodes)
+    elif nodes is None:
+        post = fit(polynomial_model(task.net, task.order, float(positive("max_work", max_work))))
+    else:
         raise ValueError("nodes is for activations that are not polynomial; leave it out.")
-    return fit(model)
+    if isinstance(post, Regression):
+        post._judge()
+    return post
 
 
 def _report_truncation(info: dict[str, Any], terms: dict[int, np.ndarray]) -> None:
@@ -171,6 +257,23 @@ def _report_truncation(info: dict[str, Any], terms: dict[int, np.ndarray]) -> No
 
 
 def why_not(net: Network, order: int | None) -> str | None:
+    degree = net.layers.degree
+    if degree < math.inf:
+        if order is None and degree > 2:
+            return (
+                f"net has degree {degree} in its weights, and beyond two the series of cumulants "
+                "cannot be summed; truncate it by passing order=4"
+            )
+        return None
+    channels = net.layers.channels
+    if not (channels and channels.readout and not channels.shared and channels.rest_is_affine):
+        return "net must have two layers"
+    if order is None or order > 5:
+        return (
+            f"order={order} is out of reach, because net is not polynomial in its weights: only "
+            "its cumulants through the fourth are derived. Pass order=4, or order=2 for the "
+            "Gaussian process"
+        )
     return None
 
 
@@ -178,8 +281,8 @@ def seconds(task: Task) -> float:
     return 0.01 + 1e-9 * task.rows**3
 
 
-def fit(task: Task, *, nodes: int | None = None) -> Posterior:
-    return on_model(task, regress if task.loss == MSE else _classify, nodes)
+def fit(task: Task, *, nodes: int | None = None, max_work: float = MAX_WORK) -> Posterior:
+    return on_model(task, Regression if task.loss == MSE else _classify, nodes, max_work)
 
 
 METHOD = Method(
@@ -190,6 +293,7 @@ METHOD = Method(
     serves="degree two in the weights; with `order`, polynomial and two-layer networks",
     cost="a few GP fits",
     error="of order 1/width",
-    options=("nodes",),
+    options=("nodes", "max_work"),
     losses=(MSE, CROSS_ENTROPY),
+    zero_noise=True,
 )

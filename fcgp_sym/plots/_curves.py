@@ -18,7 +18,7 @@ def gp_distance(
 
     ``comparisons`` maps each width to what ``fc.compare`` returns, and the distance is taken at
     the points ``X``. Sampling gives the points, the saddle point the dashed line, and one loop the
-    solid one. A line leaves out the widths at which its solution warns. Returns the axes.
+    solid one. A line leaves out the widths at which its expansion breaks down. Returns the axes.
     """
     if not (
         isinstance(comparisons, Mapping)
@@ -34,9 +34,9 @@ def gp_distance(
     colour = dots(ax, list(results), *np.transpose(gaps), label=label)
     for method, style in [("saddle", "dashed"), ("one loop", "solid")]:
         distances = {
-            width: np.mean((found[method].predict(X) - gp[width]) ** 2)
+            width: np.mean((post._predicted(post._points(X), False)[0] - gp[width]) ** 2)
             for width, found in results.items()
-            if method in found and not found[method].info["warnings"]
+            if (post := found.get(method)) and not post._broken
         }
         ax.plot(list(distances), list(distances.values()), color=colour, linestyle=style)
     ax.set(xlabel="width", ylabel="mean square distance from the GP", yscale="log")

@@ -8,6 +8,8 @@ from oracles import POLYNOMIAL, QUADRATIC, dense_cgf, forward, gauss_hermite, te
 
 import fcgp_sym as fc
 
+pytestmark = pytest.mark.filterwarnings("ignore:Method .* may be off")
+
 # S, n, norm, C; one loop and exact sampling for alpha_train, then for alpha_test
 TABLE = [
     (15, 62, 1, 2, 0.4035, 0.407, 0.487, 0.610),
@@ -35,7 +37,8 @@ def test_reference_values_and_where_they_warn(S, n, norm, C, train, exact_train,
     assert alpha_train == pytest.approx(exact_train, rel=0.03)
     assert alpha_test == pytest.approx(test, abs=6e-4)
     broken = alpha_test != pytest.approx(exact_test, rel=0.025)
-    assert [message.category for message in caught] == 2 * broken * [fc.ApproximationWarning]
+    assert {message.category for message in caught} <= {fc.ApproximationWarning}
+    assert sum("breaks down" in str(message.message) for message in caught) == 2 * broken
 
 
 @pytest.mark.filterwarnings("ignore:One loop breaks down")

@@ -14,6 +14,8 @@ import fcgp_sym as fc
 from fcgp_sym import derive
 
 NET = fc.LinearCNN(3, 4, 2)
+# These networks are narrow on purpose: the equations are under test here, and not their range.
+pytestmark = pytest.mark.filterwarnings("ignore:Method .* may be off")
 
 
 def problem(net, n, seed=0, scale=1.0):
@@ -246,7 +248,13 @@ X_OK, Y_OK = problem(NET, 5)
         ({"y": Y_OK * np.inf}, "y contains NaN or infinity"),
         ({"y": list("abcde")}, "y must be a rectangular"),
         ({"noise": -1}, "noise must be positive"),
-        ({"noise": 0}, "noise must be positive"),
+        ({"noise": 0, "X": X_OK[[0, 0, 1, 2, 3]]}, "noise must be positive here.*rank 4"),
+        ({"noise": 0, "method": "self-consistent"}, "noise must be positive"),
+        ({"method": "laplace"}, "method must be one of 'gp'.*'auto'"),
+        ({"method": "gp", "one_loop": True}, "contradicts"),
+        ({"method": "self-consistent", "order": 4}, "order is for the saddle point"),
+        ({"particles": 10}, "has no option particles"),
+        ({"method": "one-loop", "loss": "cross-entropy", "y": [0, 1, 0, 1, 1]}, "Use.*'saddle'"),
         ({"noise": [1, 2]}, "noise must be a finite real"),
         ({"order": 1}, "order must be an integer of at least 2"),
         ({"order": 4.0}, "order must be an integer"),

@@ -3,19 +3,17 @@
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.notation import entry, to_sympy
 from ..._algebra.wick.tensors import Letter, Polynomial
 from ..._algebra.wick.terms import expand
-from ..._codegen.features import Features
-from ..._codegen.tensors import FunctionEvaluator
+from ..._codegen.on_points import on_each_point
 from ..._networks.network import Network
-from .._core.common import OnData, on_point, sources, table
-from .._core.derivation import Step, equation
-from .._cumulants.cgf import GeneratingFunction, cgf
+from .._core.common import OnData, on_point
+from .._core.derivation import Step, equation, recorded
+from .._cumulants.cgf import MAX_WORK, GeneratingFunction, cgf
 
 
 def _on_one_point(name: str) -> str:
@@ -27,9 +25,8 @@ def _point_letters(F: GeneratingFunction) -> dict[Letter, Letter]:
 
 
 @lru_cache(maxsize=256)
-def _parts(net: Network, order: int | None) -> tuple[TensorFunction, Polynomial, TensorFunction]:
+def _parts(F: GeneratingFunction) -> tuple[TensorFunction, Polynomial, TensorFunction]:
     """The mean ``dF/du_nu``, its linear part ``(K u)_nu``, and their difference."""
-    F = cgf(net, order=order)
     mean = F.function.derivative(_point_letters(F))
     along = {letter: letter.renamed(f"d{letter.name}") for letter in F.letters}
     linear = mean.derivative(along).at_zero(F.letters)
@@ -37,25 +34,29 @@ def _parts(net: Network, order: int | None) -> tuple[TensorFunction, Polynomial,
     return mean, linear, TensorFunction(mean.polynomial - linear, mean.resolvents)
 
 
-def _value(order: int | None, net: Network, backend: str, X: Any, u: Any, X_new: Any = None) -> Any:
-    features = Features(net, cgf(net, order=order).matrices, backend)
-    evaluate = FunctionEvaluator(_parts(net, order)[2], backend)
-    arrays = features.unpack_one(sources(net, features, X, u, backend))
-    values = [
-        evaluate(arrays | {_on_one_point(name): a for name, a in features.unpack_one(row).items()})
-        for row in table(net, features, X if X_new is None else X_new, backend, "X_new")
-    ]
-    return np.reshape([np.asarray(value)[()] for value in values], (-1, *net.output_shape))
+def _value(
+    order: int | None,
+    max_work: float,
+    net: Network,
+    backend: str,
+    X: Any,
+    u: Any,
+    X_new: Any = None,
+) -> Any:
+    F = cgf(net, order=order, max_work=max_work)
+    return on_each_point(_parts(F)[2], F.matrices, _on_one_point, net, backend, (X, u, X_new))
 
 
-def target_shift(net: Network, *, order: int | None = None) -> OnData:
+@recorded("derive.target_shift")
+def target_shift(net: Network, *, order: int | None = None, max_work: float = MAX_WORK) -> OnData:
     """Derive ``Delta g_nu = dF/du_nu - (K u)_nu`` (Naveh & Ringel, Eqs. 7 and 20).
 
     At the saddle point u is the discrepancy over the noise. Lambdifies to ``function(X, u)``, the
-    shift on each training point, or ``function(X, u, X_new)`` for other points.
+    shift on each training point, or ``function(X, u, X_new)`` for other points. ``order`` and
+    ``max_work`` are as in ``cgf``.
     """
-    F = cgf(net, order=order)
-    mean, linear, shift = _parts(net, order)
+    F = cgf(net, order=order, max_work=max_work)
+    mean, linear, shift = _parts(F)
     inverses = {letter: resolvent.inverse for letter, resolvent in mean.resolvents.items()}
     expr = to_sympy(shift.polynomial, net, inverses)
     nu = sp.Symbol("nu", integer=True)
@@ -75,6 +76,7 @@ def target_shift(net: Network, *, order: int | None = None) -> OnData:
             "At the saddle point, u is the discrepancy g - f over the noise variance, and the mean "
             "output is the derivative of F in that source:",
             equation("f_nu", to_sympy(mean.polynomial, net, inverses)),
+            assumed="the saddle-point approximation, Naveh and Ringel, Eq. 5",
         ),
         Step(
             "The part that is linear in u is the Gaussian process's, with the kernel K:",
@@ -86,4 +88,4 @@ def target_shift(net: Network, *, order: int | None = None) -> OnData:
             equation(sp.Function("Delta")(sp.Symbol("g_nu")), expr),
         ),
     ]
-    return OnData("Target shift", expr, steps, net, partial(_value, order))
+    return OnData("Target shift", expr, steps, net, partial(_value, order, max_work))

@@ -1,0 +1,107 @@
+"""The terms that follow the saddle point, on new points. Their sizes estimate its error.
+
+With ``H = noise I + Hess F``, the one-loop free energy is the saddle's less ``log det H / 2``. Its
+first derivative in a source on new points corrects their mean, and its second their variance.
+A few random mixtures stand for all of the fluctuations and all of the points, to save time.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .fluctuations import Fluctuations
+from .model import Model
+
+_SKETCH, _PROBES = 8, 2
+_STEP = 0.02  # of a finite difference, in standard deviations
+_KRYLOV_STEPS, _KRYLOV_TOLERANCE = 40, 0.05
+
+
+class NextOrder:
+    """``slope`` is the one-loop change of the mean's slope; ``tadpole`` and ``T`` are as there.
+
+    Without ``exact``, H is never formed, as it was not in the solve.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        T: np.ndarray,
+        table: np.ndarray,
+        noise: float,
+        exact: Fluctuations | None,
+    ) -> None:
+        self._model, self._saddle, self._noise, self._exact = model, T, noise, exact
+        self._table, self._point = (
+            (table, model.at(T)) if exact is None else (exact.table, exact.point)
+        )
+        mixing = _signs(_SKETCH, len(self._table)) / _SKETCH**0.5
+        self._sketched = exact is None or len(self._table) > _SKETCH
+        if exact is None:
+            self._modes = _power(self._times, mixing, -0.5) @ table
+        else:
+            self._modes = mixing @ exact.modes if self._sketched else exact.modes
+        self._own_tadpole = self._point.third(self._modes) / 2
+        if exact is None:
+            self.tadpole = self._own_tadpole
+            self.T = (self._solve((table @ self.tadpole)[None]) @ table)[0]
+        else:
+            self.tadpole, self.T = exact.one_loop.tadpole, exact.one_loop.T
+        self._rows = np.vstack([self._modes, self.T])
+        self._responses = self._point.hessian(self._rows)
+        self.slope = self._responses[-1] - self.tadpole
+
+    def _times(self, V: np.ndarray) -> np.ndarray:
+        return self._noise * V + self._point.hessian(V @ self._table) @ self._table.T
+
+    def _solve(self, V: np.ndarray) -> np.ndarray:
+        return _power(self._times, V, -1) if self._exact is None else self._exact.solve(V.T).T
+
+    def response(self, force: np.ndarray) -> np.ndarray:
+        """What a small term, whose gradient is ``force``, adds to the slope."""
+        T = self._solve((self._table @ force)[None]) @ self._table
+        return force - self._point.hessian(T)[0]
+
+    def variance_change(self, table: np.ndarray) -> np.ndarray:
+        """The relative change of the variance, for each of a few mixtures of the table's rows."""
+        probes = table if len(table) <= _PROBES else _signs(_PROBES, len(table)) @ table
+        best = self._solve(self._point.hessian(probes) @ self._table.T)
+        missed = probes - best @ self._table
+        variances = np.sum(self._point.hessian(missed) * missed, axis=1)
+        variances = np.abs(variances + self._noise * np.sum(best**2, axis=1))
+        return np.array(
+            [
+                self._curvature(m / v**0.5) if v else 0
+                for m, v in zip(missed, variances, strict=True)
+            ]
+        )
+
+    def _curvature(self, direction: np.ndarray) -> float:
+        """The one-loop term's second derivative, as a source moves T in this direction."""
+        moved = self._model.at(self._saddle + _STEP * direction)
+        change = (moved.hessian(self._rows) - self._responses) / _STEP
+        H = change[:-1] @ self._modes.T
+        square = np.sum(H**2)
+        if self._sketched:  # only the entries between two different mixtures are unbiased
+            square = (square - np.sum(H.diagonal() ** 2)) * _SKETCH / (_SKETCH - 1)
+        second = (np.trace(H) / 2 - self._own_tadpole @ direction) * 2 / _STEP
+        return float(square / 2 - second + change[-1] @ direction)
+
+
+def _signs(rows: int, columns: int) -> np.ndarray:
+    return np.random.default_rng(0).choice([-1.0, 1.0], (rows, columns))
+
+
+def _power(times: Callable[[np.ndarray], np.ndarray], V: np.ndarray, power: float) -> np.ndarray:
+    """A power of a positive matrix times each row of V, roughly, by block Lanczos."""
+    basis, images = np.empty((2, 0, V.shape[1]))
+    block, found = V, np.zeros_like(V)
+    for _ in range(_KRYLOV_STEPS):
+        fresh = np.linalg.qr(np.vstack([basis, block]).T)[0].T[len(basis) :]
+        block = times(fresh)
+        basis, images = np.vstack([basis, fresh]), np.vstack([images, block])
+        values, vectors = np.linalg.eigh(images @ basis.T)
+        last, found = found, ((V @ basis.T @ vectors) * values**power) @ vectors.T @ basis
+        if np.linalg.norm(found - last) <= _KRYLOV_TOLERANCE * np.linalg.norm(found):
+            break
+    return found
