@@ -15,7 +15,7 @@ import numpy as np
 import sympy as sp
 
 from .._algebra.wick.monomials import Product, multiply_out
-from .._algebra.wick.tensors import Letter, Polynomial, einsum
+from .._algebra.wick.tensors import SYMMETRIC_MATRIX, Letter, Polynomial, einsum
 from .._networks.network import Network
 from .._networks.symbols import Weights
 from .einsum import plan
@@ -28,11 +28,17 @@ _ROWS, _COLUMNS = sp.symbols("rows columns", integer=True)
 class Contractions:
     """A polynomial in tensors as a function of their arrays, by name, for any sizes.
 
-    The letters in ``stored`` come as their blocks R, and so does the result if ``as_block``.
+    The letters in ``stored`` come as their blocks R, and so does the result if ``as_block``. Of a
+    ``symmetric`` result, terms that are each other's transposes are computed once.
     """
 
     def __init__(
-        self, polynomial: Polynomial, stored: Collection[Letter] = (), *, as_block: bool = False
+        self,
+        polynomial: Polynomial,
+        stored: Collection[Letter] = (),
+        *,
+        as_block: bool = False,
+        symmetric: bool = False,
     ) -> None:
         for letter in stored:
             count, size, _ = letter.shape
@@ -44,7 +50,11 @@ class Contractions:
         if as_block:
             picked = [(polynomial, (0, 3, 4)), (rows, (1, 3)), (columns, (2, 4))]
             polynomial = einsum(picked, (0, 1, 2))
-        self._polynomial = polynomial
+        if symmetric:
+            probe = Letter("probe", polynomial.shape, SYMMETRIC_MATRIX)
+            paired = einsum([(polynomial, (0, 1)), (Polynomial.of(probe), (0, 1))], ())
+            polynomial = paired.opened(probe)
+        self._polynomial, self._symmetric = polynomial, symmetric
         self._letters = [a for a in polynomial.letters if a.name not in ("rows", "columns")]
         self._planned = lru_cache(maxsize=64)(self._plan)
 
@@ -80,8 +90,9 @@ class Contractions:
         shape, terms = self._planned(tuple(array.shape for array in given), sizes)
         total = np.zeros(shape, given[0].dtype)
         for coefficient, contraction, operands, where in terms:
-            total[where] += coefficient * contraction(*[arrays[a][cut] for a, cut in operands])
-        return total
+            term = contraction(*[arrays[name][cut] for name, cut in operands])
+            total[where] += term if coefficient == 1 else coefficient * term
+        return (total + total.T) / 2 if self._symmetric else total
 
 
 def products(net: Network, formula: sp.Expr) -> list[Product]:

@@ -26,6 +26,7 @@ _MEMORY = 6  # steps that Anderson mixing looks back
 _PATIENCE, _MOST_STEPS = 25, 400
 _FLAT = 1e-2  # a fall of the free energy over so many steps, which no posterior resolves
 _LENGTHS = (0.7, 0.3, 0.1, 0.02, 3e-3, 3e-4, 1e-5)  # of a plain step
+_CACHED_ENTRIES = 2**15
 _CG_ITERATIONS, _CG_FROM_FLOPS = 25, 1e7
 _ADVICE = (
     "The self-consistent equations are out of reach when many precise data pin the output very far "
@@ -36,7 +37,8 @@ _ADVICE = (
 @cache
 def _compiled(name: str) -> Contractions:
     polynomial = getattr(pieces(), name)
-    return Contractions(polynomial, polynomial.letters & {A, Z}, as_block=name == "response")
+    kind = {"as_block": name == "response", "symmetric": name in ("source", "feedback", "stiffness")}
+    return Contractions(polynomial, polynomial.letters & {A, Z}, **kind)
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,23 @@ class Forms:
 
     def response(self, counts: tuple[int, ...], G: np.ndarray) -> np.ndarray:
         """The rows whose products with ``flat`` give the kernel."""
-        parts = (count * self("response", G=own) for count, own in zip(counts, G, strict=True))
-        return sum(parts, np.zeros(())).reshape(len(self.R), -1)
+        total = np.zeros_like(self.R)
+        for rows, (count, own) in itertools.product(self._chunks, zip(counts, G, strict=True)):
+            total[rows] += count * self("response", A=self.R[rows], G=own)
+        return total.reshape(len(total), -1)
+
+    def feedback(self, W: np.ndarray, G: np.ndarray) -> np.ndarray:
+        """The part of each kind's ``Sigma`` that comes through the kernel."""
+        total, mixed = np.zeros_like(G), self.mixed(W)
+        for rows, kind in itertools.product(self._chunks, range(len(G))):
+            total[kind] += self("feedback", A=self.R[rows], Z=mixed[rows], G=G[kind])
+        return total
+
+    @property
+    def _chunks(self) -> list[slice]:
+        """Few enough observations for a contraction's temporaries to stay in the cache."""
+        size = max(1, _CACHED_ENTRIES // self.R[0].size)
+        return [slice(start, start + size) for start in range(0, len(self.R), size)]
 
 
 class Fields(NamedTuple):
@@ -217,10 +234,8 @@ class Channels:
         root = _root(G[0])
         explained, directions = np.linalg.eigh(root @ stiffness @ root)
         capped = root @ directions / np.sqrt(np.maximum(explained, 1))
-        mixed = self.A.mixed(self.A("W", D=D, J=J, G=capped @ capped.T))
-        Sigma = np.array([self.A("feedback", Z=mixed, G=own) for own in G])
+        Sigma = self.A.feedback(self.A("W", D=D, J=J, G=capped @ capped.T), G)
         Sigma[0] += stiffness
-        Sigma = (Sigma + Sigma.mT) / 2
         h = Sigma[0] @ m - self.A("force", Y=self.A("Y", D=D, J=J, G=G[0]))
         # The misfit is written with u, so that an error in u enters only at the second order.
         energy = (np.trace(moments.total) - moments.log_det) / 2 + u @ (self.y - moments.f - u / 2)
