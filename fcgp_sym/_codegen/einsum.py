@@ -62,7 +62,7 @@ class Contraction:
             return math.prod(shape(labels))
 
         self._steps, self.flops, self.peak = [], 0, size(output)
-        for pair in _path(operands, output, sizes):
+        for pair in path(operands, output, sizes):
             second, first = (operands.pop(position) for position in sorted(pair, reverse=True))
             kept = set(output).union(*operands)
             shared = [a for a in dict.fromkeys(first) if a in second]
@@ -92,14 +92,14 @@ class Contraction:
         return self._finish(stack[0])
 
 
-def _path(operands: list[Labels], output: Labels, sizes: dict[Hashable, int]) -> list[Shape]:
+def path(operands: list[Labels], output: Labels, sizes: dict[Hashable, int]) -> list[Shape]:
     """The order of the pairwise products."""
     if len(operands) <= 2:
         return [(0, 1)] * (len(operands) - 1)
     letter = {label: opt_einsum.get_symbol(number) for number, label in enumerate(sizes)}
     effort = "optimal" if len(operands) <= 4 else "auto-hq" if len(operands) <= 12 else "greedy"
     search = opt_einsum.paths.get_path_fn(effort)
-    path = search(
+    found = search(
         [frozenset(map(letter.__getitem__, labels)) for labels in operands],
         frozenset(map(letter.__getitem__, output)),
         {letter[label]: size for label, size in sizes.items()},
@@ -107,7 +107,7 @@ def _path(operands: list[Labels], output: Labels, sizes: dict[Hashable, int]) ->
     # The search may return steps of one operand, or of more than two; keep only pairs.
     pairs: list[Shape] = []
     theirs, ours = list(range(len(operands))), list(range(len(operands)))
-    for step in path:
+    for step in found:
         merged, *rest = (theirs.pop(position) for position in sorted(step, reverse=True))
         for other in rest:
             pairs.append((ours.index(merged), ours.index(other)))

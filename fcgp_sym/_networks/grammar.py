@@ -5,10 +5,27 @@ from collections import Counter
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
+from sympy.logic.boolalg import Boolean
 
 from .symbols import Inputs, Weights, as_size
 
 Ranges = dict[sp.Symbol, sp.Tuple]
+
+_ALGEBRA = (sp.Add, sp.Mul, sp.Pow, sp.Piecewise, sp.Tuple, sp.UnevaluatedExpr, Boolean)
+_OF_AN_ORDER = """besselj bessely besseli besselk jn yn polygamma lowergamma uppergamma hermite
+    hermite_prob legendre assoc_legendre chebyshevt chebyshevu laguerre assoc_laguerre gegenbauer
+    jacobi"""
+_OTHERS = """exp log sin cos tan sec csc cot sinc sinh cosh tanh sech csch coth asin acos atan atan2
+    asec acsc acot asinh acosh atanh asech acsch acoth Abs sign Max Min Heaviside KroneckerDelta
+    floor ceiling frac Mod re im arg conjugate erf erfc erfi erf2 erfinv erfcinv LambertW gamma
+    loggamma beta betainc betainc_regularized factorial binomial RisingFactorial FallingFactorial
+    harmonic zeta Ei li Si Ci Shi Chi fresnels fresnelc airyai airyaiprime airybi airybiprime
+    elliptic_k elliptic_e elliptic_f"""
+FUNCTIONS = frozenset([*_OF_AN_ORDER.split(), *_OTHERS.split()])
+_MOST_ARGUMENTS = {"harmonic": 1}
+# The arguments in which a function has no derivative.
+_ORDERS = dict.fromkeys(_OF_AN_ORDER.split(), slice(-1)) | {"LambertW": slice(1, 2)}
+_ORDERS |= {"zeta": slice(1), "betainc": slice(2), "betainc_regularized": slice(2)}
 
 
 def range_of(limits: sp.Tuple) -> sp.Expr:
@@ -75,20 +92,24 @@ def _check(node: sp.Basic, ranges: Ranges, indices: set[sp.Symbol]) -> None:
             "of nested sums, so there write Heaviside or Max in its place."
         )
     else:
-        if node.is_Pow and node.base.has(Weights):
-            _check_power(node)
+        if not (isinstance(node, _ALGEBRA) or node.is_Atom or node.is_number):
+            _check_function(node)
         for argument in node.args:
             _check(argument, ranges, indices)
 
 
-def _check_power(power: sp.Pow) -> None:
-    if power.exp.is_Integer and power.exp >= 0:
-        return
-    base = power.base.xreplace({a: sp.Dummy(real=True) for a in power.atoms(sp.Sum, sp.Indexed)})
-    if not base.is_positive:
+def _check_function(node: sp.Basic) -> None:
+    """Refuse a piece that the generated code cannot evaluate, or cannot differentiate."""
+    name = type(node).__name__
+    if name not in FUNCTIONS or len(node.args) > _MOST_ARGUMENTS.get(name, len(node.args)):
         raise ValueError(
-            f"expr holds {power}, which is not polynomial in the weights; raise weights only to "
-            "powers that are non-negative integers."
+            f"expr holds {node}, and {name} has no form for arrays of real numbers. Write it with "
+            "sums, products, powers and the functions that docs/sampling.md lists."
+        )
+    if any(argument.has(Weights) for argument in node.args[_ORDERS.get(name, slice(0))]):
+        raise ValueError(
+            f"expr holds {node}, with weights in the order or parameter of {name}, where it has "
+            "no derivative. Keep the weights out of that argument."
         )
 
 

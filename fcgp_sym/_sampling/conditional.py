@@ -9,15 +9,12 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from .._base.checks import fits_in_memory
 from .._codegen.einsum import Labels, contract
 from .._codegen.indexed import DRAW, POINT, LinearTerm, Operand
 from .model import BATCH, Model, Problem, Tensors
-
-# Past this ratio of signal to noise, the normal equations lose too many digits.
-_WELL_CONDITIONED = 1e10
+from .ridge import Ridge
 
 
 class Conditional(NamedTuple):
@@ -42,6 +39,9 @@ def conditional(
     offset = np.broadcast_to(model.program(arrays)[0], y.shape).ravel()
     rows = (POINT, *model.program.free_labels)
     terms = [_one_draw(term) for term in model.program.linear_terms(arrays, name)]
+    if not terms:  # it is only ever multiplied by zero
+        prior = model.scales[name] * rng.standard_normal((1, *shape))
+        return Conditional(prior, 0 * prior, offset)
 
     axes = terms[0].axes
     sizes = dict(zip(axes, shape, strict=True))
@@ -55,13 +55,14 @@ def conditional(
     if (entries := y.size * math.prod(seen)) > 8 * BATCH:
         fits_in_memory(f"Drawing {name} exactly", 3 * entries, 'pass method="langevin"')
     J, *more = (contract(term.factors, rows + term.axes, y.shape + seen) for term in terms)
-    J = sum(more, J).reshape(y.size, -1)
+    J = np.asarray(sum(more, J), dtype=float).reshape(y.size, -1)
 
     prior = model.scales[name] * rng.standard_normal(shape)
     residual = y.ravel() - offset
     perturbed = residual - J @ contract([(prior, axes), *bases], columns).ravel()
     perturbed -= math.sqrt(noise) * rng.standard_normal(y.size)
-    solved = _ridge(J, np.stack([residual, perturbed], axis=1), noise / model.scales[name] ** 2)
+    ridge = Ridge(J, noise / model.scales[name] ** 2)
+    solved = ridge.solve(np.stack([residual, perturbed], axis=1))[0]
     mean, change = (contract([(v.reshape(seen), columns), *bases], axes) for v in solved.T)
     return Conditional((prior + change)[None], mean[None], offset + J @ solved[:, 0])
 
@@ -114,18 +115,3 @@ def _compress(
         bases.append((Q.reshape(*hidden.values(), rank), (*hidden, label)))
         columns = (*(a for a in columns if a not in hidden), label)
     return factors, bases, columns
-
-
-def _ridge(J: np.ndarray, targets: np.ndarray, ridge: float) -> np.ndarray:
-    """``(J'J + ridge)^-1 J' targets``, solved among the points or the weights: the fewer."""
-    wide = J.shape[1] > J.shape[0]
-    gram = J @ J.T if wide else J.T @ J
-    if np.trace(gram) > _WELL_CONDITIONED * ridge:
-        U, s, Vt = np.linalg.svd(J, full_matrices=False)
-        s[s < s[0] * max(J.shape) * np.finfo(float).eps] = 0
-        return Vt.T @ ((s / (s**2 + ridge))[:, None] * (U.T @ targets))
-    gram.flat[:: len(gram) + 1] += ridge
-    factor = linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    if wide:
-        return (linalg.cho_solve(factor, targets, check_finite=False).T @ J).T
-    return linalg.cho_solve(factor, (targets.T @ J).T, check_finite=False)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from .chain import Chain
-from .model import Problem
 
 _WATCHED = 12  # outputs on training points, and as many on other points
 _RHAT, _ESS, _DIVERGENT, _STEP_BIAS = 1.05, 50, 0.01, 0.15
@@ -31,28 +30,41 @@ def standard_error(series: np.ndarray) -> np.ndarray:
     return (_statistic("mcse", flat, 0) * np.ptp(flat, axis=(0, 1))).reshape(series.shape[2:])
 
 
-def diagnose(problem: Problem, chains: list[Chain]) -> dict[str, Any]:
-    """The worst R-hat, effective sample size and standard error, and the samplers' own reports.
+def batch_error(series: np.ndarray) -> np.ndarray:
+    """``standard_error`` from the scatter of eight parts of each chain: rough, but very quick."""
+    parts = np.array_split(series, min(8, series.shape[1]), axis=1)
+    means = np.concatenate([part.mean(axis=1) for part in parts])
+    return means.std(axis=0, ddof=1) / np.sqrt(len(means))
 
-    The data pin the training outputs even in a chain that is stuck. So the size of each tensor is
-    watched too, as are outputs at new points, made by shuffling each entry among the points.
+
+def watched(X: np.ndarray, chains: list[Chain]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Some outputs of each draw, the same at the conditional means, and which are at new points.
+
+    The data pin the training outputs even in a chain that is stuck. So new points are made, by
+    shuffling each entry among the training points.
     """
-    rng, X = np.random.default_rng(0), problem.X
+    rng = np.random.default_rng(0)
     some = X[rng.permutation(len(X))[:_WATCHED]]
     points = np.concatenate([some, rng.permuted(some, axis=0)])
+    both = np.array([[c.outputs(points, averaged=a) for c in chains] for a in (False, True)])
+    both = both.reshape(*both.shape[:3], -1)
+    finite = np.isfinite(both).all(axis=(0, 1, 2))
+    new = (np.arange(len(finite)) >= len(finite) // 2)[finite]
+    return both[0][..., finite], both[1][..., finite], new if new.any() else ~new
 
-    def watched(averaged: bool) -> np.ndarray:
-        f = np.stack([chain.outputs(points, averaged=averaged) for chain in chains])
-        f = f.reshape(*f.shape[:2], -1)
-        return f[..., np.isfinite(f).all(axis=(0, 1))]
 
-    series = np.concatenate([watched(False), [chain.norms for chain in chains]], axis=-1)
+def diagnose(f: np.ndarray, averaged: np.ndarray, chains: list[Chain]) -> dict[str, Any]:
+    """The worst R-hat, effective sample size and standard error, and the samplers' own reports.
+
+    The size of each tensor is watched beside the outputs.
+    """
+    series = np.concatenate([f, [chain.norms for chain in chains]], axis=-1)
     # R-hat compares the halves of all chains, but ArviZ asks for two chains all the same.
     rhat = _statistic("rhat", series if len(chains) > 1 else np.tile(series, (2, 1, 1)), 1)
     info: dict[str, Any] = {
         "rhat": float(np.nan_to_num(rhat, nan=np.inf, posinf=np.inf).max()),
-        "ess": float(_statistic("ess", series, len(chains) * problem.draws).min()),
-        "standard_error": float(standard_error(watched(True)).max()),
+        "ess": float(_statistic("ess", series, f.shape[0] * f.shape[1]).min()),
+        "standard_error": float(standard_error(averaged).max()),
     }
     info["mixed"] = info["rhat"] <= _RHAT and info["ess"] >= _ESS
     for key, value in chains[0].report.items():

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import ConvergenceError
+from .likelihood import Likelihood
 from .model import Model, Problem, State
 
 # A step widens a direction of curvature h by the factor 1 / (1 - eta h / 2), and is unstable at 2.
@@ -27,19 +28,19 @@ def langevin(
     """Yield after every ``thin`` steps. By default, that is half of the slowest decay time."""
     decay = {name: 2 * problem.noise / s**2 for name, s in model.scales.items() if s > 0}
     # The state is z = theta / scale, in which the update is -eta gamma grad(energy) + noise.
-    gamma = np.zeros(model.size)
+    loss, gamma = Likelihood(problem, model), np.zeros(model.size)
     for name, value in decay.items():
-        gamma[model.span(name)] = value
+        gamma[loss.spans[name]] = value
     z, stiffest = rng.standard_normal((2, model.size))
 
     def curvature() -> float:
         """The largest eigenvalue of the Hessian of ``gamma theta^2 / 2 + L``, in size."""
         nonlocal stiffest
-        root, here = np.sqrt(gamma), problem.energy(model, z)[0]
+        root, here = np.sqrt(gamma), loss(z).gradient
         for _ in range(6):
             direction = root * stiffest / np.linalg.norm(stiffest)
             h = 1e-7 * max(1.0, np.abs(z).max()) / np.linalg.norm(direction)
-            stiffest = root * (problem.energy(model, z + h * direction)[0] - here) / h
+            stiffest = root * (direction + (loss(z + h * direction).gradient - here) / h)
         return max(float(np.linalg.norm(stiffest)), *decay.values())
 
     def advance(eta: float) -> tuple[State, int]:
@@ -49,11 +50,11 @@ def langevin(
         )
         rate, kick = eta * gamma, np.sqrt(2 * eta * gamma)
         for _ in range(steps):
-            gradient, energy = problem.energy(model, z)
-            if not math.isfinite(energy):
+            point = loss(z)
+            if not math.isfinite(point.loss):
                 raise _diverged(eta)
-            z = z - rate * gradient + kick * rng.standard_normal(model.size)
-        return State(model.unpack(z[None]), {}), steps
+            z = z - rate * (z + point.gradient) + kick * rng.standard_normal(model.size)
+        return State(loss.weights(z), {}), steps
 
     # Without a given step size, follow the largest curvature met lately, then fix it.
     eta, met = problem.step_size or 0.0, []

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from .._codegen.einsum import contract
-from .._codegen.indexed import DRAW, Program, degree
+from .._codegen.indexed import DRAW, Affine, Program
+from .._methods.method import MSE
 from .._networks.network import Network
 
 Tensors = dict[str, np.ndarray]  # by name, each with a leading axis of draws
-BATCH = 2**21  # how many numbers one step of a batched evaluation may hold
+BATCH = 2**20  # how many numbers one step of a batched evaluation may hold
 
 
 def batches(count: int, each: int) -> Iterator[slice]:
@@ -23,36 +24,45 @@ def batches(count: int, each: int) -> Iterator[slice]:
 
 
 class Model:
-    """The forward pass and gradient of a network, and what its formula is linear in."""
+    """The forward pass and gradient of a network, and what its formula is linear in.
+
+    ``readout`` lists tensors in which it is affine all together, from the output down.
+    """
 
     def __init__(self, net: Network) -> None:
-        self.net = net
+        net.require_numbers()
+        self.net, self.program = net, Program.of(net)
         self.shapes = {w.name: tuple(map(int, w.shape)) for w in net.weights}
         self.scales = {w.name: math.sqrt(w.variance) for w in net.weights}
         self.size = sum(map(math.prod, self.shapes.values()))
-        self.linear = [w.name for w in net.weights if degree(net.expr, w) == 1]
-        self.linear_in_input = degree(net.expr, net.input) == 1
-        free = {} if net.output is None else {net.output[0]: net.output_shape[0]}
-        self.program = Program(net.expr, free)
+        used = {w.name for layer in net.layers for w in layer.weights}
+        linear = [w.name for w in net.layers.linear_in]
+        self.linear = [name for name in self.shapes if name in linear or name not in used]
+        self.linear_in_input = self.program.degree([net.input.name]) == 1
+        self.readout: list[str] = []
+        for name in linear:
+            if self.program.degree([name]) == self.program.degree([*self.readout, name]) == 1:
+                self.readout.append(name)
+
+    @cached_property
+    def affine(self) -> Affine:
+        """The formula as a function of the readout, in units of its first tensor's scale."""
+        unit = self.scales[self.readout[0]]
+        relative = {name: self.scales[name] / unit for name in self.readout}
+        return self.program.affine({name: 1 if r == 1 else r for name, r in relative.items()})
 
     def prior(self, rng: np.random.Generator, count: int = 1) -> Tensors:
         """Independent draws of the weights."""
-        return self.unpack(rng.standard_normal((count, self.size)))
+        z = rng.standard_normal((count, self.size))
+        return {
+            name: self.scales[name] * z[:, span].reshape(-1, *self.shapes[name])
+            for name, span in self.spans(list(self.shapes)).items()
+        }
 
-    def unpack(self, z: np.ndarray) -> Tensors:
-        """Split rows of ``size`` numbers into tensors, each times its prior standard deviation."""
-        tensors, start = {}, 0
-        for name, shape in self.shapes.items():
-            stop = start + math.prod(shape)
-            tensors[name] = self.scales[name] * z[:, start:stop].reshape(-1, *shape)
-            start = stop
-        return tensors
-
-    def span(self, name: str) -> slice:
-        """Where a tensor lies in a row of ``unpack``."""
-        sizes = [math.prod(shape) for shape in self.shapes.values()]
-        position = list(self.shapes).index(name)
-        return slice(sum(sizes[:position]), sum(sizes[: position + 1]))
+    def spans(self, names: list[str]) -> dict[str, slice]:
+        """Where these tensors lie, when they are laid end to end."""
+        ends = np.cumsum([0, *(math.prod(self.shapes[name]) for name in names)]).tolist()
+        return dict(zip(names, map(slice, ends, ends[1:]), strict=True))
 
     def arrays(self, weights: Tensors, X: np.ndarray) -> Tensors:
         """The arguments of the program."""
@@ -104,30 +114,27 @@ def require_finite(f: np.ndarray, name: str = "X") -> np.ndarray:
 
 @dataclass(frozen=True)
 class Problem:
-    """The posterior ``prior(weights) exp(-|f(X) - y|^2 / (2 noise))``, and a chain's settings."""
+    """The posterior ``prior(weights) exp(-loss)``, and a chain's settings.
+
+    The loss is ``|f(X) - y|^2 / (2 noise)``, or the cross-entropy of the class numbers ``y`` over
+    ``noise``.
+    """
 
     net: Network
     X: np.ndarray
     y: np.ndarray
     noise: float
-    draws: int
-    warmup: int
-    thin: int | None
-    step_size: float | None
-
-    def energy(self, model: Model, z: np.ndarray) -> tuple[np.ndarray, float]:
-        """The gradient and the value of minus the log posterior, at weights ``unpack(z)``."""
-        f, pullback = model.program.with_gradient(model.arrays(model.unpack(z[None]), self.X))
-        error = f - self.y
-        gradients = pullback(error / self.noise, list(model.shapes))
-        force = np.concatenate([model.scales[name] * g.ravel() for name, g in gradients.items()])
-        return z + force, float(z @ z + np.vdot(error, error) / self.noise) / 2
+    draws: int = 1
+    warmup: int = 1
+    thin: int | None = None
+    step_size: float | None = None
+    loss: str = MSE
 
 
 class State(NamedTuple):
-    """One draw. ``means`` may give one tensor's exact mean, conditional on all the others.
+    """One draw. ``means`` may give some tensors' exact mean, conditional on all the others.
 
-    The output is linear in that tensor, so its mean averages it out of a prediction exactly.
+    The output is linear in those tensors, so their mean averages them out of a prediction exactly.
     """
 
     weights: Tensors

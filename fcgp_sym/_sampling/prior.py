@@ -1,5 +1,6 @@
 """Draws of a network at initialisation."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,10 @@ def sample_prior(net: Network, X: Any, *, draws: int = 1000, seed: int = 0) -> n
     draws = integer("draws", draws)
     rng = np.random.default_rng(integer("seed", seed, minimum=0))
     shape = (draws, len(X), *net.output_shape)
-    fits_in_memory("The result", np.prod(shape, dtype=float), "ask for fewer draws or points")
-    model, f = compiled(net), np.empty(shape)
+    fits_in_memory("The result", math.prod(shape), "ask for fewer draws or points")
+    model = compiled(net)
+    fits_in_memory("One draw of net", 3 * (model.size + model.program.width), "make it smaller")
+    f = np.empty(shape)
     with progress(total=draws, desc="prior", unit="draw") as bar:
         for batch in batches(draws, max(model.size, len(X) * model.program.width)):
             count = batch.stop - batch.start

@@ -4,12 +4,11 @@ Scaling a hidden unit's inputs up and its outputs down changes only the prior. B
 along such directions when the data are informative, so they get a move of their own.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-import sympy as sp
 
-from .._networks.symbols import Weights
 from .model import Model, Problem, Tensors
 
 
@@ -17,7 +16,7 @@ from .model import Model, Problem, Tensors
 class Symmetry:
     """A layer of units. ``axes`` locates them in each tensor; ``lead`` scales against the rest."""
 
-    axes: dict[str, int]
+    axes: dict[str, tuple[int, ...]]
     lead: str
 
     def move(self, model: Model, weights: Tensors, rng: np.random.Generator) -> Tensors:
@@ -51,36 +50,38 @@ class Symmetry:
 
     def _rotated(self, weights: Tensors, rng: np.random.Generator) -> Tensors:
         """Each tensor as a matrix with one row for each unit, after the rotation."""
-        units = weights[self.lead].shape[self.axes[self.lead]]
+        units = math.prod(weights[self.lead].shape[axis] for axis in self.axes[self.lead])
         first, second = rng.permutation(units)[: units // 2 * 2].reshape(2, -1)
         angle = rng.uniform(0, 2 * np.pi, (units // 2, 1))
         cos, sin, rows = np.cos(angle), np.sin(angle), {}
-        for name, axis in self.axes.items():
-            row = rows[name] = weights[name].swapaxes(0, axis).reshape(units, -1).copy()
+        for name in self.axes:
+            row = rows[name] = self._units_first(weights, name).reshape(units, -1).copy()
             u, v = row[first], row[second]
             row[first], row[second] = cos * u - sin * v, sin * u + cos * v
         return rows
 
     def _scaled(self, weights: Tensors, rows: Tensors, scale: np.ndarray) -> Tensors:
         moved = dict(weights)
-        for name, axis in self.axes.items():
+        for name in self.axes:
+            moved[name] = np.empty_like(weights[name])
+            view = self._units_first(moved, name)
             row = rows[name] * (scale if name == self.lead else 1 / scale)[:, None]
-            moved[name] = row.reshape(weights[name].swapaxes(0, axis).shape).swapaxes(0, axis)
+            view[...] = row.reshape(view.shape)
         return moved
+
+    def _units_first(self, weights: Tensors, name: str) -> np.ndarray:
+        axes = self.axes[name]
+        return weights[name].transpose(
+            *axes, *(a for a in range(weights[name].ndim) if a not in axes)
+        )
 
 
 def symmetries(problem: Problem, model: Model, rng: np.random.Generator) -> list[Symmetry]:
-    """Each index that weight tensors share is a candidate, and is tried on the training set."""
-    shared: dict[sp.Symbol, dict[str, int]] = {}
-    for entry in sorted(problem.net.expr.atoms(sp.Indexed), key=str):
-        if isinstance(entry.base, Weights) and model.scales[entry.base.name] > 0:
-            for axis, index in enumerate(entry.indices, start=1):
-                if index.is_Symbol:
-                    shared.setdefault(index, {})[entry.base.name] = axis
+    """Each group of units between tensors is a candidate, and is tried on the training set."""
     found = []
-    for axes in shared.values():
-        units = {model.shapes[name][axis - 1] for name, axis in axes.items()}
-        if len(axes) > 1 and len(units) == 1:
+    for group in sorted(problem.net.layers.groups, key=lambda group: min(group.axes.items())):
+        axes = {name: tuple(1 + axis for axis in group.axes[name]) for name in sorted(group.axes)}
+        if len(axes) > 1 and all(len(each) == group.split for each in axes.values()):
             candidates = (Symmetry(axes, lead) for lead in axes)
             found += [c for c in candidates if c.holds(model, problem.X, rng)][:1]
     return found

@@ -1,0 +1,60 @@
+"""Sampling as a method of ``solve``: its cost, and a run that is as long as an error needs."""
+
+import math
+
+from .._base.checks import positive
+from .._methods.method import MSE, Task
+from .draws import Draws
+from .model import compiled
+from .run import run, sampler_for
+
+_CHAINS, _PILOT, _MOST_DRAWS = 2, 400, 2000  # past the last, a longer run is thinned
+_TYPICAL_DRAWS, _TYPICAL_GRADIENTS = 4000, 15
+
+
+def _seconds_per_step(task: Task) -> float:
+    """A guess at the time of one gradient, or of one sweep of Gibbs."""
+    model, n = compiled(task.net), len(task.points)
+
+    def solving(names: list[str]) -> float:
+        size = sum(math.prod(model.shapes[name]) for name in names)
+        return 3e-5 + 2.5e-10 * task.rows * size * min(task.rows, size)
+
+    if sampler_for(model, "auto", task.loss) == "gibbs":
+        return sum(2e-4 + solving([name]) / 4 for name in model.shapes)
+    work = 2e-6 * model.program.length + n * (3e-9 * model.program.width + 3e-10 * model.size)
+    return 2e-5 + work + (solving(model.readout) if task.loss == MSE else 0)
+
+
+def seconds(task: Task) -> float:
+    """A guess at the time of ``fit`` on one core. Low noise can make it many times longer."""
+    gibbs = sampler_for(compiled(task.net), "auto", task.loss) == "gibbs"
+    return 0.5 + _TYPICAL_DRAWS * (1 if gibbs else _TYPICAL_GRADIENTS) * _seconds_per_step(task)
+
+
+def fit(task: Task, *, error: float = 0.01, max_seconds: float = 120) -> Draws:
+    """Sample until the mean's relative error is ``error``, and the deviation's three times that.
+
+    A short run says how long the next must be. ``max_seconds`` limits that by an estimate of the
+    work and not by the clock, so that a seed fixes the result.
+    """
+    error, left = float(positive("error", error)), float(positive("max_seconds", max_seconds))
+    length = _PILOT
+    while True:
+        thin = math.ceil(length / _MOST_DRAWS)
+        warmup = max(length // 5, 150)
+        result = run(
+            task, "auto", length // thin, _CHAINS, thin=thin, warmup=warmup, own_length=True
+        )
+        info = result.info
+        each = (
+            _CHAINS * 1.25 * info.get("gradients_per_draw", thin) / thin * _seconds_per_step(task)
+        )
+        left -= each * length
+        excess = max(info["error"]["mean"], info["error"]["std"] / 3) / error
+        if info["mixed"] and excess <= 1:
+            return result
+        longer = min(length * min(30, max(2 if info["mixed"] else 4, 1.3 * excess**2)), left / each)
+        if longer < 1.5 * length:
+            return result
+        length = int(longer)
