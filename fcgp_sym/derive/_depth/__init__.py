@@ -1,0 +1,1 @@
+"""How a kernel and its fluctuations change from layer to layer."""

@@ -1,0 +1,106 @@
+"""The cumulants of a deep network's kernel at one input, from layer to layer."""
+
+from functools import cached_property
+from typing import Any
+
+import sympy as sp
+
+from ..._base.checks import integer
+from .._core.derivation import Derivation, Step, equation, recorded
+from .._cumulants.moments import cumulants_from_moments
+from .asymptotics import large_depth
+from .cumulants import cumulant, next_cumulants, of_unit
+from .unit import Unit, along_K, mean, square
+
+MAX_ORDER = 12
+
+
+class DepthRecursion(Derivation):
+    """``expr`` gives the next layer's K, V, T, kappa_4, ... in terms of this layer's.
+
+    The r-th of them is ``n^(r - 1)`` times the r-th cumulant of the kernel, for layers of n units.
+    """
+
+    def __init__(self, unit: Unit, order: int) -> None:
+        self._unit, self.order = unit, order
+        first, *others = next_cumulants(order)
+        self._rule = dict(zip(self._state, [unit.var_b + first, *others], strict=True))
+        expr = sp.Tuple(*(equation(f"{name}_next", f) for name, f in self._rule.items()))
+        moments = sp.symbols(f"m_1:{order + 1}", real=True)
+        own = enumerate(cumulants_from_moments(moments), start=1)
+        t, mu, other = sp.symbols("t mu Kprm", real=True)
+        psi, Lambda = sp.Function("psi"), sp.Function("Lambda")
+        steps = [
+            unit.step(),
+            Step(
+                f"Let m_r(K) be the r-th moment of {unit.var_w * unit.phi**2} for z ~ N(0, K). Its "
+                "cumulants, whose generating function is psi(t, K), are",
+                tuple(equation(of_unit(r), sp.expand(c)) for r, c in own),
+            ),
+            Step(
+                "Let n Lambda(t) be the logarithm of the mean of exp(n t K). Given K the units are "
+                "independent, and for large n the mean over K is the stationary value in K' and mu "
+                "of",
+                equation(
+                    sp.Function("Lambda_next")(t),
+                    unit.var_b * t + psi(t, other) - mu * other + Lambda(mu),
+                ),
+                assumed="Laplace's method",
+            ),
+            Step(
+                "Solve for the stationary point order by order in t. With V = n Var(K), T = n^2 "
+                "kappa_3(K) and so on, and a prime for each derivative in K:",
+                expr,
+            ),
+        ]
+        super().__init__(f"The kernel's cumulants through depth, to order {order}", expr, steps)
+
+    @property
+    def _state(self) -> list[sp.Symbol]:
+        return [cumulant(r) for r in range(1, self.order + 1)]
+
+    def evaluate(self, depth: int, K0: Any = 1, *, dps: int | None = None) -> tuple[Any, ...]:
+        """``(K, V, T, ...)`` after ``depth`` hidden layers, the first of which has the variance K0.
+
+        An output whose variance is this K has the cumulants ``(2r - 1)!!`` times those of K.
+        """
+        unit, powers = self._unit, range(1, self.order + 1)
+        moments = sp.symbols(f"m:{self.order}", cls=sp.Dummy)
+        averages = dict(zip(moments, (mean(square**r) for r in powers), strict=True))
+        values = {}
+        for r, value in zip(powers, cumulants_from_moments(moments), strict=True):
+            value = unit.var_w**r * value.xreplace(averages)
+            for j in range(self.order - r + 1):
+                values[of_unit(r, j)], value = value, sp.expand(along_K(value)) if r + j < self.order else 0
+        values[of_unit(1)] += unit.var_w * unit.at_zero**2
+        rule = {name: formula.xreplace(values) for name, formula in self._rule.items()}
+        return unit.iterate(rule, [K0, *[0] * (self.order - 1)], depth, dps)
+
+    @cached_property
+    def asymptotics(self) -> Derivation:
+        """K, ``V / K^2``, ``T / K^3``, ... at large depth L, where the network is critical.
+
+        That needs ``var_b = 0``, and an activation that vanishes at zero. One that is linear on
+        each side of zero may have any ``var_w``.
+        """
+        return large_depth(self._unit, self.order)
+
+
+@recorded("derive.depth_recursion")
+def depth_recursion(
+    activation: Any = None,
+    *,
+    order: int = 3,
+    var_w: Any = 1,
+    var_b: Any = 0,
+    max_order: int = MAX_ORDER,
+) -> DepthRecursion:
+    """Derive how the first ``order`` cumulants of an MLP's kernel pass through one layer.
+
+    The kernel is that at one input, and the result is the leading order in 1/width (compare Hanin,
+    arXiv 2204.01058). Without an ``activation`` it holds for any. The variances may be symbols.
+    The number of terms grows quickly with the order; ``max_order`` is the limit.
+    """
+    if integer("order", order) > integer("max_order", max_order):
+        raise ValueError(f"order={order} is past the limit of {max_order}; raise max_order.")
+    return DepthRecursion(Unit.of(activation, var_w, var_b), int(order))

@@ -1,0 +1,86 @@
+"""The variance of the tangent kernel at one input, from layer to layer."""
+
+from typing import Any
+
+import sympy as sp
+
+from ..._networks.activations import z
+from ..._numerics.gaussian_table import closed_form
+from .._core.derivation import Derivation, Step, equation, recorded
+from .cumulants import cumulant
+from .unit import K, Unit, along_K, mean, primed, square, steepness
+
+Theta, A = sp.symbols("Theta A", nonnegative=True)
+V, B, xi = cumulant(2), sp.Symbol("B", real=True), sp.Symbol("xi", real=True)
+
+
+def _over_xi(polynomial: sp.Expr) -> sp.Expr:
+    return sp.Add(*(c * closed_form(z**k) for (k,), c in sp.Poly(polynomial, xi).terms()))
+
+
+class TangentVariance(Derivation):
+    """``expr`` gives the next layer's K, Theta, V, B and A in terms of this layer's.
+
+    Theta is the tangent kernel. For layers of n units, ``V = n Var(K)``, ``B = n Cov(K, Theta)``
+    and ``A = n Var(Theta)``.
+    """
+
+    def __init__(self, unit: Unit) -> None:
+        self._unit = unit
+        forward, backward = sp.symbols("u v", real=True)
+        g, chi, c2, c_uv, c_vv = (primed(*name) for name in _NAMES)
+        moments = {forward: g, backward: chi, forward**2: c2 + g**2}
+        moments |= {forward * backward: c_uv + g * chi, backward**2: c_vv + chi**2}
+
+        def average(polynomial: sp.Expr) -> sp.Expr:
+            terms = sp.Poly(_over_xi(sp.expand(polynomial)), forward, backward).terms()
+            return sp.Add(*(c * moments.get(forward**a * backward**b, 1) for (a, b), c in terms))
+
+        parts = sp.Matrix([unit.var_b + forward, unit.var_b + forward + Theta * backward * xi**2])
+        means = parts.applyfunc(average)
+        own = (parts * parts.T).applyfunc(average) - means * means.T
+        in_K = means.diff(g) * primed("g", 1) + means.diff(chi) * primed("chi", 1)
+        jacobian = in_K.row_join(means.diff(Theta))
+        spread = (own + jacobian * sp.Matrix([[V, B], [B, A]]) * jacobian.T).applyfunc(sp.expand)
+        self._rule = {K: means[0], Theta: means[1], V: spread[0, 0], B: spread[0, 1], A: spread[1, 1]}
+        expr = sp.Tuple(*(equation(f"{name}_next", f) for name, f in self._rule.items()))
+        steps = [
+            unit.step(),
+            Step(
+                "The tangent kernel is the sum over layers of K times the squared gradient of the "
+                "output there. At leading order that gradient is independent of the forward pass. "
+                "So with u = var_w phi(z)^2, v = var_w phi'(z)^2 and a standard normal xi, the next "
+                "K and Theta are the means over units of",
+                tuple(parts),
+                assumed="gradient independence",
+            ),
+            Step(
+                "Let g and chi be the means of u and v, and c_2, c_uv and c_vv their covariances; "
+                "a prime is a derivative in K. The units' own scatter adds to what the layer "
+                "inherits, which passes through the Jacobian of the means:",
+                expr,
+            ),
+        ]
+        super().__init__("The variance of the tangent kernel through depth", expr, steps)
+
+    def evaluate(self, depth: int, K0: Any = 1, *, dps: int | None = None) -> tuple[Any, ...]:
+        """``(K, Theta, V, B, A)`` after ``depth`` hidden layers; the first has the variance K0."""
+        u, v = self._unit.var_w * square, self._unit.var_w * steepness
+        covariances = (mean(a * b) - mean(a) * mean(b) for a, b in [(u, u), (u, v), (v, v)])
+        found = mean(self._unit.next_kernel) - self._unit.var_b, mean(v), *covariances
+        values = {primed(*name): value for name, value in zip(_NAMES, found, strict=True)}
+        values |= {primed("g", 1): along_K(mean(u)), primed("chi", 1): along_K(mean(v))}
+        rule = {name: formula.xreplace(values) for name, formula in self._rule.items()}
+        return self._unit.iterate(rule, [K0, K0, 0, 0, 0], depth, dps)
+
+
+_NAMES = ("g", 0), ("chi", 0), ("c", 0, 2), ("c", 0, "uv"), ("c", 0, "vv")
+
+
+@recorded("derive.tangent_variance")
+def tangent_variance(activation: Any = None, *, var_w: Any = 1, var_b: Any = 0) -> TangentVariance:
+    """Derive the leading variance of an MLP's tangent kernel at one input, layer by layer.
+
+    The kernel is taken in weights of unit variance, and the readout's variance is ``var_w`` too.
+    """
+    return TangentVariance(Unit.of(activation, var_w, var_b))

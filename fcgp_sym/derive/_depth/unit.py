@@ -1,0 +1,120 @@
+"""One unit of a fully connected layer, and averages over its preactivation ``z ~ N(0, K)``."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import sympy as sp
+from sympy.core.function import UndefinedFunction
+
+from ..._base.checks import integer, positive
+from ..._networks.activations import formula, jumps, slope, z
+from ..._networks.symbols import as_variance
+from ..._numerics.iteration import iterated, with_averages
+from .._core.derivation import Step, equation
+
+K = sp.Symbol("K", positive=True)
+# phi^2 less its value at zero, which keeps digits when K is small; and phi'^2.
+square, steepness = sp.symbols("square steepness", cls=sp.Dummy)
+_DENSITY = sp.exp(-(z**2) / (2 * K)) / sp.sqrt(K)
+_integrands: dict[sp.Symbol, sp.Expr] = {}
+
+
+@cache
+def _average_of(monomial: sp.Expr) -> sp.Expr:
+    if monomial == 1:
+        return monomial
+    name = sp.Dummy("mean", real=True)
+    _integrands[name] = monomial
+    return name
+
+
+def mean(polynomial: sp.Expr) -> sp.Expr:
+    """The average of a polynomial in z, ``square`` and ``steepness``: a symbol for each monomial."""
+    terms = (term.as_independent(z, square, steepness, as_Add=False) for term in _terms(polynomial))
+    return sp.Add(*(factor * _average_of(monomial) for factor, monomial in terms))
+
+
+def _terms(expr: sp.Expr) -> Sequence[sp.Expr]:
+    return [term for term in sp.Add.make_args(sp.expand(expr)) if term != 0]
+
+
+def along_K(expr: sp.Expr) -> sp.Expr:
+    """The derivative in K. It acts on the density, so the activation may have kinks."""
+    score = sp.expand(_DENSITY.diff(K) / _DENSITY)
+    averages = (name for name in expr.free_symbols if name in _integrands)
+    return expr.diff(K) + sp.Add(*(expr.diff(m) * mean(_integrands[m] * score) for m in averages))
+
+
+def primed(name: str, times: int, index: Any = "") -> sp.Symbol:
+    """A symbol that prints with that many primes."""
+    return sp.Symbol(f"{name}{'prm' * times}{index and f'_{index}'}", real=True)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """The activation ``phi`` as a formula in z, and the variances of weights and biases."""
+
+    phi: sp.Expr
+    var_w: sp.Expr
+    var_b: sp.Expr
+
+    @staticmethod
+    def of(activation: Any, var_w: Any, var_b: Any) -> "Unit":
+        """Read the arguments. None, or an undefined SymPy function, is any activation."""
+        generic = sp.Function("phi") if activation is None else activation
+        phi = generic(z) if isinstance(generic, UndefinedFunction) else formula(activation)
+        var_b = 0 if var_b is None else var_b
+        unit = Unit(phi, as_variance("var_w", var_w), as_variance("var_b", var_b))
+        if unit.var_w == 0:
+            raise ValueError("var_w must be positive, not 0.")
+        return unit
+
+    @property
+    def is_generic(self) -> bool:
+        return bool(self.phi.atoms(sp.core.function.AppliedUndef))
+
+    @property
+    def at_zero(self) -> sp.Expr:
+        return self.phi.subs(z, 0)
+
+    @property
+    def next_kernel(self) -> sp.Expr:
+        """What one unit adds to the next layer's kernel, as a polynomial for ``mean``."""
+        return self.var_b + self.var_w * (square + self.at_zero**2)
+
+    def step(self) -> Step:
+        n, j = sp.symbols("n j", integer=True)
+        units = sp.Sum(self.phi.xreplace({z: sp.IndexedBase("z")[j]}) ** 2, (j, 1, n))
+        return Step(
+            "Given the layer below, a layer's n preactivations z at one input are independent and "
+            "Gaussian, of a variance K. The next layer's variance is random:",
+            equation("K_next", self.var_b + self.var_w * units / n),
+        )
+
+    def require_numbers(self) -> None:
+        if self.is_generic or not (self.var_w.is_number and self.var_b.is_number):
+            raise ValueError("Numbers need an activation, var_w and var_b; pass all three.")
+
+    def compiled(
+        self, state: Sequence[sp.Symbol], formulas: Sequence[sp.Expr], backend: str
+    ) -> Callable[..., Any]:
+        """A function of ``state``, which starts with K, for formulas made with ``mean``."""
+        self.require_numbers()
+        used = {m: _integrands[m] for m in sp.Tuple(*formulas).free_symbols if m in _integrands}
+        parts = {square: self.phi**2 - self.at_zero**2}
+        if sp.Tuple(*used.values()).has(steepness):
+            if jumps(self.phi):
+                raise ValueError(f"activation must be continuous to have a slope; {self.phi} jumps.")
+            parts[steepness] = slope(self.phi) ** 2
+        integrands = {name: monomial.xreplace(parts) for name, monomial in used.items()}
+        return with_averages(state, formulas, integrands, backend)
+
+    def iterate(
+        self, rule: dict[sp.Symbol, sp.Expr], start: Sequence[Any], depth: Any, dps: Any
+    ) -> tuple[Any, ...]:
+        """The state after ``depth`` layers; ``start`` begins with K0."""
+        compiled = partial(self.compiled, list(rule), list(rule.values()))
+        start = [positive("K0", start[0]), *start[1:]]
+        return tuple(iterated(compiled, start, integer("depth", depth, minimum=0), dps))
