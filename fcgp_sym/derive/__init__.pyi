@@ -15,3 +15,8 @@ from ._matrices.spiked import spiked_spectrum as spiked_spectrum
 from ._ntk.equations import ntk as ntk
 from ._shift.shift import target_shift as target_shift
 from ._shift.weights import weight_covariance as weight_covariance
+from ._depth.chaos import edge_of_chaos as edge_of_chaos
+from ._depth.recursion import DepthRecursion as DepthRecursion
+from ._depth.recursion import depth_recursion as depth_recursion
+from ._depth.tangent import TangentVariance as TangentVariance
+from ._depth.tangent import tangent_variance as tangent_variance

@@ -9,3 +9,4 @@ from ._ntk import ntk_error_map as ntk_error_map
 from ._ntk import ntk_errors as ntk_errors
 from ._phase import phase_diagram as phase_diagram
 from ._phase import weight_spectrum as weight_spectrum
+from ._chaos import edge_of_chaos as edge_of_chaos
