@@ -29,7 +29,10 @@ from ._networks.deep import DeepCNN as DeepCNN
 from ._networks.network import Network as Network
 from ._networks.symbols import inputs as inputs
 from ._networks.symbols import weights as weights
+from ._numerics.kernel import kernel as kernel
 from ._sampling import Draws as Draws
 from ._sampling import sample as sample
 from ._sampling import sample_prior as sample_prior
+from ._storage import load as load
+from ._storage import save as save
 from .derive._core.derivation import Derivation as Derivation

@@ -1,3 +1,4 @@
+from ._chaos import edge_of_chaos as edge_of_chaos
 from ._cnn import alpha_agreement as alpha_agreement
 from ._cnn import alpha_curve as alpha_curve
 from ._cnn import feature_strength as feature_strength
@@ -9,4 +10,3 @@ from ._ntk import ntk_error_map as ntk_error_map
 from ._ntk import ntk_errors as ntk_errors
 from ._phase import phase_diagram as phase_diagram
 from ._phase import weight_spectrum as weight_spectrum
-from ._chaos import edge_of_chaos as edge_of_chaos

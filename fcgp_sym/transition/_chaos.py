@@ -47,14 +47,19 @@ class FixedPoint:
 @lru_cache(maxsize=64)
 def critical_curve(phi: sp.Expr, backend: str = "numpy") -> Callable[[Any], Any]:
     """``K -> (var_w, var_b, chi_parallel)`` along the edge of chaos."""
-    unit, curve = Unit(phi, sp.S.One, sp.S.Zero), dict(e.args for e in chaos.edge_of_chaos(phi).expr)
+    unit, curve = (
+        Unit(phi, sp.S.One, sp.S.Zero),
+        dict(e.args for e in chaos.edge_of_chaos(phi).expr),
+    )
     formulas = [*curve.values(), chaos.CHI_PARALLEL.xreplace(curve)]
     return unit.compiled([K], [chaos.in_averages(unit, f) for f in formulas], backend)
 
 
 def _at_zero(unit: Unit) -> sp.Expr:
     """The limit of the mean squared slope as K goes to zero."""
-    sides = [f for f, a, b in pieces(slope(unit.phi)) or () for on in (a < 0 <= b, a <= 0 < b) if on]
+    sides = [
+        f for f, a, b in pieces(slope(unit.phi)) or () for on in (a < 0 <= b, a <= 0 < b) if on
+    ]
     return sp.Add(*(sp.limit(f, z, 0) ** 2 for f in sides)) / 2
 
 
@@ -145,7 +150,9 @@ def fixed_point(activation: Any, *, var_w: Any = 1, var_b: Any = 0, K0: Any = 1)
     unit, start = Unit.of(activation, var_w, var_b), float(positive("K0", K0))
     values = {chaos.var_w: unit.var_w, chaos.var_b: unit.var_b}
     formulas = chaos.NEXT_KERNEL / K - 1, chaos.CHI_PARALLEL, chaos.CHI_PERP
-    at = unit.compiled([K], [chaos.in_averages(unit, f.xreplace(values)) for f in formulas], "numpy")
+    at = unit.compiled(
+        [K], [chaos.in_averages(unit, f.xreplace(values)) for f in formulas], "numpy"
+    )
     k, growth = start, at(start)[0]
     if abs(growth) > _ROUNDING:
         sign = math.copysign(_ROUNDING, growth)

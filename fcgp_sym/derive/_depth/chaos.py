@@ -19,7 +19,9 @@ CHI_PARALLEL, CHI_PERP = var_w * primed("m", 1), var_w * m_slope
 def in_averages(unit: Unit, formula: sp.Expr) -> sp.Expr:
     """A formula in m, m' and s, for ``Unit.compiled``."""
     squared = mean(square) + unit.at_zero**2
-    return formula.xreplace({m: squared, primed("m", 1): along_K(squared), m_slope: mean(steepness)})
+    return formula.xreplace(
+        {m: squared, primed("m", 1): along_K(squared), m_slope: mean(steepness)}
+    )
 
 
 @recorded("derive.edge_of_chaos")

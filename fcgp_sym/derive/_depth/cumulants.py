@@ -4,7 +4,8 @@ from functools import cache
 from math import factorial
 
 import sympy as sp
-from sympy.polys.ring_series import rs_mul, rs_trunc
+from sympy.polys.ring_series import rs_mul
+from sympy.polys.rings import PolyElement
 
 from .unit import K, primed
 
@@ -34,22 +35,25 @@ def next_cumulants(order: int) -> tuple[sp.Expr, ...]:
     own, given = unit_symbols(order), [cumulant(r) for r in range(2, order + 1)]
     ring, t, *_ = sp.ring([sp.Dummy("t"), *own, *given], sp.QQ)
 
-    def series(coefficients: list, x: sp.polys.rings.PolyElement) -> sp.polys.rings.PolyElement:
-        total = ring.zero
-        for power, coefficient in reversed(list(enumerate(coefficients))):
-            total = rs_mul(total, x, t, order) + coefficient / factorial(power)
-        return rs_trunc(total, t, order)
+    def taylor(coefficients: list, x: PolyElement, terms: int) -> PolyElement:
+        total, power = ring.zero, ring.one
+        for k, coefficient in enumerate(coefficients[:terms]):
+            total += rs_mul(coefficient, power, t, terms) / factorial(k)
+            power = rs_mul(power, x, t, terms)
+        return total
 
-    def psi(in_t: int, in_K: int, shift: sp.polys.rings.PolyElement) -> sp.polys.rings.PolyElement:
-        """A derivative of psi, at K + shift."""
+    def psi(in_t: int, in_K: int, shift: PolyElement, terms: int) -> PolyElement:
+        """A derivative of psi at K + shift, as that many terms in t."""
         rows = [
-            series([ring(of_unit(r, j)) for j in range(in_K, order - r + 1)], shift) if r else ring(0)
-            for r in range(in_t, order + 1)
+            taylor([ring(of_unit(r, j)) for j in range(in_K, order - r + 1)], shift, terms - k)
+            if r
+            else ring.zero
+            for k, r in enumerate(range(in_t, in_t + terms))
         ]
-        return series(rows, t)
+        return taylor(rows, t, terms)
 
     shift = ring.zero
-    for _ in range(order - 1):
-        shift = series([ring.zero, *map(ring, given)], psi(0, 1, shift))
-    slope = psi(1, 0, shift)
+    for terms in range(2, order + 1):
+        shift = taylor([ring.zero, *map(ring, given)], psi(0, 1, shift, terms), terms)
+    slope = psi(1, 0, shift, order)
     return tuple((slope.coeff_wrt(t, r) * factorial(r)).as_expr() for r in range(order))

@@ -71,7 +71,10 @@ class DepthRecursion(Derivation):
         for r, value in zip(powers, cumulants_from_moments(moments), strict=True):
             value = unit.var_w**r * value.xreplace(averages)
             for j in range(self.order - r + 1):
-                values[of_unit(r, j)], value = value, sp.expand(along_K(value)) if r + j < self.order else 0
+                values[of_unit(r, j)], value = (
+                    value,
+                    sp.expand(along_K(value)) if r + j < self.order else 0,
+                )
         values[of_unit(1)] += unit.var_w * unit.at_zero**2
         rule = {name: formula.xreplace(values) for name, formula in self._rule.items()}
         return unit.iterate(rule, [K0, *[0] * (self.order - 1)], depth, dps)

@@ -42,7 +42,13 @@ class TangentVariance(Derivation):
         in_K = means.diff(g) * primed("g", 1) + means.diff(chi) * primed("chi", 1)
         jacobian = in_K.row_join(means.diff(Theta))
         spread = (own + jacobian * sp.Matrix([[V, B], [B, A]]) * jacobian.T).applyfunc(sp.expand)
-        self._rule = {K: means[0], Theta: means[1], V: spread[0, 0], B: spread[0, 1], A: spread[1, 1]}
+        self._rule = {
+            K: means[0],
+            Theta: means[1],
+            V: spread[0, 0],
+            B: spread[0, 1],
+            A: spread[1, 1],
+        }
         expr = sp.Tuple(*(equation(f"{name}_next", f) for name, f in self._rule.items()))
         steps = [
             unit.step(),

@@ -106,7 +106,9 @@ class Unit:
         parts = {square: self.phi**2 - self.at_zero**2}
         if sp.Tuple(*used.values()).has(steepness):
             if jumps(self.phi):
-                raise ValueError(f"activation must be continuous to have a slope; {self.phi} jumps.")
+                raise ValueError(
+                    f"activation must be continuous to have a slope; {self.phi} jumps."
+                )
             parts[steepness] = slope(self.phi) ** 2
         integrands = {name: monomial.xreplace(parts) for name, monomial in used.items()}
         return with_averages(state, formulas, integrands, backend)
