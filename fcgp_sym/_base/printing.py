@@ -1,6 +1,5 @@
-"""Formulas drawn for a terminal, and set in LaTeX."""
+"""Formulas drawn for a terminal."""
 
-import re
 from typing import Any
 
 import sympy as sp
@@ -10,26 +9,11 @@ from sympy.printing.pretty.pretty_symbology import pretty_symbol
 from sympy.printing.pretty.stringpict import prettyForm, stringPict
 
 from .checks import symbolic
+from .display import signed_terms
+from .latex import aligned  # noqa: F401
+from .layout import Row, fitted
 
-_LATEX_ESCAPES = {"\\": r"\backslash", "^": r"\wedge", "~": r"\sim"} | {
-    c: "\\" + c for c in "_%&#${}"
-}
-
-
-class Verbatim(sp.Expr):
-    """A term in a notation of its own, given as text and as LaTeX."""
-
-    def __new__(cls, text: Any, latex: Any) -> "Verbatim":
-        return super().__new__(cls, *(sp.core.symbol.Str(str(part)) for part in (text, latex)))
-
-    def _sympystr(self, printer: Any) -> str:
-        return self.args[0].name
-
-    def _pretty(self, printer: Any) -> Any:
-        return prettyForm(self.args[0].name)
-
-    def _latex(self, printer: Any) -> str:
-        return self.args[1].name
+_SIGNS = {"": "", "==": " = ", ",": ",   "}
 
 
 def _is_word(symbol: sp.Symbol) -> bool:
@@ -67,48 +51,20 @@ class _Printer(PrettyPrinter):
 
     def _print_MatAdd(self, expr: sp.MatAdd) -> Any:
         """The identity first and signs between the terms, as in ``I - M``."""
-        parts: list[Any] = []
-        for term in sorted(expr.args, key=lambda term: not term.is_Identity):
-            minus = bool(parts) and term.as_coeff_mmul()[0].could_extract_minus_sign()
-            parts += [" - " if minus else " + ", self._print(-term if minus else term)]
-        return prettyForm(*stringPict.next(*parts[1:]))
+        return self.row(signed_terms(expr))
+
+    def row(self, pieces: Row) -> Any:
+        parts = [(_SIGNS.get(sign, f" {sign} "), self._print(part)) for sign, part in pieces]
+        return prettyForm(*stringPict.next(*(form for pair in parts for form in pair)))
 
 
 def drawn(formula: Any, width: int) -> str:
-    """A formula in two dimensions. A sum that is too wide breaks between its terms."""
-    printer = _Printer({"num_columns": width})
-    rows = [printer._print(formula)]
-    total = formula.rhs if isinstance(formula, sp.Eq) else formula
-    if rows[0].width() > width and type(total) is sp.Add:
-        rows = [prettyForm("") if total is formula else printer._print(formula.lhs)]
-        for number, term in enumerate(total.as_ordered_terms()):
-            minus = number > 0 and term.could_extract_minus_sign()
-            sign = " - " if minus else " + " if number else " = " * (total is not formula)
-            part = prettyForm(*printer._print(-term if minus else term).left(sign))
-            if number and rows[-1].width() + part.width() > width:
-                rows.append(part)
-            else:
-                rows[-1] = prettyForm(*rows[-1].right(part))
-    return "\n\n".join(row.render(**printer._settings) for row in rows)
+    """A formula in two dimensions, in as many rows as ``width`` calls for."""
+    printer = _Printer()
+    formula = symbolic("each formula", formula)
+    rows, words, below = fitted(formula, lambda *piece: printer.row([piece]).width(), width)
 
+    def draw(rows: list[Row]) -> list[str]:
+        return [printer.row(row).render(wrap_line=False) for row in rows]
 
-def latex(formula: Any) -> str:
-    words = filter(_is_word, symbolic("each formula", formula).atoms(sp.Symbol))
-    names = {word: r"\mathrm{" + word.name.replace("_", r"\_") + "}" for word in words}
-    return sp.latex(formula, symbol_names=names)
-
-
-def latex_text(text: str) -> str:
-    """Set prose in math mode, in a way that LaTeX, MathJax and KaTeX all accept."""
-    pieces = re.split(r"([\\^~_%&#${}])", text)
-    return " ".join(_LATEX_ESCAPES.get(piece, rf"\text{{{piece}}}") for piece in pieces if piece)
-
-
-def bold(row: str) -> str:
-    return row.replace(r"\text{", r"\textbf{")
-
-
-def aligned(rows: list[str]) -> str:
-    """Rows of LaTeX as one block for math mode, flush left."""
-    body = " \\\\\n".join(f"& {row}" for row in rows)
-    return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
+    return "\n\n".join(sum(map(draw, below), [*draw(rows), *[words] * bool(below)]))

@@ -192,6 +192,12 @@ class _NumPy(_Shared, SciPyPrinter):
         fixed = all(end.is_Integer for limits in expr.limits for end in limits[1:])
         return self._print(expr.doit(deep=False)) if fixed else self._in_mpmath(expr)
 
+    def _print_Trace(self, expr: Any) -> str:
+        return self._call(np.trace, expr.args)
+
+    def _print_Determinant(self, expr: Any) -> str:
+        return self._call(np.linalg.det, expr.args)
+
     def _print_factorial(self, expr: Any) -> str:
         return self._print(sp.gamma(expr.args[0] + 1, evaluate=False))
 

@@ -237,8 +237,8 @@ def _renamed(side: Any, rule: Mapping[Any, Any]) -> Any:
 
 
 def _ruling(arbiter: Measurement, printed: sp.Tuple, derived: sp.Tuple) -> Ruling:
-    if not isinstance(arbiter, Measurement):
-        raise ValueError(f"arbiter must be an audit.Measurement, not {arbiter!r}.")
+    if not isinstance(arbiter, Measurement) or not isinstance(arbiter.at, Mapping):
+        raise ValueError(f"arbiter must be an audit.Measurement with a dict at, not {arbiter!r}.")
     value, error = (
         real_array(f"arbiter.{k}", getattr(arbiter, k)).ravel() for k in ("value", "error")
     )

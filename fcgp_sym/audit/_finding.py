@@ -1,5 +1,6 @@
 """The results of an audit, and how they print."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._base.printing import aligned, bold, latex
-from ..derive._core.derivation import WIDTH, Step
+from .._base.latex import Item, typeset
+from ..derive._core.derivation import WIDTH
 
 _MOST_SHOWN = 6
 _SUPPORTS = {
@@ -142,27 +143,36 @@ class Finding:
         lines = [textwrap.fill(self._heading, WIDTH, subsequent_indent="  ")]
         for heading, words, formula in self._rows():
             text = words + ("" if formula is None else _linear(formula))
-            wrapper = textwrap.TextWrapper(
-                WIDTH, f"  {heading:<12}", " " * 16, break_on_hyphens=False
-            )
+            wrapper = _Wrapper(WIDTH, f"  {heading:<12}", " " * 16, break_long_words=False)
             lines.append(wrapper.fill(text))
         return "\n".join(lines)
 
-    def _latex_rows(self) -> list[str]:
-        rows = [bold(row) for row in Step(self._heading).latex_rows()]
+    def _items(self) -> Iterator[Item]:
+        yield "heading", self._heading
         for heading, words, formula in self._rows():
-            lines = Step(f"{heading}: {words}" if heading else words).latex_rows() or [""]
+            yield "text", f"{heading}: {words}" if heading else words
             if formula is not None:
-                lines[-1] += r"\;" + latex(formula)
-            rows += [rf"\quad {line}" for line in lines]
-        return rows
+                yield "formula", formula
 
-    def latex(self) -> str:
-        """The finding as one LaTeX ``aligned`` block, for use in math mode."""
-        return aligned(self._latex_rows())
+    def latex(self, *, document: bool = False) -> str:
+        """The finding as one ``aligned`` block for math mode, or as a whole ``document``."""
+        return typeset(self._items(), document)
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
+
+
+class _Wrapper(textwrap.TextWrapper):
+    """Breaks at spaces, and a stretch that is longer than a line after its operators."""
+
+    def _split(self, text: str) -> list[str]:
+        return [
+            part
+            for chunk in filter(None, re.split("( +)", text))
+            for part in (
+                re.split(r"(?<=[*/(,])(?=.)", chunk) if len(chunk) > WIDTH - 16 else [chunk]
+            )
+        ]
 
 
 def _linear(formula: Any) -> str:
@@ -208,10 +218,12 @@ class Report(Sequence[Finding]):
         ]
         return "\n\n".join([textwrap.fill(self._summary, WIDTH), "\n".join(rows), *map(repr, self)])
 
-    def latex(self) -> str:
-        """The summary and every finding as one LaTeX ``aligned`` block, for use in math mode."""
-        blocks = (row for finding in self for row in ["", *finding._latex_rows()])
-        return aligned([*Step(self._summary).latex_rows(), *blocks])
+    def _items(self) -> list[Item]:
+        return [("text", self._summary), *(item for finding in self for item in finding._items())]
+
+    def latex(self, *, document: bool = False) -> str:
+        """The summary and the findings as one ``aligned`` block, or as a whole ``document``."""
+        return typeset(self._items(), document)
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"

@@ -48,3 +48,16 @@ def test_odd_orders():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         derive.check_pattern(fc.LinearCNN(), **options)
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        "(2*m - 1)!",
+        "(2*m - 1)!! * 2^(m - 1) * (m - 1)!",
+        "Product(k, (k, 1, 2*m - 1))",
+        " gamma(2.0*m)",
+    ],
+)
+def test_the_notations_of_a_string(count):
+    assert derive.check_pattern(fc.LinearCNN(), count=count, through=8)

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 import sympy as sp
 
+from ..._base.latex import latex
 from ..._networks.network import Network
 from .canonical import Graph, Legs
 from .diagrams import Alphabet
@@ -95,7 +96,7 @@ class Pairing:
         return self._format("{}_{}", "({} {})", str)
 
     def latex(self) -> str:
-        return self._format("{}_{{{}}}", r"({}\,{})", sp.latex)
+        return self._format("{}_{{{}}}", r"({}\,{})", latex)
 
     def _repr_latex_(self) -> str:
         return f"${self.latex()}$"

@@ -9,7 +9,7 @@ import sympy as sp
 from ..._networks.network import Network
 from .canonical import merged
 from .tensors import Factors, Letter, Polynomial
-from .terms import summed_over
+from .terms import expand, summed_over
 
 
 def index_symbols(net: Network) -> Iterator[sp.Symbol]:
@@ -86,6 +86,8 @@ def to_sympy(
     scalar: Polynomial, net: Network, matrices: Mapping[Letter, sp.MatrixExpr] | None = None
 ) -> sp.Expr:
     """Write a polynomial without open legs; ``matrices`` spells out some of its letters."""
+    if aliases := expand(net).aliases:
+        scalar = scalar.substitute({old: Polynomial.of(new) for old, new in aliases.items()})
     traces = all(
         max((len(legs) for _, legs in factors), default=0) <= 2
         and set(Counter(a for _, legs in factors for a in legs).values()) <= {2}

@@ -20,7 +20,7 @@ def network_step(net: Network) -> Step:
     variances = (equation(sp.Function("Var")(w.label), w.variance) for w in net.weights)
     return Step(
         "The network, with independent Gaussian weights of mean zero:",
-        (equation("f", net.expr), *variances),
+        (*(equation(head, formula) for head, formula, _ in net._lines()), *variances),
     )
 
 
@@ -34,10 +34,15 @@ def on_point(net: Network, feature: Feature, point: sp.Symbol) -> tuple[list[sp.
     return indices[: len(feature.letter.shape)], formula
 
 
-def sources_step(net: Network) -> Step:
-    definitions = []
+def sources_step(net: Network, with_aliases: bool = False) -> Step:
+    """A tensor that repeats another is left out, or ``with_aliases`` set equal to it."""
+    definitions, aliases = [], expand(net).aliases
     for feature in expand(net).features:
         indices, formula = on_point(net, feature, mu)
+        if feature.letter in aliases:
+            same = (entry(letter, indices) for letter in (feature.letter, aliases[feature.letter]))
+            definitions += [equation(*same)] * with_aliases
+            continue
         source = u[mu] if net.output is None else u[mu, net.output[0]]
         limits = [(mu, 1, n), *([] if net.output is None else [net.output])]
         definitions.append(

@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 import sympy as sp
 
-from ..._base.printing import aligned, bold, drawn, latex, latex_text
+from ..._base.display import KeptAsWritten
+from ..._base.latex import Item, math_rows, typeset
+from ..._base.printing import drawn
 from ..._codegen.scalar import lambdify
 from ..._networks.activations import find_formula
 from ..._networks.network import Network
@@ -20,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(KeptAsWritten):
     """One sentence of a derivation, with the SymPy object or tuple of objects that it states.
 
     ``assumed`` is None for a step that was computed. For one that was typed in, such as an ansatz
@@ -43,18 +45,20 @@ class Step:
         return tuple(self.expr) if isinstance(self.expr, tuple | list | sp.Tuple) else (self.expr,)
 
     def __str__(self) -> str:
-        blocks = [textwrap.fill(self.sentence, WIDTH)]
+        blocks = [textwrap.fill(self.sentence, WIDTH, break_long_words=False)]
         for formula in self.formulas:
             lines = drawn(formula, WIDTH - 4).splitlines()
             blocks.append("\n".join(f"    {line}".rstrip() for line in lines))
         return "\n\n".join(blocks)
 
     def _repr_latex_(self) -> str:
-        return f"$${aligned(self.latex_rows())}$$"
+        return f"$${typeset(self.items(), False)}$$"
+
+    def items(self) -> list[Item]:
+        return [("text", self.sentence), *(("formula", formula) for formula in self.formulas)]
 
     def latex_rows(self) -> list[str]:
-        prose = [latex_text(line) for line in textwrap.wrap(self.sentence, WIDTH - 10)]
-        return prose + [r"\qquad " + latex(formula) for formula in self.formulas]
+        return math_rows(self.items())
 
 
 def equation(lhs: Any, rhs: Any) -> sp.Eq:
@@ -68,7 +72,7 @@ def _residual(expr: Any) -> Any:
     return expr.lhs - expr.rhs if isinstance(expr, sp.Eq) else expr
 
 
-class Derivation:
+class Derivation(KeptAsWritten):
     """A result in plain SymPy (``expr``) and the ``steps`` that derive it.
 
     ``expr`` is an expression, an equation, or a ``sympy.Tuple`` of either. The last step states it.
@@ -100,10 +104,15 @@ class Derivation:
         residual = _residual(self.expr)
         return lambdify(self.arguments, residual, backend, conditions=self.conditions, checked=True)
 
-    def latex(self) -> str:
-        """The title and the steps as one LaTeX ``aligned`` block, for use in math mode."""
-        rows = (row for step in self.steps for row in step.latex_rows())
-        return aligned([bold(latex_text(self.title)), *rows])
+    def latex(self, *, document: bool = False) -> str:
+        """The title and the steps as one ``aligned`` block for math mode (amsmath and amssymb).
+
+        ``document`` gives a whole file for pdflatex, whose paragraphs can go into a paper.
+        """
+        return typeset(self._items(), document)
+
+    def _items(self) -> list[Item]:
+        return [("heading", self.title), *(item for step in self.steps for item in step.items())]
 
     def __repr__(self) -> str:
         return "\n\n".join([f"{self.title}\n{'=' * len(self.title)}", *map(str, self.steps)])

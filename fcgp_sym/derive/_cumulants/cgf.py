@@ -35,7 +35,7 @@ class GeneratingFunction(OnData):
         function: TensorFunction,
         matrices: tuple[BlockMatrix, ...] = (),
     ) -> None:
-        steps = [network_step(net), sources_step(net), *steps]
+        steps = [network_step(net), sources_step(net, with_aliases=bool(matrices)), *steps]
         super().__init__("Cumulant generating function", expr, steps, net, partial(_value, options))
         self.function, self.matrices = function, matrices
         self.letters = _letters(expand(net), matrices)

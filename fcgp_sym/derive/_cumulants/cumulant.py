@@ -15,11 +15,13 @@ from ..._algebra.wick.notation import to_sympy
 from ..._algebra.wick.tensors import Factors, Polynomial
 from ..._algebra.wick.terms import expand
 from ..._base.checks import integer, positive
-from ..._base.printing import Verbatim
+from ..._base.display import Verbatim
+from ..._base.latex import latex
 from ..._codegen.on_data import joint_arguments, polarised, value
 from ..._networks.network import Network, require_network
 from .._core.common import OnData, network_step, sources_step
 from .._core.derivation import Derivation, Step, equation, recorded
+from .work import affordable
 
 _SHOWN_TERMS = 6
 
@@ -41,13 +43,18 @@ class Diagram:
         return f"Diagram({self.expr}, count={self.count})"
 
     def _repr_latex_(self) -> str:
-        return f"${sp.latex(self.expr)}$"
+        return f"${latex(self.expr)}$"
+
+
+def _connected(net: Network, order: int, max_work: float) -> list[tuple[Polynomial, int]]:
+    limit = affordable(net, order, max_work)
+    return connected(expand(net), order, limit)
 
 
 @lru_cache(maxsize=256)
 def cumulant_polynomial(net: Network, order: int, max_work: float = MAX_WORK) -> Polynomial:
     """``kappa_order[u]`` in the source tensors."""
-    return Polynomial.total((), (diagram for diagram, _ in connected(expand(net), order, max_work)))
+    return Polynomial.total((), (diagram for diagram, _ in _connected(net, order, max_work)))
 
 
 def _contract(order: int, max_work: float, net: Network, backend: str, X: Any, u: Any) -> Any:
@@ -61,7 +68,7 @@ class Cumulant(OnData):
     """
 
     def __init__(self, net: Network, order: int, max_work: float) -> None:
-        found = connected(expand(net), order, max_work)
+        found = _connected(net, order, max_work)
         self.order, self._max_work = order, max_work
         self.n_terms: int = sum(count for _, count in found)
         self.diagrams = tuple(
@@ -137,7 +144,8 @@ def cumulant(net: Network, order: int, *, max_work: float = MAX_WORK) -> Cumulan
     """Derive the cumulant of any order for a network that is polynomial in its weights.
 
     The work is the number of tensors in all the partial diagrams tried. It grows factorially with
-    the order in most networks, so an order that would pass ``max_work`` is refused.
+    the order in most networks, and steeply with an activation's degree. Work that would pass
+    ``max_work`` is refused before it starts.
     """
     limit = float(positive("max_work", max_work))
     return Cumulant(require_network(net), integer("order", order), limit)
@@ -163,7 +171,7 @@ class Pairings(Derivation):
         return term
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: item for name, item in vars(self).items() if name != "_cursor"}
+        return {name: item for name, item in super().__getstate__().items() if name != "_cursor"}
 
     @cached_property
     def expr(self) -> sp.Expr:

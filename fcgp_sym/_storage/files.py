@@ -1,0 +1,127 @@
+"""The file: a ZIP archive of one JSON document and of raw arrays."""
+
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fcgp_sym as fc
+
+from .._base.checks import fits_in_memory, positive
+from .._networks.network import Network
+from ..derive._core.derivation import Derivation
+from .values import Reader, Writer
+
+FORMAT, VERSION = "fcgp_sym", 1
+_DOCUMENT = "fcgp.json"
+_ZIP, _FIRST_NAME = b"PK\x03\x04", slice(30, 30 + len(_DOCUMENT))
+_FOREIGN = "it is not a file of fcgp_sym, such as fc.save writes"
+# What a damaged document makes the readers raise.
+_MALFORMED = (LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError)
+
+
+def _path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"path must be a file's name, not {path!r}; it comes after what is saved.")
+    return Path(path)
+
+
+def save(what: Any, path: str | os.PathLike[str]) -> None:
+    """Write a network, a derivation, or a result of ``fc.solve`` or ``fc.sample`` to a file.
+
+    The file holds data only, and a result's file holds its training data. The write is atomic: if
+    it fails, a file that was there stays as it was.
+    """
+    target, writer = _path(path).resolve(), Writer()
+    if isinstance(what, Derivation | Network):
+        content = writer.value(what)
+    elif isinstance(what, fc.Posterior):
+        from .._fitting.state import state
+
+        content = {"result": writer.fields(state(what))}
+    else:
+        raise ValueError(
+            "what must be a network, a derivation, or a result of fc.solve or fc.sample, not a "
+            f"{type(what).__name__}."
+        )
+    document = {"format": FORMAT, "version": VERSION, "content": content}
+    text = json.dumps(document | {"formulas": writer.formulas.rows}, allow_nan=False)
+
+    draft = target.with_name(f".{uuid.uuid4().hex}.fcgp")
+    try:
+        with draft.open("xb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(zipfile.ZipInfo(_DOCUMENT), text, zipfile.ZIP_DEFLATED)
+                for number, array in enumerate(writer.arrays):
+                    archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), array.view(np.uint8).data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str], *, max_bytes: float = 2**30) -> Any:
+    """Read what ``fc.save`` wrote. Nothing in the file is run.
+
+    A file that would unpack to more than ``max_bytes`` is refused before it is unpacked. So is one
+    that is cut short, damaged, of another program, or of a newer format: each with a ValueError.
+    """
+    limit = float(positive("max_bytes", max_bytes))
+    with _path(path).open("rb") as file:
+        start = file.read(_FIRST_NAME.stop)
+        ours = _ZIP.startswith(start[:4]) and _DOCUMENT.encode().startswith(start[_FIRST_NAME])
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _content(archive, limit)
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError):
+            cause = "it is cut short or damaged; save or copy it again" if ours else _FOREIGN
+        except ValueError as error:
+            cause = str(error).rstrip(".")
+        except _MALFORMED as error:
+            cause = f"it is damaged, as its content does not fit the format ({error!r})"
+    raise ValueError(f"Cannot load {os.fspath(path)!r}: {cause}.")
+
+
+def _content(archive: zipfile.ZipFile, limit: float) -> Any:
+    if _DOCUMENT not in archive.namelist():
+        raise ValueError(_FOREIGN)
+    if (size := sum(member.file_size for member in archive.infolist())) > limit:
+        raise ValueError(
+            f"it unpacks to {size:,} bytes, past the size limit max_bytes={limit:,.0f}; if you "
+            "trust it, raise max_bytes"
+        )
+    fits_in_memory("it", 2 * size / 8, "load it where there is more")
+
+    def read(name: str) -> bytes:
+        """No more than the size that was checked, whatever the compressed stream holds."""
+        about = archive.getinfo(name)
+        if about.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(_FOREIGN)
+        with archive.open(about) as member:
+            return member.read(about.file_size + 1)
+
+    try:
+        document = json.loads(read(_DOCUMENT))
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        raise ValueError(f"it is damaged, as its {_DOCUMENT} is not JSON") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(_FOREIGN)
+    if (version := document["version"]) > VERSION:
+        raise ValueError(
+            f"its format has version {version}, which is newer than the version {VERSION} that "
+            "this release reads; upgrade fcgp_sym"
+        )
+    reader = Reader(document["formulas"], lambda number: bytearray(read(f"arrays/{number}")))
+    if "result" not in document["content"]:
+        return reader.value(document["content"])
+    from .._fitting.state import restore
+
+    return restore(reader.fields(document["content"]["result"]))
