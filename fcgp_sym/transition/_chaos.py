@@ -73,6 +73,31 @@ def _crossing(gap: Callable[[Any], Any], start: float, stride: float) -> tuple[f
     return None
 
 
+def _on_curve(unit: Unit, dps: int | None) -> tuple[Any, float]:
+    """The first ``var_w`` along the critical curve that has the unit's ``var_b``, and about its K."""
+    curve, bias = critical_curve(unit.phi), float(unit.var_b)
+    # Floats lose var_b in rounding where K is much larger, so the walk keeps clear of that.
+    ends = _crossing(lambda k: curve(k)[1] - bias - _ROUNDING * k, bias or _TINY, _STRIDE)
+    if ends is None:
+        raise NoRootError(
+            f"With var_b={bias:g} the kernel of {unit.phi} has no finite fixed point at which it "
+            "is critical. A scale-invariant activation is critical only at var_b=0."
+        )
+    low, high = bias, ends[1]
+    if not 0 < bias < 1e-4 * high:
+        root = _root(lambda k: curve(k)[1] - bias, ends[0] / _STRIDE, high)
+        if dps is None:
+            return float(curve(root)[0]), root
+        low, high = root * (1 - 1e-9), root * (1 + 1e-9)
+    precise = critical_curve(unit.phi, "mpmath")
+
+    def solve() -> list[Any]:
+        root = bracketed_root(lambda k: precise(k)[1] - to_mpf(unit.var_b), low, high)
+        return [precise(root)[0]]
+
+    return to_digits(solve, dps)[0], high
+
+
 def critical_variance(activation: Any, *, var_b: Any = 0, dps: int | None = None) -> Any:
     """The ``var_w`` at the edge of chaos: ``var_w E phi'(z)^2 = 1`` at the kernel's fixed point.
 
@@ -89,26 +114,8 @@ def critical_variance(activation: Any, *, var_b: Any = 0, dps: int | None = None
         small = 1e-3
         repels = float(1 / gain) * curve(small)[2] / curve(small)[0] > 1 + 1e-9
     else:
-        # Floats lose var_b in rounding where K is much larger, so the walk keeps clear of that.
-        start = float(bias) or _TINY
-        ends = _crossing(lambda k: curve(k)[1] - float(bias) - _ROUNDING * k, start, _STRIDE)
-        if ends is None:
-            raise NoRootError(
-                f"With var_b={var_b!r} the kernel of {unit.phi} has no finite fixed point at which "
-                "it is critical. A scale-invariant activation is critical only at var_b=0."
-            )
-        precise = critical_curve(unit.phi, "mpmath")
-
-        def solve() -> list[Any]:
-            def gap(k: Any) -> Any:
-                return precise(k)[1] - to_mpf(bias)
-
-            low = next((k for k in ends[0] / 4.0 ** np.arange(200) if gap(k) < 0), start)
-            with mp.workdps(mp.dps - 5):
-                root = bracketed_root(gap, low, ends[1])
-            return [precise(root)[0]]
-
-        (found,), repels = to_digits(solve, dps), curve(ends[1])[2] > 1 + 1e-9
+        found, k = _on_curve(unit, dps)
+        repels = curve(k)[2] > 1 + 1e-9
     if repels:
         warnings.warn(
             f"At this var_w the fixed point of {unit.phi} repels a kernel above it, so a deep "
@@ -161,7 +168,11 @@ def fixed_point(activation: Any, *, var_w: Any = 1, var_b: Any = 0, K0: Any = 1)
             raise NoRootError("The kernel grows without bound; lower var_w.")
         if ends is None and (floor := unit.var_b + unit.var_w * unit.at_zero**2) != 0:
             ends = float(floor) / 2, _TINY
-        k = 0.0 if ends is None else _root(lambda k: at(k)[0] + sign, *ends)
+        k = (
+            0.0
+            if ends is None
+            else _root(lambda k: at(k)[0], min(start, ends[0]), max(start, ends[1]))
+        )
     parallel, perp = map(float, at(k)[1:] if k else 2 * [unit.var_w * _at_zero(unit)])
 
     phase = "critical" if abs(perp - 1) < 1e-9 else "ordered" if perp < 1 else "chaotic"

@@ -14,7 +14,7 @@ _TAYLOR_TERMS = 8
 
 
 def _sides(unit: Unit) -> tuple[list[sp.Expr], bool]:
-    """The activation's Taylor polynomials left and right of zero, and whether they are all of it."""
+    """Taylor's polynomials left and right of zero, and whether they are the whole activation."""
     if unit.is_generic:
         slopes = sp.symbols("phi_1:4", real=True, nonzero=True)
         return 2 * [sum(c * z**k / sp.factorial(k) for k, c in enumerate(slopes, start=1))], False

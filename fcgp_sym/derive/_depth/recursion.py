@@ -12,7 +12,7 @@ from .asymptotics import large_depth
 from .cumulants import cumulant, next_cumulants, of_unit
 from .unit import Unit, along_K, mean, square
 
-MAX_ORDER = 12
+MAX_ORDER = 10
 
 
 class DepthRecursion(Derivation):
@@ -69,12 +69,9 @@ class DepthRecursion(Derivation):
         averages = dict(zip(moments, (mean(square**r) for r in powers), strict=True))
         values = {}
         for r, value in zip(powers, cumulants_from_moments(moments), strict=True):
-            value = unit.var_w**r * value.xreplace(averages)
-            for j in range(self.order - r + 1):
-                values[of_unit(r, j)], value = (
-                    value,
-                    sp.expand(along_K(value)) if r + j < self.order else 0,
-                )
+            values[of_unit(r)] = unit.var_w**r * value.xreplace(averages)
+            for j in range(self.order - r):
+                values[of_unit(r, j + 1)] = sp.expand(along_K(values[of_unit(r, j)]))
         values[of_unit(1)] += unit.var_w * unit.at_zero**2
         rule = {name: formula.xreplace(values) for name, formula in self._rule.items()}
         return unit.iterate(rule, [K0, *[0] * (self.order - 1)], depth, dps)

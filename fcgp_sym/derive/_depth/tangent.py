@@ -55,8 +55,8 @@ class TangentVariance(Derivation):
             Step(
                 "The tangent kernel is the sum over layers of K times the squared gradient of the "
                 "output there. At leading order that gradient is independent of the forward pass. "
-                "So with u = var_w phi(z)^2, v = var_w phi'(z)^2 and a standard normal xi, the next "
-                "K and Theta are the means over units of",
+                "So with u = var_w phi(z)^2, v = var_w phi'(z)^2 and a standard normal xi, the "
+                "next K and Theta are the means over units of",
                 tuple(parts),
                 assumed="gradient independence",
             ),

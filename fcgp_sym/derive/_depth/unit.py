@@ -31,7 +31,7 @@ def _average_of(monomial: sp.Expr) -> sp.Expr:
 
 
 def mean(polynomial: sp.Expr) -> sp.Expr:
-    """The average of a polynomial in z, ``square`` and ``steepness``: a symbol for each monomial."""
+    """The average of a polynomial in z, ``square`` and ``steepness``; monomials get symbols."""
     terms = (term.as_independent(z, square, steepness, as_Add=False) for term in _terms(polynomial))
     return sp.Add(*(factor * _average_of(monomial) for factor, monomial in terms))
 
