@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from .._methods import gp, one_loop, saddle, self_consistent
+from .._methods import cavity, gp, one_loop, saddle, self_consistent
 from .._methods.method import MSE, Method, Task
 from .._methods.posterior import Posterior
 from .._networks.network import Network
 
 METHODS: dict[str, Method] = {
-    m.METHOD.name: m.METHOD for m in (gp, saddle, one_loop, self_consistent)
+    m.METHOD.name: m.METHOD for m in (gp, saddle, one_loop, self_consistent, cavity)
 }
 SERIES = ("saddle", "one-loop")  # the methods that take an order
 

@@ -1,0 +1,144 @@
+"""One channel of a network, compiled."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from ..._codegen.indexed import Program, definitions_of
+from ..._codegen.matrices import times
+from ..._networks.network import Network
+from ...derive._cavity.split import split, tensors, total
+
+MOST_UNITS = 256  # a site integrates out at most this many readout weights
+Pullback = Callable[[np.ndarray], np.ndarray]
+
+
+class Channel:
+    """A channel's output as ``g = H' a``, with H a function of its ``size`` other weights.
+
+    All weights are scaled to variance one. H has ``units`` rows, and a column for each point and
+    output. If nothing is ``integrated`` out, its one row is g. Where each output has its own
+    readout on the same features, H is ``copies`` copies of them, and only one, h, is computed.
+    """
+
+    def __init__(self, net: Network) -> None:
+        parts = split(net)
+        self.net, self.count, self.axes = net, int(parts.count), parts.axes
+        self.outputs = math.prod(net.output_shape)
+        own = tensors(parts.links, parts.layers)
+        self.shapes = {w.name: tuple(map(int, w.shape)) for w in own}
+        self.scales = {w.name: math.sqrt(w.variance) for w in own}
+        free = {} if net.output is None else {net.output[0]: self.outputs}
+        program = Program(total(parts.links), free, definitions=definitions_of(parts.layers))
+        units = sum(math.prod(self.shapes[name]) for name in parts.readout)
+        most = MOST_UNITS if self.count == 1 else MOST_UNITS // 4
+        self.integrated = parts.readout if units <= most else ()
+        self._bind, self._own = program.bind, {}
+        if self.integrated:
+            routine, self._own = program.affine({a: self.scales[a] for a in self.integrated})
+            self._bind = routine.bind
+        self.units = units if self.integrated else 1
+        self.copies = self.outputs if self._own else 1
+        self._moving = [name for name in self.shapes if name not in self.integrated]
+        self._ends = np.cumsum([math.prod(self.shapes[name]) for name in self._moving])
+        self.size, self.width = int(self._ends[-1]), program.width
+        self._beside = Program(total(parts.beside), free) if parts.beside else None
+        self._gaussian = tensors(parts.beside)
+
+    def weights(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """Rows of ``size`` numbers as tensors, in their own units."""
+        return {
+            name: self.scales[name] * part.reshape(len(x), *self.shapes[name])
+            for name, part in zip(self._moving, np.split(x, self._ends[:-1], axis=1), strict=True)
+        }
+
+    def readout(self, a: np.ndarray) -> dict[str, np.ndarray]:
+        """Rows of ``units`` numbers as the tensors that were integrated out."""
+        found, start = {}, 0
+        for name in self.integrated:
+            shape, stop = list(self.shapes[name]), start + math.prod(self.shapes[name])
+            if name in self._own:
+                shape.append(shape.pop(self._own[name]))
+            part = self.scales[name] * a[:, start:stop].reshape(len(a), *shape)
+            found[name] = np.moveaxis(part, -1, 1 + self._own[name]) if self._own else part
+            start = stop
+        return found
+
+    def bind(
+        self, points: np.ndarray, count: int, *, gradient: bool = True
+    ) -> Callable[[np.ndarray], tuple[np.ndarray, Pullback]]:
+        """The function from ``count`` rows of weights to h, and to its pullback."""
+        draws = dict.fromkeys(self._moving, count)
+        run = self._bind({self.net.input.name: points}, draws, gradient=gradient)
+        columns, skip = len(points) * self.outputs // self.copies, bool(self.integrated)
+
+        def features(x: np.ndarray) -> tuple[np.ndarray, Pullback]:
+            values, pull = run(*self.weights(x).values())
+            full = [(count, len(points), *value.shape[2:]) for value in values[skip:]]
+            parts = [
+                np.broadcast_to(value, shape).reshape(count, columns, -1).mT
+                for value, shape in zip(values[skip:], full, strict=True)
+            ]
+
+            def pullback(force: np.ndarray) -> np.ndarray:
+                ends = np.cumsum([part.shape[1] for part in parts[:-1]], dtype=int)
+                pieces = zip(np.split(force, ends, axis=1), full, values[skip:], strict=True)
+                back = [_summed_like(f.mT.reshape(shape), value) for f, shape, value in pieces]
+                slopes = pull(*[np.zeros(offset.shape) for offset in values[:skip]], *back)
+                scaled = zip(self._moving, slopes, strict=True)
+                return np.hstack([self.scales[w] * slope.reshape(count, -1) for w, slope in scaled])
+
+            return np.ascontiguousarray(np.hstack(parts) if parts[1:] else parts[0]), pullback
+
+        return features
+
+    def dense(self, h: np.ndarray, sites: int) -> np.ndarray:
+        """H for each site, whose channels follow each other in h."""
+        if self.copies > 1:
+            h = h[:, :, None, :, None] * np.eye(self.copies)[:, None, :]
+            return h.reshape(sites, -1, h.shape[3] * self.copies)
+        return h.reshape(sites, -1, h.shape[-1])
+
+    def folded(self, force: np.ndarray) -> np.ndarray:
+        """A gradient in H as one in h."""
+        copies, columns = self.copies, force.shape[-1] // self.copies
+        blocks = force.reshape(-1, self.units // copies, copies, columns, copies)
+        return np.einsum("cukpk->cup", blocks)
+
+    def product(self, h: np.ndarray, D: np.ndarray, sites: int) -> np.ndarray:
+        """``H D`` for each site."""
+        return times(h, D.reshape(h.shape[-1], -1)).reshape(sites, -1, D.shape[1])
+
+    def gram(self, h: np.ndarray, W: np.ndarray) -> np.ndarray:
+        """The sum of ``H' W`` over the sites."""
+        flat = h.reshape(-1, h.shape[-1])
+        return (flat.T @ W.reshape(len(flat), -1)).reshape(-1, W.shape[-1])
+
+    def beside(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The terms beside the channels: their mean, and F such that F F' is their covariance."""
+        sizes = [math.prod(map(int, w.shape)) for w in self._gaussian]
+        shape = (1 + sum(sizes), len(points), *self.net.output_shape)
+        values = np.zeros(shape)
+        if self._beside is not None:
+            basis = np.split(np.eye(shape[0])[:, 1:], np.cumsum(sizes), axis=1)
+            arrays = {
+                w.name: math.sqrt(w.variance) * part.reshape(shape[0], *map(int, w.shape))
+                for w, part in zip(self._gaussian, basis, strict=False)
+            }
+            values += self._beside(arrays | {self.net.input.name: points})
+        table = values.reshape(shape[0], -1).T
+        return table[:, :1], table[:, 1:] - table[:, :1]
+
+
+def _summed_like(force: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """A value that lacks the weights or the input was broadcast; its gradient is summed."""
+    axes = tuple(axis for axis in (0, 1) if value.shape[axis] < force.shape[axis])
+    return force.sum(axes, keepdims=True) if axes else force
+
+
+@lru_cache(maxsize=32)
+def compiled(net: Network) -> Channel:
+    """Generated code does not pickle, so each process builds its own."""
+    return Channel(net)

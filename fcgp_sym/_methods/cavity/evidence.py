@@ -1,0 +1,2 @@
+def log_evidence(*a):
+    raise NotImplementedError

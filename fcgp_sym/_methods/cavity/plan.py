@@ -1,0 +1,123 @@
+"""What a fit settles before its particles move: the sites, their numbers and their coordinates."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..method import Task
+from .channel import MOST_UNITS, Channel, Pullback, compiled
+
+LEADERS = 8
+FEWEST_IN_BULK = 4  # fewer channels than this are far from Gaussian together, and join the leaders
+WIDE = 512  # past this many channels, each particle stands for several, and none leads
+PARTICLES = 256
+PROBES = 48
+
+
+class Kind(NamedTuple):
+    """``repeats`` sites of the network with ``channels`` each, as ``copies`` independent copies."""
+
+    repeats: int
+    channels: int
+    copies: int
+
+
+def kinds(channel: Channel, rows: int) -> dict[str, Kind]:
+    """The "leaders" and the "bulk", less any that is empty."""
+    count, units = channel.count, channel.units
+    leaders = min(LEADERS, max(2, MOST_UNITS // 4 // units)) if count <= WIDE else 0
+    if count < leaders + FEWEST_IN_BULK:
+        load = count * max(units / 2, channel.size / 512, 1)
+        return {"leaders": Kind(1, count, int(np.clip(PARTICLES / load, 4, 64)))}
+    # The bulk's particles act on b together, so they must outnumber the directions that it has.
+    particles = max(PARTICLES / math.sqrt(units), (2 if leaders else 4) * rows / units, 64)
+    found = {"bulk": Kind(count - leaders, 1, 8 * math.ceil(particles / 8))}
+    if leaders:
+        found["leaders"] = Kind(1, leaders, max(8, int(PARTICLES / math.sqrt(units)) // leaders))
+    return found
+
+
+class Plan:
+    """A task in the cavity's terms. It pickles, and depends on nothing but the task.
+
+    ``y`` is a column of the targets less the terms without weights, and ``N`` the covariance of
+    the noise and of the Gaussian terms beside the channels. Particles have ``size`` coordinates.
+    If ``basis`` is not None, they lie along its rows: the training outputs depend on no other
+    direction, so there the weights follow their prior.
+    """
+
+    def __init__(self, task: Task, basis: np.ndarray | None = None) -> None:
+        self.net, self.points, self.rows = task.net, task.points, task.rows
+        channel, rng = self.channel, np.random.default_rng(0)
+        self.kinds, self.basis = kinds(channel, task.rows), basis
+        self.size = channel.size if basis is None else len(basis)
+        with np.errstate(all="ignore"):
+            offset, F = channel.beside(task.points)
+            h = channel.bind(task.points, 32)(rng.standard_normal((32, channel.size)))[0]
+            variance = channel.count * np.mean(np.sum(h**2, axis=1)) + np.sum(F**2) / task.rows
+        if not (np.isfinite(variance) and np.isfinite(offset).all()):
+            raise ValueError(
+                "X holds a point at which the network's output is NaN or overflows; rescale, or "
+                "drop the points outside the formula's domain."
+            )
+        # Below these fractions of the prior variance, rounding would swamp the noise.
+        self.noise = max(task.noise, (1e-11 if "bulk" in self.kinds else 1e-7) * float(variance))
+        self.y = task.targets.reshape(-1, 1) - offset
+        self.N = self.noise * np.eye(task.rows) + F @ F.T
+        # Stand-ins for new points: each takes every entry from one of two training points.
+        first, second = task.points[rng.integers(len(task.points), size=(2, PROBES))]
+        self.probes = np.where(rng.random(first.shape) < 0.5, first, second)
+
+    @property
+    def channel(self) -> Channel:
+        return compiled(self.net)
+
+    def label(self, name: str, theta: float) -> dict[str, float] | None:
+        """The symbols in the labels' probability; None if all channels are of one kind."""
+        if len(self.kinds) == 1:
+            return None
+        C, k = self.kinds["bulk"].repeats, self.kinds["leaders"].channels
+        return {"e": float(name == "leaders"), "theta": theta, "C": C, "k": k}
+
+    def bind(self, count: int) -> Callable[[np.ndarray], tuple[np.ndarray, Pullback]]:
+        """h on the training points and its pullback, for ``count`` particles."""
+        features, basis = self.channel.bind(self.points, count), self.basis
+        if basis is None:
+            return features
+
+        def along_basis(x: np.ndarray) -> tuple[np.ndarray, Pullback]:
+            h, pullback = features(x @ basis)
+            return h, lambda force: pullback(force) @ basis.T
+
+        return along_basis
+
+    def whole(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """All of the particles' weights, with the other directions drawn from the prior."""
+        if self.basis is None:
+            return x.astype(float)
+        free = rng.standard_normal((len(x), self.channel.size))
+        return free + (x - free @ self.basis.T) @ self.basis
+
+
+def felt_directions(task: Task) -> np.ndarray | None:
+    """An orthonormal basis of the gradients' span, if that leaves out many of a channel's weights.
+
+    With fewer points than inputs, this is the span of the data.
+    """
+    channel, rng = compiled(task.net), np.random.default_rng(0)
+    count = min(channel.size, 3 * task.rows) + 16
+    if channel.count == 1 or channel.size < max(1.5 * task.rows, 32):
+        return None
+    # Small weights too, since a saturated unit hides its points.
+    x = rng.standard_normal((count, channel.size)) * 10 ** rng.uniform(-4, 0, (count, 1))
+    with np.errstate(all="ignore"):
+        h, pullback = channel.bind(task.points, count)(x)
+        slopes = pullback(rng.standard_normal(h.shape))
+    if not np.isfinite(slopes).all():
+        return None
+    lengths = np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-100)
+    _, values, basis = np.linalg.svd(slopes / lengths, full_matrices=False)
+    rank = int(np.sum(values > 1e-11 * values[0]))
+    return basis[:rank] if 0 < rank < 0.75 * (count - 16) else None

@@ -1,0 +1,1 @@
+"""The cavity method: a few channels exactly, and the rest as Gaussian."""
