@@ -175,6 +175,7 @@ class Moments:
         self._independent: list[bool] = []
         self._has_mean: list[bool] = []
         self._uses: dict[sp.Basic, tuple] = {}
+        self._depths: dict[sp.Basic, int] = {}
         self._known: dict[Node, Node | None] = {}
         self.rules: dict[Node, Rule] = {}
         for n in range(len(self.layers)):
@@ -210,6 +211,11 @@ class Moments:
                 gaussian &= wide and path.count is not None
             else:
                 gaussian &= f == z and self.gaussian[below]
+        for w in self.layers[
+            n
+        ].weights:  # the same weights may serve in parallel, but not in series
+            if self._depths.setdefault(w, level) != level:
+                raise _NoRecursion(f"the weights {w.name} are used at two depths")
         self.paths.append(paths)
         self.tensors.append(tensors)
         self.gaussian.append(gaussian)
@@ -231,8 +237,7 @@ class Moments:
         if link.weight is None:
             return Path(self.positions[n], tuple(over), gain, source, place, count=count)
         w, held = link.weight.base, link.weight.indices
-        level = 0 if below is None else self.level[below]
-        use = [held.index(i) for i in own], [held.index(i) for i in inner], count, level
+        use = [held.index(i) for i in own], [held.index(i) for i in inner], count, below is None
         if self._uses.setdefault(w, use) != use:
             raise _NoRecursion(f"the weights {w.name} are used in two different ways")
         index = tuple(i for i in held if i not in (*own, *inner))

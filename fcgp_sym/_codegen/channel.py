@@ -1,7 +1,10 @@
 """Formulas in a few Gaussian weights, and quasi-Monte Carlo averages over those weights."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import scipy.special
@@ -10,7 +13,10 @@ from scipy.stats import qmc
 
 from .._base.checks import fits_in_memory
 from .._networks.grammar import range_of
+from .._networks.network import Network
+from .._networks.structure import Channels, Readout
 from .._networks.symbols import Weights
+from .activation import compiled
 from .indexed import Program
 
 REPLICAS = 8
@@ -18,6 +24,8 @@ _BLOCK_ENTRIES = 2**21
 _PROBES = 256
 _BITS = 30
 _WIDENING = 3
+MANY_AXES = 12  # from here on, Sobol's sequence gains little over random nodes
+_ENTRIES, _DEVIATIONS = 2**16, 7.5
 
 
 class WhiteFormula:
@@ -71,6 +79,64 @@ class WhiteFormula:
         return axes[: np.sum(sizes > 1e-8 * sizes[0]) or len(axes)]
 
 
+def two_layers(net: Network) -> tuple[Channels, Readout] | None:
+    """The net as a linear readout of independent channels, beside Gaussian terms; or None."""
+    found = net.layers.channels
+    if found is None or found.readout is None or found.shared or not found.rest_is_affine:
+        return None
+    return (found, found.readout) if found.readout.unit.has(Weights) else None
+
+
+@lru_cache(maxsize=64)
+def scaled_units(net: Network) -> WhiteFormula:
+    """One channel's units, times the readout's standard deviation."""
+    readout = net.layers.channels.readout
+    scaled = sp.sqrt(readout.entry.base.variance) * readout.unit
+    return WhiteFormula(scaled, readout.units, net.input.name)
+
+
+def gaussian_rest(net: Network) -> WhiteFormula:
+    """The terms beside the channels, for each output."""
+    return WhiteFormula(net.layers.channels.rest, net.layers[-1].channels, net.input.name)
+
+
+class TabulatedUnits:
+    """``scaled_units`` on fixed points, to four digits and several times as fast.
+
+    Each unit must be a function of one preactivation. That is taken in single precision, and the
+    function is looked up in a table out to ``reach``. ``covered`` says whether that is far enough.
+    """
+
+    def __init__(self, net: Network, X: np.ndarray, reach: float | None = None) -> None:
+        readout = net.layers.channels.readout
+        ridge, shape = readout.ridge, (len(X), scaled_units(net).width, -1, 1)
+        free, gain = (
+            (*readout.units, *ridge.pooled),
+            sp.sqrt(readout.entry.base.variance) * ridge.gain,
+        )
+        mean, slopes = WhiteFormula(ridge.z, free, net.input.name).affine(X)
+        needed = float(np.max(abs(mean) + _DEVIATIONS * np.linalg.norm(slopes, axis=2)))
+        self.reach = reach or 2 * needed or 1.0
+        self.covered, step = needed <= self.reach, 2 * self.reach / _ENTRIES
+        self._table = np.float32(
+            compiled(ridge.activation)((np.arange(_ENTRIES) + 0.5) * step - self.reach)
+        )
+        self._slopes = np.float32(slopes.reshape(mean.size, -1) / step)
+        self._start = np.float32((mean.reshape(-1, 1) + self.reach) / step)
+        self._gain = np.float32(
+            WhiteFormula(gain, free, net.input.name).affine(X)[0].reshape(shape)
+        )
+
+    def __call__(self, white: np.ndarray) -> np.ndarray:
+        places = self._slopes @ np.float32(white).T
+        places += self._start
+        values = self._table.take(places.astype(np.intp), mode="clip").reshape(
+            *self._gain.shape[:3], -1
+        )
+        values *= self._gain
+        return (values[:, :, 0] if values.shape[2] == 1 else values.sum(axis=2)).swapaxes(1, 2)
+
+
 class Nodes:
     """Independent, seeded scramblings of Sobol's sequence, as a rule for a standard normal vector.
 
@@ -78,24 +144,36 @@ class Nodes:
     others. It is spread a little wider than the prior, because fourth moments live in the tails.
     """
 
-    def __init__(self, formula: WhiteFormula, X: np.ndarray) -> None:
+    def __init__(self, formula: Any, X: np.ndarray) -> None:
         self._axes = formula.directions(X)
         each = max(len(X) * formula.held, formula.size)
         self.rank = len(self._axes)
         self.block = 2 ** int(np.clip(np.log2(_BLOCK_ENTRIES / each), 10, 12))
 
-    def blocks(self, replica: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """``block`` nodes at a time, without end, and their probabilities, which sum to one."""
+    def blocks(
+        self, replica: int, plain: float = math.inf
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """``block`` nodes at a time, without end, and their probabilities, which sum to one.
+
+        In many dimensions, each block after the first ``plain`` serves several times, turned at
+        random. That is nearly as good as new nodes, and costs far less.
+        """
         (rank, size), rng = self._axes.shape, np.random.default_rng(replica)
         sobol, excess = qmc.Sobol(rank, bits=_BITS, rng=rng), _WIDENING / (rank + 2)
-        while True:
+        turn = np.linalg.qr(np.random.default_rng(0).standard_normal((rank, rank)))[0]
+        axes, others = math.sqrt(1 + excess) * self._axes, None
+        for number in itertools.count():
             along = scipy.special.ndtri(sobol.random(self.block) + 0.5 ** (_BITS + 1))
             p = np.exp(np.einsum("mr,mr->m", along, along) * (-excess / 2))
-            white = along @ (math.sqrt(1 + excess) * self._axes)
             if rank < size:
                 others = rng.standard_normal((self.block, size))
-                white += others - (others @ self._axes.T) @ self._axes
-            yield white, p / p.sum()
+                others -= (others @ self._axes.T) @ self._axes
+            for again in range(rank // 2 if number >= plain and rank >= MANY_AXES else 1):
+                turned = axes
+                if again:
+                    signs = rng.choice([-1, 1], (2, rank, 1))
+                    turned = signs[0] * rng.permutation(turn) @ (signs[1] * axes)
+                yield along @ turned if others is None else along @ turned + others, p / p.sum()
 
 
 def standard_error(replicas: np.ndarray) -> np.ndarray:

@@ -7,128 +7,92 @@ mean, so the table's own error survives only at second order in 1/C.
 
 import copy
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from .._base.checks import fits_in_memory, integer
+from .._base.checks import integer
 from .._base.progress import progress
-from .._codegen.channel import REPLICAS, Nodes, standard_error
-from .._networks.network import Network
-from ..derive._cumulants.fourth_cumulant import scaled_units
-from .activation import ActivationModel, Quartic
-from .activation_kernel import TOLERANCE
-from .posterior import Posterior, ratio
+from .._base.resources import cpu_count
+from .._base.threads import one_blas_thread
+from .._codegen.channel import REPLICAS, standard_error
+from .._numerics.gaussian_pair import TOLERANCE
+from .activation_deep import DeepModel
+from .activation_table import KernelModel
+from .posterior import ratio
 
 _AIM, _DOUBTFUL = 0.01, 0.05
 _MOST_WORK = 1.4e9  # in evaluations of the activation
-_PRODUCTS_PER_EVALUATION = 250
-_MOST_ENTRIES = 2**24
+_MOST_NODES, _MOST_ASKED = 2**24, 2**33  # the second is the length of Sobol's sequence
 
 
-def _each_replica(work: Callable[[int, Any], Any], blocks: int, nodes: Nodes) -> list[Any]:
-    """Run ``work(replica, bar)`` on threads; the result does not depend on how many."""
-    with (
-        progress(
-            total=REPLICAS * blocks * nodes.block, desc="fourth cumulant", unit=" nodes"
-        ) as bar,
-        threadpool_limits(1, "blas"),
-        ThreadPoolExecutor(min(REPLICAS, os.cpu_count() or 1)) as pool,
-    ):
-        return list(pool.map(work, range(REPLICAS), [bar] * REPLICAS))
+class _Stream:
+    """The fourth cumulant's part of the mean on some points, from more and more nodes."""
 
+    def __init__(self, model: KernelModel, sources: np.ndarray, X: np.ndarray, name: str) -> None:
+        self._shifter, self._size = model.shifter(sources, X, name), model.nodes.block
+        self._blocks = [model.nodes.blocks(replica, model.blocks) for replica in range(REPLICAS)]
+        self._sums, self.blocks = np.zeros((REPLICAS, len(X), model.heads)), 0
 
-def _shift(units: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """By (point, output), from units by (point, node, unit) and slopes by (output, node, unit)."""
-    return np.tensordot(units, slopes, ((1, 2), (1, 2)))
+    def extend(self, blocks: int) -> np.ndarray:
+        """Each replica's mean over this many blocks. It does not depend on the threads."""
+        more, self.blocks = blocks - self.blocks, blocks
+
+        def work(replica: int) -> None:
+            for block in islice(self._blocks[replica], more):
+                self._sums[replica] += self._shifter(*block)
+                bar.update(self._size)
+
+        with (
+            progress(
+                total=REPLICAS * more * self._size, desc="fourth cumulant", unit=" nodes"
+            ) as bar,
+            one_blas_thread(),
+            ThreadPoolExecutor(min(REPLICAS, cpu_count())) as pool,
+        ):
+            list(pool.map(work, range(REPLICAS)))
+        return self._sums / blocks
 
 
 @dataclass(frozen=True)
 class Correction:
-    """The sum of the units times ``slopes`` over all nodes; it is ``known`` on ``points``."""
+    """The shift from ``blocks`` blocks of nodes, in place of the table's with the slope ``coarse``.
 
-    net: Network
-    nodes: Nodes
-    slopes: np.ndarray  # by (replica, block, output, node, unit)
-    points: np.ndarray
+    T is the first solution, and the shift is ``known`` on the training points.
+    """
+
+    T: np.ndarray
+    sources: np.ndarray
+    blocks: int
+    coarse: np.ndarray
     known: np.ndarray
 
-    def __call__(self, X: np.ndarray, name: str) -> np.ndarray:
-        if np.array_equal(X, self.points):
-            return self.known
-        units = scaled_units(self.net)
-
-        def work(replica: int, bar: Any) -> np.ndarray:
-            total = np.zeros((len(X), self.slopes.shape[2]))
-            for slopes, (white, _) in zip(
-                self.slopes[replica], self.nodes.blocks(replica), strict=False
-            ):
-                total += _shift(units(X, white, name), slopes)
-                bar.update(len(white))
-            return total
-
-        return np.sum(_each_replica(work, self.slopes.shape[1], self.nodes), axis=0)
-
-
-class _Stream:
-    """The fourth cumulant's part of the mean at one solution, on more and more nodes."""
-
-    def __init__(self, model: ActivationModel, T: np.ndarray, modes: np.ndarray, noise: float):
-        self._model, self._units = model, scaled_units(model.net)
-        self._sources = model.sources(np.vstack([T, modes]))
-        self._blocks = [model.nodes.blocks(replica) for replica in range(REPLICAS)]
-        self.slopes: list[list[np.ndarray]] = [[] for _ in range(REPLICAS)]
-        self._sums = np.zeros((REPLICAS, len(model.points), model.heads))
-        inverse = np.linalg.inv(
-            model.features @ model.features.T + noise * np.eye(len(model.points))
+    def apply(self, model: KernelModel, X: np.ndarray, name: str, table: np.ndarray) -> None:
+        table[:, 0] -= table @ self.coarse
+        if np.array_equal(X, model.points):
+            table[:, 0] += self.known.ravel()
+            return
+        table[:, 0] += (
+            _Stream(model, self.sources, X, name).extend(self.blocks).mean(axis=0).ravel()
         )
-        self._leave_one_out = inverse / inverse.diagonal()[:, None]
-        products = self._units.size + model.heads * len(self._sources)
-        self.work = model.nodes.rank + len(model.points) * model.width * model.kernel.pooled * (
-            1 + products / _PRODUCTS_PER_EVALUATION
-        )
-
-    def extend(self, blocks: int) -> None:
-        """Go on until each replica has this many blocks."""
-        model, more = self._model, blocks - len(self.slopes[0])
-
-        def work(replica: int, bar: Any) -> None:
-            for _, (white, p) in zip(range(more), self._blocks[replica], strict=False):
-                units = self._units(model.points, white)
-                T = np.tensordot(self._sources, units, 1)
-                point = Quartic(model.coefficient, p, T[0])
-                self.slopes[replica].append(point.gradient - point.third(T[1:]) / 2)
-                self._sums[replica] += _shift(units, self.slopes[replica][-1])
-                bar.update(len(white))
-
-        _each_replica(work, more, model.nodes)
-
-    @property
-    def shift(self) -> np.ndarray:
-        return self._sums.mean(axis=0) / len(self.slopes[0])
-
-    @property
-    def error(self) -> float:
-        """The relative standard error of what the shift does to leave-one-out predictions."""
-        effects = self._leave_one_out @ self._sums
-        return ratio(standard_error(effects), effects.mean(axis=0))
+        model.respond(self.T, X, table)
 
 
-def refine(post: Posterior, fit: Callable[[Any], Posterior], nodes: int | None) -> Posterior:
+def refine(post: Any, fit: Callable[[Any], Any], nodes: int | None) -> Any:
     """Solve again with about ``nodes`` nodes, or with as many as an error of 1% takes."""
     model = post._model
-    assert isinstance(model, ActivationModel)
     nodes = None if nodes is None else integer("nodes", nodes)
+    if nodes is not None and nodes > _MOST_ASKED:
+        raise ValueError(f"nodes must be at most {_MOST_ASKED:,}, not {nodes:,}.")
     if not model.convex:
         post = _with_more_nodes(post, model, fit, nodes)
     variances = np.sum(model.features**2, axis=0)
-    smallest = variances.min() if len(variances) == len(model.points) else 0
-    if post.noise + smallest < 100 * TOLERANCE * variances.sum() / len(model.points):
+    smallest = variances.min() if len(variances) == len(model.features) else 0
+    if post.noise + smallest < 100 * TOLERANCE * variances.sum() / len(model.features):
         post.info["warnings"].append(
             f"The kernel is nearly singular, and noise is close to its relative accuracy of "
             f"{TOLERANCE:g}; raise noise."
@@ -137,38 +101,39 @@ def refine(post: Posterior, fit: Callable[[Any], Posterior], nodes: int | None) 
 
 
 def _with_more_nodes(
-    post: Posterior, model: ActivationModel, fit: Callable[[Any], Posterior], nodes: int | None
-) -> Posterior:
-    T, each, entries = post._saddle.T, REPLICAS * model.nodes.block, model.heads * model.width
+    post: Any, model: KernelModel, fit: Callable[[Any], Any], nodes: int | None
+) -> Any:
+    T, each = post._saddle_T, REPLICAS * model.nodes.block
     modes = post._fluctuations.modes if post.info["one_loop"] else np.zeros((0, len(T)))
-    stream = _Stream(model, T, modes, post.noise)
-    stream.extend(blocks := model.blocks)
-    if nodes is None:
-        most = int(min(_MOST_WORK / stream.work, _MOST_ENTRIES / entries)) // each
-        while stream.error > _AIM and blocks < most:
-            # Sobol's sequence may beat the square-root law, so grow by stages.
-            wanted = min((stream.error / _AIM) ** 2 * 1.1, 4)
-            stream.extend(blocks := min(math.ceil(blocks * wanted), most))
-    else:
-        fits_in_memory(f"{nodes:,} nodes", 2 * nodes * entries, "lower nodes")
-        stream.extend(blocks := max(blocks, math.ceil(nodes / each)))
+    sources, rows = model.sources(np.vstack([T, modes])), len(model.features)
+    inverse = np.linalg.pinv(
+        model.features @ model.features.T + post.noise * np.eye(rows), hermitian=True
+    )
+    leave_one_out = inverse / np.where(inverse.diagonal(), inverse.diagonal(), 1)[:, None]
 
-    if blocks > model.blocks:
-        point = model.at(T)
-        coarse = (point.gradient - point.third(modes) / 2)[model.start :]
-        coarse = coarse.reshape(model.heads, model.count, model.width)
-        known = stream.shift - _shift(model.on_nodes(model.points, "X"), coarse)
-        slopes = np.array(stream.slopes) / (REPLICAS * blocks)
-        by_block = coarse.reshape(model.heads, REPLICAS, model.blocks, -1, model.width)
-        slopes[:, : model.blocks] -= np.moveaxis(by_block, 0, 2)
-        refined = copy.copy(model)
-        refined.correction = Correction(model.net, model.nodes, slopes, model.points, known)
+    def error(shifts: np.ndarray) -> float:
+        """The relative standard error of what the shift does to leave-one-out predictions."""
+        effects = leave_one_out @ shifts.reshape(REPLICAS, rows, -1)
+        return ratio(standard_error(effects), effects.mean(axis=0))
+
+    stream = _Stream(model, sources, model.points, "X")
+    shifts = stream.extend(max(model.blocks, math.ceil((nodes or 0) / each)))
+    most = int(min(_MOST_WORK / (model.work * (1 + bool(len(modes)) / 2)), _MOST_NODES)) // each
+    while nodes is None and error(shifts) > _AIM and stream.blocks < most:
+        # Sobol's sequence may beat the square-root law, so grow by stages.
+        wanted = min((error(shifts) / _AIM) ** 2 * 1.1, 4)
+        shifts = stream.extend(min(math.ceil(stream.blocks * wanted), most))
+
+    if stream.blocks > model.blocks or isinstance(model, DeepModel):
+        point, refined = model.at(T), copy.copy(model)
+        coarse = point.excess - point.third(modes) / 2
+        refined.correction = Correction(T, sources, stream.blocks, coarse, shifts.mean(axis=0))
         post = fit(refined)
-    post.info |= {"nodes": blocks * each, "integration_error": stream.error}
-    if stream.error > _DOUBTFUL:
+    post.info |= {"nodes": stream.blocks * each, "integration_error": error(shifts)}
+    if error(shifts) > _DOUBTFUL:
         post.info["warnings"].append(
-            f"With {blocks * each:,} quadrature nodes, the correction of order 1/width has a "
-            f"relative standard error of {stream.error:.0%}. It falls as the root of their number; "
-            "raise nodes."
+            f"With {stream.blocks * each:,} quadrature nodes, the correction of order 1/width has "
+            f"a relative standard error of {error(shifts):.0%}. It falls as the root of their "
+            "number; raise nodes."
         )
     return post

@@ -118,7 +118,7 @@ class Sampled:
             default="",
         )
         shared = sum(sizes.values()) - sizes.get(readout, 0)
-        sharing = bool(readout) and shared > 512 and not self._tangent and hasattr(Program, "of")
+        sharing = bool(readout) and shared > 512 and not self._tangent
         self._readout = readout if sharing else None
         self._each = min(_MOST_READOUTS, sizes[readout]) if sharing else 1
         self._size = sum(sizes.values())
@@ -129,9 +129,7 @@ class Sampled:
 
     @cached_property
     def _program(self) -> Program:
-        return Program(
-            self._net.expr, {i: int(last) + 1 for i, _, last in self._net.layers[-1].channels}
-        )
+        return Program.of(self._net)
 
     def blocks(self, X: np.ndarray) -> np.ndarray:
         return X

@@ -7,6 +7,7 @@ the memory is that of the result.
 import math
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -109,17 +110,13 @@ class Recursion:
         Without ``right``, each point goes with itself, and the last axis has the length one.
         """
         values: dict[Node, np.ndarray] = {}
-        shape, keep = (len(left.X), 1 if right is None else len(right.X)), set(keep)
+        shape, keep = (len(left.X), left.partners(right).shape[1]), set(keep)
 
         def read(source: Node | None, pairs: np.ndarray) -> np.ndarray:
             if source is None:
                 return np.zeros((len(pairs), *shape))
-            held = plan.pairs[source]
-            return (
-                values[source]
-                if len(held) == len(pairs)
-                else values[source][held.searchsorted(pairs)]
-            )
+            held, found = plan.pairs[source], values[source]
+            return found if len(held) == len(pairs) else found[held.searchsorted(pairs)]
 
         for node, pairs in plan.pairs.items():
             rule = self.graph.rules[node]
@@ -127,9 +124,12 @@ class Recursion:
                 total = np.zeros((len(pairs), *shape))
                 for source, step in plan.terms[node]:
                     if isinstance(step, Inner):
-                        total += _inner(step, left, right)
+                        total += left.inner(step, right)
                     elif source is not None:
-                        total += _transferred(step, values[source], left, right)
+                        found = left.averages(
+                            step, source, plan.pairs[source], values[source], right
+                        )
+                        total += _transferred(step, found, left, right)
             elif isinstance(rule, Product):
                 total = read(rule.slopes, pairs) * read(rule.source, pairs)
             else:
@@ -147,9 +147,8 @@ class Recursion:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Where each entry's two variables stand in flat arrays by (position, point)."""
         p, q = np.divmod(pairs[:, None, None], self.sizes[node.right.layer])
-        points = np.arange(len(left.X))[:, None]
-        others = points if right is None else np.arange(len(right.X))
-        return p * len(points) + points, q * len(others) + others
+        points, count = left.partners(None), len((right or left).X)
+        return p * len(points) + points, q * count + left.partners(right)
 
     def pointwise(
         self,
@@ -162,9 +161,8 @@ class Recursion:
     ) -> np.ndarray:
         (i, j), other = self.places(node, pairs, left, right), right or left
         if isinstance(rule, Shifted):
-            return source + rule.sign * left.mean(node.left).take(i) * other.mean(node.right).take(
-                j
-            )
+            means = left.mean(node.left).take(i) * other.mean(node.right).take(j)
+            return source + rule.sign * means
         return Pair(left.family(rule.left), other.family(rule.right))(source, i, j)
 
 
@@ -213,27 +211,36 @@ class Block:
             total += terms.sum(axis=2)
         return self._means.setdefault(field, total)
 
+    def partners(self, right: "Block | None") -> np.ndarray:
+        """The points of ``right`` that each point is paired with, or without it, the point."""
+        return np.arange(len(self.X))[:, None] if right is None else np.arange(len(right.X))[None]
 
-def _inner(step: Inner, left: Block, right: Block | None) -> np.ndarray:
-    a, b = left.features(step, 0), (right or left).features(step, 1)
-    a, b = (x if len(x) == 1 else x[p] for x, p in zip((a, b), step.pairs, strict=True))
-    if right is None:
-        return step.factor * np.vecdot(a, b)[..., None]
-    products = a @ b.swapaxes(1, 2)
-    if all(grid.on_data for grid in step.grids):
-        # Equal points get their variance to the last bit, so that their correlation is exactly 1.
-        i, j = np.nonzero(left.names[:, None] == right.names)
-        products[:, i, j] = np.vecdot(a[:, i], b[:, j])
-    return step.factor * products
+    def inner(self, step: Inner, right: "Block | None") -> np.ndarray:
+        a, b = self.features(step, 0), (right or self).features(step, 1)
+        a, b = (x if len(x) == 1 else x[p] for x, p in zip((a, b), step.pairs, strict=True))
+        if right is None:
+            return step.factor * np.vecdot(a, b)[..., None]
+        products = a @ b.swapaxes(1, 2)
+        if all(grid.on_data for grid in step.grids):
+            # Equal points get their variance to the last bit, so that their correlation is 1.
+            i, j = np.nonzero(self.names[:, None] == right.names)
+            products[:, i, j] = np.vecdot(a[:, i], b[:, j])
+        return step.factor * products
+
+    def averages(
+        self, step: Transfer, node: Node, pairs: np.ndarray, values: np.ndarray, right: Any
+    ) -> np.ndarray:
+        """What a sum reads for a node. In the wide limit, that is its ``values``."""
+        return values
 
 
 def gains(step: Transfer, left: Block, right: Block | None) -> np.ndarray | float:
     """The part of each product in a sum that depends on the data."""
     total: np.ndarray | float = 1.0
-    for side, (grid, (p, k)) in enumerate(zip(step.grids, step.terms or (), strict=False)):
+    sides = (left, left.partners(None)), (right or left, left.partners(right))
+    for grid, (p, k), (block, points) in zip(step.grids, step.terms or (), sides, strict=False):
         if grid.on_data:
-            block = right if side and right else left
-            total = total * np.expand_dims(grid.gain(block.X)[p, :, k], 1 if side and right else 2)
+            total = total * grid.gain(block.X)[p, :, k][:, points]
     return total
 
 

@@ -115,7 +115,7 @@ def not_two_layers():
     a, w, x = fc.weights("a", (2,)), fc.weights("w", (2, 2)), fc.inputs("x", (2,))
     C, z = (c, 0, 1), Sum(w[c, s] * x[s], (s, 0, 1))
     return [
-        fc.DeepLinearFCN(d=2, widths=(2, 2)),
+        fc.MLP(2, (2, 2), activation=sp.sign),
         fc.QuadraticFCN(d=2, M=2),
         fc.Network(Sum((a[c] + 1) * sp.tanh(z), C)),
         fc.Network(Sum(a[c] * sp.tanh(z + fc.weights("b", ())), C)),

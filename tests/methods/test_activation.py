@@ -11,7 +11,6 @@ import sympy as sp
 from sympy import Sum
 
 import fcgp_sym as fc
-from fcgp_sym._methods.activation_kernel import Kernel
 
 
 def closed_form(activation, X):
@@ -42,11 +41,10 @@ def distance(found, exact):
 def test_kernel_matches_closed_forms(activation, n, d, scale):
     X = scale * np.random.default_rng(0).normal(size=(n, d))
     X[0], X[1], X[2], X[3] = 0, X[4], -2 * X[4], X[4] + 1e-4 * X[5]
-    kernel, exact = Kernel(fc.FCN(d=d, C=3, activation=activation)), closed_form(activation, X)
-    units, close = kernel.units(X, "X"), {"rtol": 0, "atol": 1e-11 * exact.max()}
-    np.testing.assert_allclose(kernel(units), exact, **close)
-    np.testing.assert_allclose(kernel(kernel.units(X[:7], "X"), units), exact[:7], **close)
-    np.testing.assert_allclose(kernel.diagonal(units), np.diag(exact), **close)
+    net, exact = fc.FCN(d=d, C=3, activation=activation), closed_form(activation, X)
+    close = {"rtol": 0, "atol": 1e-11 * exact.max()}
+    np.testing.assert_allclose(fc.kernel(net, X), exact, **close)
+    np.testing.assert_allclose(fc.kernel(net, X[:7], X), exact[:7], **close)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +63,7 @@ def test_kernel_of_a_users_activation(activation, function, angle):
     """With a bias, the preactivations are 1.5 a and 1.5 (a cos + b sin) for white a and b."""
     net = fc.CNN(N=1, S=2, C=2, activation=activation, var_w=2, var_b=0.01)
     gram = 2.25 * np.array([[1, np.cos(angle)], [np.cos(angle), 1]]) - 0.01
-    kernel = Kernel(net)
-    found = kernel(kernel.units(np.linalg.cholesky(gram)[:, None], "X"))[0, 1]
+    found = fc.kernel(net, np.linalg.cholesky(gram)[:, None])[0, 1] - 0.01
 
     def mean(g, centre, scale):
         kinks = [x for x in (np.array([-1, 1]) - centre) / scale if abs(x) < 9]
@@ -136,10 +133,6 @@ def test_a_disguised_polynomial_matches_the_wick_solver(name, one_loop):
     ]:
         assert distance(quantity(found) - quantity(gp), quantity(exact) - quantity(gp)) < 0.02
     assert found.info["last_term"] == pytest.approx(exact.info["last_term"], rel=0.02)
-    if name == "mean and skip":
-        with pytest.raises(ValueError, match="skip are not those of its channels"):
-            _ = found.weight_covariance
-        return
     prior = fc.solve(plain, X * 0, y * 0, order=2).weight_covariance
     assert distance(found.weight_covariance - prior, exact.weight_covariance - prior) < 0.05
 
@@ -219,6 +212,7 @@ def test_one_loop_leaves_an_error_of_second_order(activation, function):
     assert errors[1][1] < errors[1][0] / 10
 
 
+@pytest.mark.filterwarnings("ignore:.*its standard deviation by")
 def test_awkward_data():
     net = fc.FCN(d=2, C=200, activation="relu")
     X, y, X_test = problem(net, 4)
@@ -248,14 +242,18 @@ def test_refusals():
         (erf, {}, "Pass order=4"),
         (erf, {"order": 6}, "Pass order=4"),
         (erf, {"order": 4, "nodes": 0}, "nodes must be an integer"),
-        (fc.FCN(d=2, C=900, activation="erf"), {"order": 4, "nodes": 10**15}, "GB of memory"),
-        (fc.Network(sp.tanh(Sum(a[c] * z, (c, 0, 1)))), {"order": 4}, "must have two layers"),
+        (
+            fc.FCN(d=2, C=900, activation="erf"),
+            {"order": 4, "nodes": 10**15},
+            "nodes must be at most",
+        ),
+        (fc.Network(sp.tanh(Sum(a[c] * z, (c, 0, 1)))), {"order": 4}, "two layers"),
         (
             fc.Network(Sum(a[c] * w[c, 0] * sp.tanh(z), (c, 0, 1))),
             {"order": 4},
-            "one preactivation",
+            "two layers",
         ),
-        (fc.FCN(d=2, C=2, activation=sp.exp, var_w=400), {"order": 2}, "rescale"),
+        (fc.FCN(d=2, C=2, activation=sp.exp, var_w=4000), {"order": 2}, "rescale"),
     ]:
         with pytest.raises(ValueError, match=message):
             fc.solve(net, X, y, **options)

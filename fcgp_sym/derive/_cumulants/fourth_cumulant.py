@@ -1,45 +1,29 @@
-"""The fourth cumulant of a two-layer network with any activation (Naveh & Ringel, F.18)."""
+"""The fourth cumulant for any activation: Naveh & Ringel's F.18, and its form in deep networks."""
 
-import itertools
-import math
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from sympy.printing.pretty.stringpict import prettyForm, stringPict
 from sympy.utilities.iterables import multiset_partitions
 
 from ..._algebra.wick.notation import index_symbols
-from ..._base.checks import integer, positive
-from ..._base.errors import ApproximationWarning
-from ..._base.progress import progress
-from ..._codegen.channel import REPLICAS, Nodes, WhiteFormula, standard_error
+from ..._algebra.wide_channels import Column, columns
+from ..._codegen.channel import Nodes, gaussian_rest, scaled_units, two_layers
+from ..._codegen.scalar import lambdify
 from ..._networks.network import Network, require_network
+from ..._networks.structure import Channels, Readout, summed
+from ..._numerics.fluctuation import DeepChannels, Units, covariance
 from .._core.common import OnData, joint_arguments, mu, n, network_step, u
-from .._core.derivation import Step, equation
-from .two_layer import TwoLayer, summed, two_layer
+from .._core.derivation import Step, equation, recorded
+from .._kernels.linearised import contribution, linearised_steps
+from .._kernels.notation import Average, on_point
+
+__all__ = ["Average", "fourth_cumulant", "gaussian_rest", "phi"]
 
 PAIRINGS = [p for p in multiset_partitions(range(4), 2) if len(p[0]) == 2]
 phi, q = sp.IndexedBase("phi"), sp.Symbol("q", positive=True)
-_FIRST_NODES = 2**17
-_CANCELLATION = 0.01
-
-
-class Average(sp.Function):
-    """The average over the weights of one channel."""
-
-    def _sympystr(self, printer: Any) -> str:
-        return f"<{printer._print(self.args[0])}>"
-
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
-        power = "" if exp is None else f"^{{{exp}}}"
-        return rf"\left\langle {printer._print(self.args[0])} \right\rangle{power}"
-
-    def _pretty(self, printer: Any) -> Any:
-        return prettyForm(*stringPict.next("<", printer._print(self.args[0]), ">"))
 
 
 @cache
@@ -51,75 +35,132 @@ def _one_channel() -> tuple[sp.Expr, ...]:
     return tuple(sp.factor(series.coeff(t, r) * sp.factorial(r)).xreplace(moments) for r in (2, 4))
 
 
-def _unit_step(net: Network, layers: TwoLayer) -> Step:
-    data, indices = sp.IndexedBase(net.input.name), [over[0] for over in layers.units]
-    on_point = layers.unit.replace(
-        lambda node: isinstance(node, sp.Indexed) and node.base == net.input,
-        lambda node: data[mu, *node.indices],
+def _polarised(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    """One channel's fourth cumulant is quadratic in q. This is its bilinear form."""
+    rule = {Average(q**2): Average(a * b), Average(q) ** 2: Average(a) * Average(b)}
+    return sp.expand(_one_channel()[1]).xreplace(rule)
+
+
+@cache
+def _in_means() -> Callable[..., Any]:
+    """``_polarised`` as a function of ``<a>``, ``<b>`` and ``<a b>``."""
+    (a, b), means = sp.symbols("a b"), sp.symbols("m:3")
+    rule = dict(zip(map(Average, (a, b, a * b)), means, strict=True))
+    return lambdify(means, _polarised(a, b).xreplace(rule))
+
+
+@cache
+def quartic_slope() -> Callable[..., Any]:
+    """The derivative of one channel's ``kappa_4 / 4!`` in q at a node, over the node's probability.
+
+    It is a linear function of q there, and of ``<q>``.
+    """
+    means = {Average(q**power): sp.Dummy() for power in (1, 2)}
+    term = _one_channel()[1].xreplace(means) / sp.factorial(4)
+    slope = sum(term.diff(mean) * average.args[0].diff(q) for average, mean in means.items())
+    return lambdify([q, means[Average(q)]], slope)
+
+
+def _paired(net: Network, form: Callable[[int, int, int], sp.Expr]) -> sp.Expr:
+    """The mean over the ways to pair four points; ``form(side, a, b)`` stands for q."""
+    terms = []
+    for pairing in PAIRINGS:
+        term = _polarised(*(form(side, a + 1, b + 1) for side, (a, b) in enumerate(pairing)))
+        for pair in pairing if net.output is not None else ():
+            labels = (sp.Symbol(f"{net.output[0]}{point + 1}", integer=True) for point in pair)
+            term *= sp.KroneckerDelta(*labels)
+        terms.append(sp.factor_terms(term / len(PAIRINGS)) if net.output else term / len(PAIRINGS))
+    return sp.Add(*terms)
+
+
+def _two_layer_steps(net: Network, channels: Channels, readout: Readout) -> list[Step]:
+    heads = [] if net.output is None else [net.output]
+    variance, first = readout.entry.base.variance, [over[0] for over in readout.units]
+    source = sp.Sum(u[mu, *(head[0] for head in heads)] * phi[mu, *first], (mu, 1, n))
+    second, fourth = (sp.factor_terms(channels.count * one) for one in _one_channel())
+    names = index_symbols(net)
+    sides = [[sp.Tuple(next(names), *over[1:]) for over in readout.units] for _ in range(2)]
+
+    def units(side: int, *points: int) -> sp.Expr:
+        return sp.Mul(*(phi[point, *(over[0] for over in sides[side])] for point in points))
+
+    total = summed(_paired(net, units), sides[0] + sides[1])
+    expr = sp.Mul(sp.factor(channels.count * variance**2), total, evaluate=False)
+    aside = (
+        "" if channels.rest == 0 else " The other terms are Gaussian, and only add to the kernel."
     )
-    aside = "" if layers.rest == 0 else " The other terms are Gaussian, and only add to the kernel."
-    return Step(
-        f"The output is linear in the readout {layers.readout}, and the channels are independent "
-        f"copies of one.{aside} On data point mu, a channel passes to the readout",
-        equation(phi[mu, *indices], on_point),
-    )
+    return [
+        Step(
+            f"The output is linear in the readout {readout.entry}, and the channels are "
+            f"independent copies of one.{aside} On data point mu, a channel passes to the readout",
+            equation(phi[mu, *first], on_point(readout.unit, mu)),
+        ),
+        Step(
+            "Weight each data point by a source u and sum. With the hidden weights fixed, the "
+            "result is Gaussian, and each channel adds to its variance",
+            equation(q, variance * summed(source**2, [*readout.units, *heads])),
+        ),
+        Step(
+            "Average over the readout, and then over one channel's weights, written <.>. The "
+            "channels' generating functions add:",
+            equation("F", channels.count * sp.log(Average(sp.exp(q / 2)))),
+        ),
+        Step(
+            "q is quadratic in u, so odd cumulants vanish, and the channels give",
+            (equation("kappa_2", second), equation("kappa_4", fourth)),
+        ),
+        Step(
+            "On four distinct points, share this among the three ways to pair them (Naveh & "
+            "Ringel, F.18):",
+            equation(sp.Function("kappa_4")(1, 2, 3, 4), expr),
+        ),
+    ]
+
+
+def _deep_steps(net: Network) -> list[Step]:
+    if isinstance(found := columns(net), str):
+        raise ValueError(
+            "net must have two layers, a linear readout of independent and identical channels, or "
+            f"a stack of wide layers; but {found}. Use derive.cumulant if net is polynomial in its "
+            "weights. fc.kernel, method='gp' and fc.sample take any network."
+        )
+
+    def term(column: Column) -> sp.Expr:
+        B = contribution(found[0], column)
+        return sp.Mul(1 / column.count, _paired(net, lambda _, a, b: B[a, b]), evaluate=False)
+
+    return [
+        *linearised_steps(*found),
+        Step(
+            "Weight each data point by a source u and sum. With the hidden weights fixed, the "
+            "result is Gaussian, and a channel adds q = u.B.u over the width to its variance. The "
+            "generating function log <exp(q / 2)> of that channel has the fourth cumulant",
+            equation("kappa_4", _one_channel()[1]),
+        ),
+        Step(
+            "Add up the channels. On four distinct points, share the sum among the three ways to "
+            "pair them:",
+            equation(sp.Function("kappa_4")(1, 2, 3, 4), sp.Add(*map(term, found[1]))),
+        ),
+    ]
 
 
 class FourthCumulant(OnData):
-    """``expr`` is F.18, in the units ``phi[point, ...]`` of one channel; ``<.>`` averages over it.
+    """``expr`` is the cumulant on the points 1 to 4, where ``<.>`` averages over one channel.
 
-    With every point summed against u it is ``coefficient * Var(q)``, where q is the variance of
-    ``u . f`` that one channel gives once its hidden weights are fixed.
+    With two layers it is F.18, in that channel's units ``phi[point, ...]``. With every point summed
+    against u it is then ``coefficient * Var(q)``, where q is the variance of ``u . f`` that one
+    channel gives once its hidden weights are fixed. A deep network has a term for each layer.
     """
 
     def __init__(self, net: Network) -> None:
-        layers, heads = two_layer(net), [] if net.output is None else [net.output]
-        variance, first = layers.readout.base.variance, [over[0] for over in layers.units]
-        source = sp.Sum(u[mu, *(head[0] for head in heads)] * phi[mu, *first], (mu, 1, n))
-
-        second, fourth = (sp.factor_terms(layers.channels * one) for one in _one_channel())
-        self.kernel_coefficient: sp.Expr = second.coeff(Average(q))
-        self.coefficient: sp.Expr = sp.expand(fourth).coeff(Average(q**2))
-
-        names = index_symbols(net)
-        sides = [[sp.Tuple(next(names), *over[1:]) for over in layers.units] for _ in range(2)]
-        terms = []
-        for pairing in PAIRINGS:
-            left, right = (
-                sp.Mul(*(phi[point + 1, *(over[0] for over in side)] for point in pair))
-                for pair, side in zip(pairing, sides, strict=True)
-            )
-            term = Average(left * right) - Average(left) * Average(right)
-            for head, pair in itertools.product(heads, pairing):
-                labels = (sp.Symbol(f"{head[0]}{point + 1}", integer=True) for point in pair)
-                term *= sp.KroneckerDelta(*labels)
-            terms.append(term)
-        factor = sp.factor(self.coefficient * variance**2 / len(PAIRINGS))
-        expr = sp.Mul(factor, summed(sp.Add(*terms), sides[0] + sides[1]), evaluate=False)
-        steps = [
-            network_step(net),
-            _unit_step(net, layers),
-            Step(
-                "Weight each data point by a source u and sum. With the hidden weights fixed, the "
-                "result is Gaussian, and each channel adds to its variance",
-                equation(q, variance * summed(source**2, [*layers.units, *heads])),
-            ),
-            Step(
-                "Average over the readout, and then over one channel's weights, written <.>. The "
-                "channels' generating functions add:",
-                equation("F", layers.channels * sp.log(Average(sp.exp(q / 2)))),
-            ),
-            Step(
-                "q is quadratic in u, so odd cumulants vanish, and the channels give",
-                (equation("kappa_2", second), equation("kappa_4", fourth)),
-            ),
-            Step(
-                "On four distinct points, share this among the three ways to pair them (Naveh & "
-                "Ringel, F.18):",
-                equation(sp.Function("kappa_4")(1, 2, 3, 4), expr),
-            ),
-        ]
-        super().__init__("Fourth cumulant for any activation", expr, steps, net, _contract)
+        if (found := two_layers(net)) is not None:
+            second, fourth = (sp.expand(found[0].count * one) for one in _one_channel())
+            self.kernel_coefficient: sp.Expr = sp.factor_terms(second.coeff(Average(q)))
+            self.coefficient: sp.Expr = fourth.coeff(Average(q**2))
+        steps = [network_step(net), *(_two_layer_steps(net, *found) if found else _deep_steps(net))]
+        title = "for any activation" if found else "at leading order in the widths"
+        super().__init__(f"Fourth cumulant {title}", steps[-1].expr.rhs, steps, net, _contract)
 
     def contract(
         self,
@@ -139,11 +180,7 @@ class FourthCumulant(OnData):
         points = self.net.points(X)
         sources = self.net.targets(u, len(points), "u").reshape(len(points), -1)
 
-        def forms(units: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-            q = np.sum(np.tensordot(sources.T, units, 1) ** 2, axis=(0, 2))
-            return [(q, q)]
-
-        result = self._covariance(points, forms, rtol, max_nodes)
+        result = self._average(points, [[(sources, sources)] * 2], rtol, max_nodes)
         return result if return_error else result[0]
 
     def __call__(
@@ -159,54 +196,24 @@ class FourthCumulant(OnData):
         The other options are those of ``contract``.
         """
         X, picked = joint_arguments(self.net, 4, points, outputs)
-
-        def forms(units: np.ndarray) -> list[list[np.ndarray]]:
-            return [
-                [(picked[a] == picked[b]) * np.sum(units[a] * units[b], axis=1) for a, b in pairing]
-                for pairing in PAIRINGS
-            ]
-
-        result = self._covariance(X, forms, rtol, max_nodes)
+        sources = np.eye(4)[:, :, None] * (picked[:, None, None] == np.unique(picked))
+        pairings = [[(sources[a], sources[b]) for a, b in pairing] for pairing in PAIRINGS]
+        result = self._average(X, pairings, rtol, max_nodes)
         return result if return_error else result[0]
 
-    def _covariance(
-        self, X: np.ndarray, forms: Callable[[np.ndarray], Any], rtol: Any, max_nodes: Any
-    ) -> tuple[float, float]:
-        """``coefficient`` times the mean covariance of some pairs of forms in the units."""
-        rtol, max_nodes = float(positive("rtol", rtol)), integer("max_nodes", max_nodes)
-        units = scaled_units(self.net)
-        nodes = Nodes(units, X)
-        streams = [nodes.blocks(replica) for replica in range(REPLICAS)]
-        # The sums of left, right, left right and |left right| for each replica and pair of forms.
-        sums: Any = 0
-        blocks, goal = 0, min(_FIRST_NODES, max_nodes)
-        with progress(desc="fourth cumulant", unit=" nodes") as bar, np.errstate(all="ignore"):
-            while True:
-                found = []
-                for white, p in map(next, streams):
-                    left, right = np.swapaxes(forms(units(X, white)), 0, 1)
-                    found.append(np.array([left, right, left * right, abs(left * right)]) @ p)
-                sums, blocks = sums + np.swapaxes(found, 0, 1), blocks + 1
-                bar.update(REPLICAS * nodes.block)
-                if (used := blocks * REPLICAS * nodes.block) < goal:
-                    continue
-                left, right, product, size = sums / blocks
-                values = float(self.coefficient) * np.mean(product - left * right, axis=1)
-                value, error = float(values.mean()), float(standard_error(values))
-                if not math.isfinite(value + error):
-                    raise ValueError("The cumulant overflows on these points; rescale them.")
-                floor = _CANCELLATION * float(self.coefficient) * size.mean()
-                if error <= rtol * max(abs(value), floor):
-                    return value, error
-                if used >= max_nodes:
-                    warnings.warn(
-                        f"With {used:,} nodes the fourth cumulant is {value:.3g} +- {error:.1g}, "
-                        f"short of rtol={rtol:g}; raise max_nodes.",
-                        ApproximationWarning,
-                        stacklevel=3,
-                    )
-                    return value, error
-                goal = min(2 * used, max_nodes)
+    def _average(self, X: np.ndarray, pairings: list, *options: Any) -> tuple[float, float]:
+        """The mean over pairings, each of two pairs of sources by (point, output)."""
+        found = two_layers(self.net)
+        channel: Any = scaled_units(self.net) if found else DeepChannels(self.net, X)
+
+        def forms(white: np.ndarray) -> Iterator[tuple[float, ...]]:
+            for B in (
+                [Units(found[0].count, channel(X, white))] if found else channel.on_points(white)
+            ):
+                for pairing in pairings:
+                    yield B.count / len(pairings), *(B.between(*pair) for pair in pairing)
+
+        return covariance(Nodes(channel, X), forms, _in_means(), *options)
 
 
 def _contract(net: Network, backend: str, X: Any, u: Any) -> float:
@@ -215,31 +222,22 @@ def _contract(net: Network, backend: str, X: Any, u: Any) -> float:
     return fourth_cumulant(net).contract(X, u)
 
 
-@lru_cache(maxsize=64)
-def scaled_units(net: Network) -> WhiteFormula:
-    """One channel's units, times the readout's standard deviation."""
-    layers = two_layer(net)
-    scaled = sp.sqrt(layers.readout.base.variance) * layers.unit
-    return WhiteFormula(scaled, layers.units, net.input.name)
-
-
-def gaussian_rest(net: Network) -> WhiteFormula:
-    """The terms beside the channels, for each output."""
-    heads = [] if net.output is None else [net.output]
-    return WhiteFormula(two_layer(net).rest, heads, net.input.name)
-
-
 _fourth_cumulant = lru_cache(maxsize=256)(FourthCumulant)
 
 
+@recorded("derive.fourth_cumulant")
 def fourth_cumulant(net: Network) -> FourthCumulant:
-    """Derive the fourth cumulant for any activation (Naveh & Ringel, F.18).
+    """Derive the fourth cumulant for any activation.
 
-    ``net`` must be a linear Gaussian readout of independent, identical channels,
-    ``f = sum_ic a[i, c] phi_i(x; w_c)``, plus any terms that are linear in other weights. Then
+    For a linear Gaussian readout of independent, identical channels,
+    ``f = sum_ic a[i, c] phi_i(x; w_c)``, plus any terms that are linear in other weights, it is
+    exact (Naveh & Ringel, F.18):
 
     ``kappa_4 = C Var(a)^2 sum_ij (<phi_i^1 phi_i^2 phi_j^3 phi_j^4> - <phi_i^1 phi_i^2> <phi_j^3
     phi_j^4>)`` plus the two other pairings of the points.
+
+    For a deep network, with convolutions, pooling and skip connections, it is the leading order in
+    the inverse widths.
 
     Call the result on four points, or use ``.contract(X, u)``, which is what it lambdifies to.
     """

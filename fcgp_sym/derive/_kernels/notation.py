@@ -57,6 +57,12 @@ def value(graph: Moments, field: Field, point: sp.Expr, place: Any) -> sp.Expr:
     return field.f.xreplace({z: entry})
 
 
+def tensor(graph: Moments, letter: str, *layers: int) -> sp.IndexedBase:
+    """A letter with the numbers of some layers; the output needs none."""
+    tags = [graph.layers[n].name.removeprefix("z") for n in dict.fromkeys(layers)]
+    return sp.IndexedBase(letter if tags == [graph.layers[-1].name] else "_".join([letter, *tags]))
+
+
 def shown(node: Node) -> tuple[Field, ...]:
     """The two functions that a node averages, as they print."""
     return tuple(Field(n, f.diff(z) if node.kind == DOT else f) for n, f in node[1:])
@@ -66,10 +72,7 @@ def entry(graph: Moments, node: Node, left: Any, right: Any) -> sp.Expr:
     """A node at two places: a named tensor between two layers, and else an average."""
     kind, a, b = node
     if kind in (COV, NTK) and a.f == b.f == z:
-        names = dict.fromkeys(graph.layers[side.layer].name for side in (a, b))
-        tags = [name.removeprefix("z") for name in names]
-        name = kind if tags == [graph.layers[-1].name] else f"{kind}_{'_'.join(tags)}"
-        return sp.IndexedBase(name)[mu, nu, *left, *right]
+        return tensor(graph, kind, a.layer, b.layer)[mu, nu, *left, *right]
     rule = graph.rules[node]
     if isinstance(rule, Product):
         return entry(graph, rule.slopes, left, right) * entry(graph, rule.source, left, right)
@@ -85,8 +88,9 @@ def entry(graph: Moments, node: Node, left: Any, right: Any) -> sp.Expr:
     )
 
 
-def total(graph: Moments, rule: Total, left: Any, right: Any) -> sp.Expr:
-    return sp.Add(*(_term(graph, term, left, right) for term in rule.terms))
+def total(graph: Moments, rule: Total, left: Any, right: Any, read: Any = entry) -> sp.Expr:
+    """A sum at two places. ``read`` writes its sources, and has the arguments of ``entry``."""
+    return sp.Add(*(_term(graph, term, left, right, read) for term in rule.terms))
 
 
 def _placed(path: Path, place: Any, taken: set[sp.Basic]) -> dict[sp.Symbol, sp.Expr]:
@@ -100,7 +104,7 @@ def _placed(path: Path, place: Any, taken: set[sp.Basic]) -> dict[sp.Symbol, sp.
     return rule
 
 
-def _term(graph: Moments, term: Term, left: Any, right: Any) -> sp.Expr:
+def _term(graph: Moments, term: Term, left: Any, right: Any, read: Any) -> sp.Expr:
     """Wick's theorem: the two weights must be the same one, which uses up indices of the sums."""
     a, b, taken = term.left, term.right, sp.Tuple(*left, *right).free_symbols
     first, second = _placed(a, left, taken), _placed(b, right, taken)
@@ -116,6 +120,6 @@ def _term(graph: Moments, term: Term, left: Any, right: Any) -> sp.Expr:
     body *= on_point(a.gain, mu).xreplace(first) * on_point(b.gain, nu).xreplace(second)
     if term.source is not None:
         places = (sp.Tuple(*p.place).xreplace(rule) for p, rule in [(a, first), (b, second)])
-        body *= entry(graph, term.source, *places)
+        body *= read(graph, term.source, *places)
     factor, body = body.as_independent(*over, as_Add=False) if over else (1, body)
     return factor * summed(body, [sp.Tuple(index, 0, last) for index, last in over.items()])
