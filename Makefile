@@ -9,7 +9,7 @@ run: .venv/with-core
 	$(BIN)/python derivations/linear_cnn_predictions.py
 
 test: .venv/with-test
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -rs
 
 test-slow: .venv/with-test
 	$(BIN)/pytest -q -n 2 -m slow

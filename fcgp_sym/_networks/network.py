@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from .._base.checks import exact, real_array, symbolic
-from .._base.printing import aligned
+from .._base.latex import aligned, latex
 from .grammar import check_formula, range_of
 from .steps import as_one_formula, named_steps
 from .structure import Activity, Layers, entries, inlined
@@ -190,10 +190,10 @@ class Network:
         rows = []
         for head, formula, tensors in self._lines():
             priors = (
-                rf"{sp.latex(w.label)} \sim \mathcal{{N}}\left(0, {sp.latex(w.variance)}\right)"
+                rf"{latex(w.label)} \sim \mathcal{{N}}\left(0, {latex(w.variance)}\right)"
                 for w in tensors
             )
-            rows.append(r", \quad ".join([f"{sp.latex(head)} = {sp.latex(formula)}", *priors]))
+            rows.append(r", \quad ".join([f"{latex(head)} = {latex(formula)}", *priors]))
         return f"$${rows[0] if len(rows) == 1 else aligned(rows)}$$"
 
 

@@ -44,6 +44,8 @@ class _Tensor(sp.IndexedBase):
 
 
 def _shape(name: Any, shape: Any) -> sp.Tuple:
+    if not isinstance(name, str | sp.Symbol):
+        raise ValueError(f"name must be a string, not {name!r}.")
     sizes = shape if isinstance(shape, tuple | list | sp.Tuple) else (shape,)
     return sp.Tuple(*(as_size(f"each size in the shape of {name}", size) for size in sizes))
 

@@ -1,10 +1,12 @@
 """``net.layers``: what the package read in a formula."""
 
 import math
+import pkgutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import fill
 from typing import Any
 
 import sympy as sp
@@ -170,7 +172,12 @@ class Layers(Sequence[Layer]):
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         if (hidden := self.hidden) is not None:
             lines.append(f"hidden weights: {hidden.weights.name}, with fan-in {hidden.fan_in}")
-        return "\n".join(lines)
+        # The methods come later in the order of imports; only this printing looks at them.
+        reasons = pkgutil.resolve_name("fcgp_sym._fitting.table:applicable")(self._net)
+        fitting = ", ".join(repr(method) for method, reason in reasons.items() if not reason)
+        lines.append(f"methods: {fitting}, and fc.sample")
+        refused = (f"not {method!r}: {reason}" for method, reason in reasons.items() if reason)
+        return "\n".join([*lines, *(fill(text, 100, subsequent_indent="  ") for text in refused)])
 
 
 def _by_size(links: Sequence[Link]) -> list[Link]:
