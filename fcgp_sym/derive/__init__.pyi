@@ -1,3 +1,4 @@
+from ._cavity.equations import cavity_equations as cavity_equations
 from ._cumulants.cgf import cgf as cgf
 from ._cumulants.cumulant import Cumulant as Cumulant
 from ._cumulants.cumulant import Diagram as Diagram
