@@ -16,6 +16,8 @@ def times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """``left @ right``, without a loop over the stack where none is needed."""
     if left.shape[-1] == 1:
         return left * right
+    if left.shape[-2] == right.shape[-1] == 1:
+        return np.vecdot(left, right.mT)[..., None]
     if right.ndim == 2 and left.ndim > 2:
         return (left.reshape(-1, len(right)) @ right).reshape(*left.shape[:-1], -1)
     return left @ right
@@ -63,7 +65,7 @@ def _sum(expr: sp.MatAdd) -> Callable[[Values], Any]:
     diagonal = _compiled(sp.Add(*(term.as_coeff_mmul()[0] for term in ones)))
 
     def total(values: Values) -> Any:
-        result = reduce(operator.add, (term(values) for term in terms))
+        result = reduce(operator.add, [term(values) for term in terms])
         return result + diagonal(values) * np.eye(result.shape[-1]) if ones else result
 
     return total

@@ -1,5 +1,6 @@
 """One channel of a network, compiled."""
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import lru_cache
@@ -42,16 +43,18 @@ class Channel:
         self.units = units if self.integrated else 1
         self.copies = self.outputs if self._own else 1
         self._moving = [name for name in self.shapes if name not in self.integrated]
-        self._ends = np.cumsum([math.prod(self.shapes[name]) for name in self._moving])
-        self.size, self.width = int(self._ends[-1]), program.width
+        sizes = [math.prod(self.shapes[name]) for name in self._moving]
+        self._spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+        self._scale = np.repeat([self.scales[name] for name in self._moving], sizes)
+        self.size, self.width = sum(sizes), program.width
         self._beside = Program(total(parts.beside), free) if parts.beside else None
         self._gaussian = tensors(parts.beside)
 
     def weights(self, x: np.ndarray) -> dict[str, np.ndarray]:
         """Rows of ``size`` numbers as tensors, in their own units."""
         return {
-            name: self.scales[name] * part.reshape(len(x), *self.shapes[name])
-            for name, part in zip(self._moving, np.split(x, self._ends[:-1], axis=1), strict=True)
+            name: self.scales[name] * x[:, start:stop].reshape(len(x), *self.shapes[name])
+            for name, (start, stop) in zip(self._moving, self._spans, strict=True)
         }
 
     def readout(self, a: np.ndarray) -> dict[str, np.ndarray]:
@@ -75,22 +78,20 @@ class Channel:
         columns, skip = len(points) * self.outputs // self.copies, bool(self.integrated)
 
         def features(x: np.ndarray) -> tuple[np.ndarray, Pullback]:
-            values, pull = run(*self.weights(x).values())
-            full = [(count, len(points), *value.shape[2:]) for value in values[skip:]]
-            parts = [
-                np.broadcast_to(value, shape).reshape(count, columns, -1).mT
-                for value, shape in zip(values[skip:], full, strict=True)
-            ]
+            outputs, pull = run(*self.weights(x).values())
+            values = outputs[skip:]  # the first is the part without the readout, which is zero
+            parts = [_spread(value, count, len(points)) for value in values]
+            tables = [part.reshape(count, columns, -1).mT for part in parts]
 
             def pullback(force: np.ndarray) -> np.ndarray:
-                ends = np.cumsum([part.shape[1] for part in parts[:-1]], dtype=int)
-                pieces = zip(np.split(force, ends, axis=1), full, values[skip:], strict=True)
-                back = [_summed_like(f.mT.reshape(shape), value) for f, shape, value in pieces]
-                slopes = pull(*[np.zeros(offset.shape) for offset in values[:skip]], *back)
-                scaled = zip(self._moving, slopes, strict=True)
-                return np.hstack([self.scales[w] * slope.reshape(count, -1) for w, slope in scaled])
+                back, start = [np.zeros(zero.shape) for zero in outputs[:skip]], 0
+                for value, part, table in zip(values, parts, tables, strict=True):
+                    piece = force[:, start : (start := start + table.shape[1])]
+                    back.append(_summed_like(piece.mT.reshape(part.shape), value))
+                slopes = [slope.reshape(count, -1) for slope in pull(*back)]
+                return np.concatenate(slopes, axis=1) * self._scale
 
-            return np.ascontiguousarray(np.hstack(parts) if parts[1:] else parts[0]), pullback
+            return np.ascontiguousarray(np.hstack(tables) if tables[1:] else tables[0]), pullback
 
         return features
 
@@ -105,7 +106,7 @@ class Channel:
         """A gradient in H as one in h."""
         copies, columns = self.copies, force.shape[-1] // self.copies
         blocks = force.reshape(-1, self.units // copies, copies, columns, copies)
-        return np.einsum("cukpk->cup", blocks)
+        return np.einsum("cukpk->cup", blocks) if copies > 1 else blocks[:, :, 0, :, 0]
 
     def product(self, h: np.ndarray, D: np.ndarray, sites: int) -> np.ndarray:
         """``H D`` for each site."""
@@ -132,8 +133,14 @@ class Channel:
         return table[:, :1], table[:, 1:] - table[:, :1]
 
 
+def _spread(value: np.ndarray, draws: int, points: int) -> np.ndarray:
+    """A value that lacks the weights or the input, with those axes in full."""
+    shape = (draws, points, *value.shape[2:])
+    return value if value.shape == shape else np.broadcast_to(value, shape)
+
+
 def _summed_like(force: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """A value that lacks the weights or the input was broadcast; its gradient is summed."""
+    """The adjoint of ``_spread``."""
     axes = tuple(axis for axis in (0, 1) if value.shape[axis] < force.shape[axis])
     return force.sum(axes, keepdims=True) if axes else force
 

@@ -1,5 +1,6 @@
 """Particles under Langevin dynamics with momentum, which set their own step."""
 
+import copy
 import math
 
 import numpy as np
@@ -18,15 +19,17 @@ class Metric:
     def __init__(self, size: int) -> None:
         self._curvature = self._root = np.eye(size) if size <= FULL else np.ones(size)
 
-    def learn(self, force: np.ndarray, rate: float) -> None:
-        full = self._root.ndim == 2
+    def learned(self, force: np.ndarray, rate: float) -> "Metric":
+        """The metric with a share ``rate`` of what these forces say."""
+        new, full = copy.copy(self), self._root.ndim == 2
         now = force.T @ force if full else (force**2).sum(0)
-        self._curvature = (1 - rate) * self._curvature + rate * now / len(force)
+        new._curvature = (1 - rate) * self._curvature + rate * now / len(force)
         if full:
-            values, vectors = np.linalg.eigh(self._curvature)
-            self._root = vectors / np.sqrt(np.maximum(values, 1)) @ vectors.T
+            values, vectors = np.linalg.eigh(new._curvature)
+            new._root = vectors / np.sqrt(np.maximum(values, 1)) @ vectors.T
         else:
-            self._root = 1 / np.sqrt(np.maximum(self._curvature, 1))
+            new._root = 1 / np.sqrt(np.maximum(new._curvature, 1))
+        return new
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """A force in these coordinates, or a move in them as a move of the weights."""
@@ -49,21 +52,22 @@ class Particles:
     def move(self, pull: np.ndarray) -> None:
         """One step under the prior and ``pull``, the gradient of the log weight."""
         raw, moves = pull - self.x, self._moves
-        if moves % 10 == 0:
-            self._metric.learn(raw, 4 / (4 + moves / 5))
         force = self._metric(raw)
         if self._last is not None:
-            change = self._metric(raw - self._last[0])
+            change = force - self._last[0]
             met = np.vdot(change, change), abs(np.vdot(change, self._last[1]))
             self._stiffness = 0.8 * self._stiffness + met
             wanted = COURANT * math.sqrt(self._stiffness[1] / self._stiffness[0])
             rate = 1 if wanted < self.step / 1.5 else max(0.05, 1 - moves / 100)
             self.step = min(self.step + rate * (wanted - self.step), 1.2 * self.step)
+        if moves % (10 if moves < 100 else 40) == 0:
+            self._metric = self._metric.learned(raw, max(4 / (4 + moves / 5), 0.2))
+            force = self._metric(raw)
         # A rare particle in a steep place would be thrown far out.
         limit = 6 * math.sqrt(raw.shape[1]) + 10
-        force *= limit / np.maximum(np.linalg.norm(force, axis=1, keepdims=True), limit)
-        kicked, kept = self._momentum + self.step * force, math.exp(-FRICTION * self.step)
-        self._momentum = kept * kicked + math.sqrt(1 - kept**2) * self._rng.normal(size=raw.shape)
+        kicks = self.step * limit / np.maximum(np.sqrt(np.vecdot(force, force)), limit)
+        kicked, kept = self._momentum + kicks[:, None] * force, math.exp(-FRICTION * self.step)
+        self._momentum = self._rng.normal(0, math.sqrt(1 - kept**2), raw.shape) + kept * kicked
         drift = self.step / 2 * (kicked + self._momentum)
         self.x = self.x + self._metric(drift)
-        self._last, self._moves = (raw, drift), moves + 1
+        self._last, self._moves = (force, drift), moves + 1

@@ -15,7 +15,7 @@ from .equations import equations
 from .plan import Plan
 from .sites import Sites
 
-EVERY = 5  # steps between looks at the particles; the fields change at every other look
+EVERY = 4  # steps between snapshots, which is about what a particle takes to forget
 
 
 class Snapshot(NamedTuple):
@@ -101,8 +101,9 @@ class Population:
             )
             self.b["bulk"] = self.b["bulk"] + rate * (b - self.b["bulk"])
             self._m["bulk"] = self._m["bulk"] + rate * (bulk.feel(b).mean() - self._m["bulk"])
-        if self.steps % EVERY == 0:
-            self._look(sites, EVERY * rate)
+        pause = EVERY if self.steps < 32 * EVERY else 2 * EVERY  # between looks at the covariances
+        if self.steps % pause == 0:
+            self._look(sites, pause * rate)
         if self.steps % self._stride == 0:
             self._keep(sites)
         for name, particles in self.particles.items():
@@ -111,7 +112,7 @@ class Population:
                 raise _diverged()
             particles.move(pull)
         self.steps += 1
-        if bulk and self.steps % (2 * EVERY) == 0:
+        if bulk and self.steps % (3 * pause) == 0:
             self._set_fields()
 
     def _look(self, sites: dict[str, Sites], rate: float) -> None:
@@ -176,7 +177,7 @@ class Population:
 
     def settled(self) -> list[Snapshot]:
         """Evenly spaced snapshots from the last three quarters of the run, and at most capacity."""
-        late = [kept for kept in self.snapshots if kept.step >= max(150, self.steps // 4)]
+        late = [kept for kept in self.snapshots if kept.step >= self.steps // 4 + 20]
         places = np.linspace(len(late) - 1, 0, min(len(late), self._capacity))
         return [late[round(place)] for place in places[::-1]]
 

@@ -173,7 +173,7 @@ class Cavity(Posterior):
     def _repeats(self) -> int:
         return self._plan.kinds["bulk"].repeats if "bulk" in self._plan.kinds else 0
 
-    def _predicted(
+    def _estimate(
         self, points: np.ndarray, spread: str | None, part: slice = slice(None)
     ) -> tuple[np.ndarray, Any]:
         """The mean and the ``spread``. A diagonal is a stack of 1 x 1 covariances."""
@@ -214,12 +214,12 @@ class Cavity(Posterior):
             "diagonal" if with_variance else None,
             max(POINTS // self._plan.channel.outputs, 1),
         )
-        parts = [self._predicted(points[i : i + step], spread) for i in range(0, len(points), step)]
+        parts = [self._estimate(points[i : i + step], spread) for i in range(0, len(points), step)]
         means, variances = zip(*parts, strict=True)
         return np.concatenate(means), np.concatenate(variances) if with_variance else None
 
     def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._predicted(points, "full")
+        return self._estimate(points, "full")
 
     def _weight_covariance(self) -> np.ndarray:
         sigma, plan = SigmaW(self.net), self._plan

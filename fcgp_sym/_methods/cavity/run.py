@@ -14,7 +14,7 @@ from .population import Population
 from .result import Cavity
 
 KEPT = 4_200_000  # how many weights a result holds, at two bytes each
-LEGS = (400, 600, 800, 1100, 1500, 2000, 3000, 4000)  # the steps after which a run may stop
+LEGS = (300, 400, 550, 750, 1000, 1400, 2000, 3000)  # the steps after which a run may stop
 
 
 def _monte_carlo(populations: list[Population]) -> tuple[float, float]:
@@ -72,6 +72,8 @@ def fit(task: Task, populations: int = 2) -> Cavity:
         "monte_carlo": {"mean": noise},
         "error": {"mean": 0.01 + 2 * noise, "std": 0.02 + 4 * noise},
     }
+    rs = np.array([[p.mean(0) for p in np.array_split(np.array([kept.mean for kept in each.settled()]), 3)] for each in runs]); rms = lambda v: float(np.sqrt(np.mean(v**2)))
+    result._diag = f"drift {100*rms((rs[:,2]-rs[:,0]).mean(0))/size:.1f} between {50*rms(rs[0].mean(0)-rs[1].mean(0))/size:.1f}"
     return result
 
 

@@ -46,7 +46,7 @@ class Sites:
     @cached_property
     def _blocks(self) -> np.ndarray:
         """The part of H H' that lies within channels."""
-        return self.H @ self.H.mT * self._within
+        return times(self.H, self.H.mT) * self._within
 
     @cached_property
     def _within(self) -> np.ndarray:
@@ -57,17 +57,18 @@ class Sites:
         """q for each site and channel."""
         return (self._blocks * self.Q).reshape(self.count, self.channels, -1).sum(-1)
 
-    def log_weight(self, label: dict[str, float] | None) -> np.ndarray:
-        """L, and the labels' log probability. ``label`` has e, theta, C and k."""
+    def log_weight(self, label: dict[str, float] | None, strength: float = 1) -> np.ndarray:
+        """L plus ``strength`` times the labels' log probability; ``label`` has its symbols."""
         eq = equations()
         values = {"tau": self.tau, "a": self.a, "H": self.H, "J": self.J, "b": self.b}
         total = (eq.L if self.channel.integrated else eq.bare_L)(**values)
         if label is None:
             return total
-        return total + log_expit((2 * label["e"] - 1) * eq.odds(q=self.sizes(), **label)).sum(1)
+        odds = (2 * label["e"] - 1) * eq.odds(q=self.sizes(), **label)
+        return total + strength * log_expit(odds).sum(1)
 
     def force(self, label: dict[str, float] | None, strength: float = 1) -> np.ndarray:
-        """The gradient in h of L plus ``strength`` times the labels' log probability."""
+        """The gradient of ``log_weight`` in h."""
         eq, a, Q = equations(), self.a, self.Q
         if label is None:
             return self.channel.folded(eq.force(a=a, b=self.b, Q=Q, J=self.J))
