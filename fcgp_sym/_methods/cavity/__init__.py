@@ -3,10 +3,17 @@
 from ..._networks.network import Network
 from ...derive._cavity import split
 from ..method import Method
+from .channel import compiled
+from .plan import kinds
 from .result import Cavity
 from .run import fit, restore, seconds
 
-__all__ = ["METHOD", "Cavity"]
+__all__ = ["METHOD", "Cavity", "has_bulk"]
+
+
+def has_bulk(net: Network) -> bool:
+    """Whether any channels are left to the cavity. If not, the method only samples the leaders."""
+    return "bulk" in kinds(compiled(net), 1)
 
 
 def why_not(net: Network, order: int | None) -> str | None:

@@ -13,7 +13,7 @@ LEADERS = 8
 FEWEST_IN_BULK = 4  # fewer channels than this are far from Gaussian together, and join the leaders
 WIDE = 512  # past this many channels, each particle stands for several, and none leads
 PARTICLES = 256
-PROBES = 48
+PROBES = 32
 
 
 class Kind(NamedTuple):
@@ -66,9 +66,7 @@ class Plan:
         self.noise = max(task.noise, (1e-11 if "bulk" in self.kinds else 1e-7) * float(variance))
         self.y = task.targets.reshape(-1, 1) - offset
         self.N = self.noise * np.eye(task.rows) + F @ F.T
-        # Stand-ins for new points: each takes every entry from one of two training points.
-        first, second = task.points[rng.integers(len(task.points), size=(2, PROBES))]
-        self.probes = np.where(rng.random(first.shape) < 0.5, first, second)
+        self.probes = task.stand_ins(PROBES)
 
     @property
     def channel(self) -> Channel:

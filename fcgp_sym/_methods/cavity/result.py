@@ -20,6 +20,10 @@ BLOCK = 2**17  # how many features are computed at once
 POINTS = 512  # how many points are predicted at once
 
 
+def rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
 class Batch(NamedTuple):
     """Some of one kind's sites: their rows of particles, and their readouts' a and Q."""
 
@@ -90,7 +94,8 @@ class Cavity(Posterior):
         """Whole sites, in blocks of one size as far as possible: code is generated for each."""
         plan, channels = self._plan, self._plan.kinds[name].channels
         each = channels * max(plan.rows * plan.channel.units, plan.channel.width * plan.rows // 8)
-        step, count = channels * max(BLOCK // each, 16), len(self._kept[name])
+        count = len(self._kept[name])
+        step = channels * min(max(BLOCK // each, 16), count // channels // 2)
         return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
     def _features(self, name: str, rows: slice, points: np.ndarray) -> np.ndarray:
@@ -132,10 +137,12 @@ class Cavity(Posterior):
     def _batches(self) -> dict[str, list[Batch]]:
         return self._solution[0]
 
-    def _site(self, name: str, points: np.ndarray, spread: str | None, part: slice) -> Moments:
+    def _site(self, name: str, points: np.ndarray, spread: str | None, half: int | None) -> Moments:
         """``spread`` is None, "side", "diagonal" or "full"; the last two include the side."""
-        channel, batches = self._plan.channel, self._batches[name][part]
-        mean = side = corner = 0
+        channel, batches = self._plan.channel, self._batches[name]
+        if half is not None:
+            batches = batches[len(batches) // 2 :] if half else batches[: len(batches) // 2]
+        mean = side = corner = centre = 0
         for rows, a, Q in batches:
             h = self._features(name, rows, points)
             mean = mean + channel.gram(h, a)
@@ -143,7 +150,7 @@ class Cavity(Posterior):
                 H = channel.dense(h, len(a))
                 QH = times(Q, H)
                 train = h if points is self._train else self._features(name, rows, self._train)
-                side = side + channel.gram(train, QH).T
+                side, centre = side + channel.gram(train, QH).T, centre + channel.gram(train, a)
             if spread == "diagonal":
                 corner = corner + np.einsum("sup,sup->p", H, QH)[:, None, None]
             elif spread == "full":
@@ -152,7 +159,7 @@ class Cavity(Posterior):
         m = np.divide(mean, count)
         if not spread:
             return Moments(m, None, None)
-        side = side / count - m @ self._solution[1][name].T
+        side = side / count - m @ np.transpose(centre) / count
         if spread == "diagonal":
             return Moments(m, side[:, None], corner / count - m[..., None] ** 2)
         return Moments(m, side, corner / count - m @ m.T if spread == "full" else None)
@@ -163,7 +170,7 @@ class Cavity(Posterior):
         plan, eq = self._plan, equations()
         found = dict.fromkeys(["leaders", "bulk", "S"], np.zeros_like(plan.N))
         for name in plan.kinds:
-            Sigma = self._site(name, self._train, "side", slice(None)).side
+            Sigma = self._site(name, self._train, "side", None).side
             found[name] = (Sigma + Sigma.T) / 2
         if "bulk" in plan.kinds:
             found["S"] = eq.S_x(Sigma_x=found["bulk"], Sigma=found["bulk"], D=self._kept["bulk_D"])
@@ -174,7 +181,7 @@ class Cavity(Posterior):
         return self._plan.kinds["bulk"].repeats if "bulk" in self._plan.kinds else 0
 
     def _estimate(
-        self, points: np.ndarray, spread: str | None, part: slice = slice(None)
+        self, points: np.ndarray, spread: str | None, half: int | None = None
     ) -> tuple[np.ndarray, Any]:
         """The mean and the ``spread``. A diagonal is a stack of 1 x 1 covariances."""
         plan, eq, C = self._plan, equations(), self._repeats
@@ -183,7 +190,7 @@ class Cavity(Posterior):
         # With a linear readout the stored particles meet the equation for u exactly.
         corrected = "bulk" in plan.kinds and not channel.integrated
         wanted = spread or ("side" if corrected else None)
-        sites = {name: self._site(name, points, wanted, part) for name in plan.kinds}
+        sites = {name: self._site(name, points, wanted, half) for name in plan.kinds}
         mean = offset + F_x @ (F.T @ u)
         mean = mean + sum(plan.kinds[name].repeats * site.mean for name, site in sites.items())
         if not wanted:
@@ -220,6 +227,16 @@ class Cavity(Posterior):
 
     def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._estimate(points, "full")
+
+    def _error_at(
+        self, points: np.ndarray, mean: np.ndarray, std: np.ndarray | None
+    ) -> dict[str, float]:
+        """The mean's absolute error grows with the standard deviation, if that is at hand."""
+        error, (size, spread) = self.info["error"], self._kept["scales"]
+        growth = 1 if std is None or not spread else rms(std) / spread
+        factor = growth * size / rms(mean) if mean.any() else 1
+        noise = self.info["monte_carlo"]["mean"]
+        return error | {"mean": error["mean"] + 2 * noise * max(factor - 1, 0)}
 
     def _weight_covariance(self) -> np.ndarray:
         sigma, plan = SigmaW(self.net), self._plan

@@ -1,6 +1,7 @@
 """Running the populations until they agree, and the error that is left."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,21 +12,51 @@ from ..._base.threads import one_blas_thread
 from ..method import Task
 from .plan import Plan, felt_directions
 from .population import Population
-from .result import Cavity
+from .result import Cavity, rms
 
 KEPT = 4_200_000  # how many weights a result holds, at two bytes each
 LEGS = (300, 400, 550, 750, 1000, 1400, 2000, 3000)  # the steps after which a run may stop
 
 
-def _monte_carlo(populations: list[Population]) -> tuple[float, float]:
-    """The mean's standard error on the probes, and its size, both as root mean squares.
+class _Progress(NamedTuple):
+    """Root mean squares over the probes: of the channels' mean, of its standard error, and of its
+    change from the first third of the runs to the last, beyond what that error explains."""
 
-    The error comes from three stretches of each run, so it takes in any drift that is left.
-    """
+    size: float
+    noise: float
+    drift: float
+
+
+def _progress(populations: list[Population]) -> _Progress:
     runs = [np.array([kept.mean for kept in each.settled()]) for each in populations]
-    batches = np.array([part.mean(0) for run in runs for part in np.array_split(run, 3)])
-    error = np.sqrt(np.mean(batches.var(0, ddof=1)) / len(batches))
-    return float(error), float(np.sqrt(np.mean(batches.mean(0) ** 2)))
+    thirds = np.array([[part.mean(0) for part in np.array_split(run, 3)] for run in runs])
+    batches = thirds.reshape(-1, thirds.shape[-1])
+    noise = math.sqrt(np.mean(batches.var(0, ddof=1)) / len(batches))
+    change = thirds[:, 2] - thirds[:, 0]
+    drift = np.mean(change.mean(0) ** 2 - change.var(0, ddof=1) / len(runs))
+    return _Progress(rms(batches.mean(0)), noise, math.sqrt(max(drift, 0)))
+
+
+def _judge(result: Cavity, plan: Plan, last: _Progress) -> None:
+    """Set the errors. The std's Monte Carlo error comes from the two halves of the particles."""
+    halves = [result._estimate(plan.probes, "diagonal", half) for half in (0, 1)]
+    mean, first = (np.mean(part, axis=0) for part in zip(*halves, strict=True))
+    size, spread = rms(mean), rms(np.sqrt(first.clip(0)))
+    gap = rms(np.diff([np.sqrt(variance.clip(0)) for _, variance in halves], axis=0)) / 2
+    scale = size if plan.y.any() or last.size > 5 * last.noise else spread
+    noise = {"mean": last.noise / (scale or 1), "std": gap / (spread or 1)}
+    drift = last.drift / (scale or 1)
+    result._kept["scales"] = np.array([size, spread])
+    reaction = 0.0
+    if "bulk" in plan.kinds:
+        reaction = float(np.vdot(result._kept["bulk_D"], result._training["bulk"]))
+    theory = 0.004 + 0.006 * min(reaction, 1)
+    result.info["monte_carlo"] = noise
+    result.info["error"] = {
+        "mean": math.hypot(theory, 1.3 * noise["mean"], drift),
+        "std": math.hypot(2 * theory, 1.3 * noise["std"], 2 * drift),
+    }
+    result._diag = f"drift {100 * drift:.1f} stdmc {100 * noise['std']:.1f} react {reaction:.2f} s/m {spread / (size or 1):.2f}"
 
 
 def _advanced(populations: list[Population], steps: int, task: Task, bar: Any) -> list[Population]:
@@ -51,7 +82,8 @@ def fit(task: Task, populations: int = 2) -> Cavity:
         for steps in LEGS:
             bar.total = count * steps
             runs = _advanced(runs, steps - runs[0].steps, task, bar)
-            error, size = _monte_carlo(runs)
+            last = _progress(runs)
+            error, size = last.noise, last.size
             full = len(runs[0].settled()) == capacity
             if error <= min(0.006 + steps / 2e5, 0.012) * max(size, scale) or (
                 full and error > 0.9 * before
@@ -65,15 +97,13 @@ def fit(task: Task, populations: int = 2) -> Cavity:
         found[f"{name}_b"] = np.mean([run.b[name] for run in runs], axis=0)
     with one_blas_thread():
         result = Cavity(task, plan, found | {"basis": plan.basis})
-    noise = error / size if task.targets.any() and size else 0.0
+        _judge(result, plan, last)
     result.info |= {
+        "leaders": plan.kinds["leaders"].channels if "leaders" in plan.kinds else 0,
         "steps": steps,
         "step_size": {name: some.step for name, some in runs[0].particles.items()},
-        "monte_carlo": {"mean": noise},
-        "error": {"mean": 0.01 + 2 * noise, "std": 0.02 + 4 * noise},
+        "particles": {name: len(found[name]) for name in plan.kinds},
     }
-    rs = np.array([[p.mean(0) for p in np.array_split(np.array([kept.mean for kept in each.settled()]), 3)] for each in runs]); rms = lambda v: float(np.sqrt(np.mean(v**2)))
-    result._diag = f"drift {100*rms((rs[:,2]-rs[:,0]).mean(0))/size:.1f} between {50*rms(rs[0].mean(0)-rs[1].mean(0))/size:.1f}"
     return result
 
 
