@@ -14,6 +14,7 @@ import fcgp_sym as fc
 # (N = S, n, the teacher's norm, draws a chain): the channel counts
 ROWS = {(15, 62, 1, 8000): (2, 8, 128), (30, 200, 3, 2000): (2, 8, 32), (60, 650, 3, 500): (8, 32)}
 THEORIES = ("GP", "saddle", "one loop", "self-consistent")
+METHODS = ("gp", "saddle", "one-loop", "self-consistent")
 Row = tuple[str, int, fc.Comparison]
 
 
@@ -26,7 +27,7 @@ def measure(S: int, n: int, norm: float, draws: int, C: int, seed: int) -> fc.Co
     # The mean output is linear, so alpha at the teacher itself is alpha over all Gaussian inputs.
     with warnings.catch_warnings(action="ignore", category=fc.ApproximationWarning):
         return fc.compare(
-            fc.LinearCNN(S, S, C), X, y, [teacher], [norm], draws=draws, self_consistent=True
+            fc.LinearCNN(S, S, C), X, y, [teacher], [norm], draws=draws, methods=METHODS
         )
 
 
@@ -36,8 +37,7 @@ def show(rows: list[Row], column: str) -> None:
     for label, C, result in rows:
         cells = [label, str(C)]
         for name in THEORIES:
-            info = result.results[name].info
-            warned = info["warnings"] or (column == "alpha_test" and info.get("test_mean_warning"))
+            warned = name in result.notes
             cells.append(f"{result.table[name][column].value:.4f}" + " \\*" * bool(warned))
         print(f"| {' | '.join(cells)} | {result.table['sampling'][column]} |")
     print()

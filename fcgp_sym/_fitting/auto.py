@@ -5,79 +5,82 @@ from typing import Any
 
 from .. import _sampling
 from .._base.errors import ConvergenceError
-from .._methods.method import Task
+from .._methods.method import MSE, Task
 from .._methods.posterior import Posterior
 from .table import METHODS, fit, why_not, with_order
 
 SECONDS = 120.0
-# A method is good enough once it puts its errors below these. Those of the cavity and the sampler
-# are mostly Monte Carlo errors, which are known well and cost much to lower.
+# A method is good enough once it puts its errors below these. The cavity's are mostly Monte
+# Carlo errors, which are known well and cost much to lower.
 _AIM = {"mean": 0.005, "std": 0.025}
-_RANDOM_AIM = {"mean": 0.012, "std": 0.045}
-_MOST_GROWTH = 16
+_CAVITY_AIM = {"mean": 0.012, "std": 0.045}
+_SAMPLING_AIM = 0.006
 
 
 def auto(task: Task, seconds: float = SECONDS) -> Posterior:
-    """Try the methods from the cheap to the costly, until one is good enough by its own estimate.
+    """Try the theories in turn, until one is good enough by its own estimate; then sample.
 
-    Sampling comes last. What is affordable is judged by guesses, not by the clock, so the choice
-    is the same on any machine.
+    What is affordable is judged by guesses and not by the clock, so that a seed fixes the choice.
     """
     results: list[Posterior] = []
     story: list[str] = []
-    names = [name for name in _candidates(task) if task.noise or METHODS[name].zero_noise]
-    for name in names:
+
+    def attempt(name: str, limit: float = seconds) -> bool:
+        if name not in METHODS:
+            return False
         own = with_order(name, task)
-        if (cost := METHODS[name].seconds(own)) > seconds and (results or name != names[-1]):
-            story.append(f"{name!r} would take about {cost:.0f} s")
-            continue
+        if not (task.noise or METHODS[name].zero_noise) or why_not(
+            name, own.net, own.order, own.loss
+        ):
+            return False
         try:
+            if (cost := METHODS[name].seconds(own)) > limit:
+                story.append(f"{name!r} would take about {cost:.0f} s")
+                return False
             results.append(fit(name, own))
         except (ConvergenceError, ValueError) as error:
             story.append(f"{name!r} gave no result ({str(error).rstrip('.')})")
-            continue
+            return False
         story.append(_account(repr(name), results[-1]))
-        if _excess(results[-1], _RANDOM_AIM if name == "cavity" else _AIM) <= 1:
-            return _told(results[-1], story, "It is accurate enough")
-    if task.noise:
-        if (cost := _sampling.seconds(task)) <= seconds or not results:
-            results.append(_sampled(task, seconds / cost))
-            story.append(_account("sampling", results[-1]))
-        else:
-            story.append(f"sampling would take about {cost:.0f} s")
-    if not results:
-        raise ValueError(
-            f"noise must be positive here: {'; '.join(story) or 'no method works without it'}."
+        return _excess(results[-1], _CAVITY_AIM if name == "cavity" else _AIM) <= 1
+
+    first, last = _candidates(task)
+    if any(map(attempt, first)):
+        return _told(results[-1], story, "It is accurate enough")
+    cost = _sampling.seconds(task) if task.noise else math.inf
+    if cost > seconds:
+        story.append(
+            f"sampling would take about {cost:.0f} s" if task.noise else "sampling needs noise"
         )
-    best = min(results, key=lambda post: _excess(post, _AIM))
+        if any(map(attempt, last)):
+            return _told(results[-1], story, "It is accurate enough")
+        if not results:
+            attempt("gp", math.inf)
+    if task.noise and (cost <= seconds or not results):
+        results.append(_sampling.fit(task, error=_SAMPLING_AIM, max_seconds=seconds))
+        story.append(_account("sampling", results[-1]))
+    if not results:
+        raise ValueError(f"No method works with noise=0 here: {'; '.join(story)}.")
+    best = min(results, key=lambda post: _excess(post, _CAVITY_AIM))
     if best.info["method"] not in METHODS:
-        return _told(best, story, "No theory that is affordable is accurate enough here")
+        return _told(best, story, "No affordable theory is accurate enough here")
     return _told(best, story, f"It is the most accurate that seconds={seconds:g} affords")
 
 
-def _candidates(task: Task) -> list[str]:
-    """The methods worth a try. The GP is left for last, unless it is exact."""
+def _candidates(task: Task) -> tuple[list[str], list[str]]:
+    """The theories to try before sampling, and those to try only if that costs too much."""
     degree = task.net.layers.degree
+    if task.loss != MSE:
+        return ["saddle"] * (degree <= 2), ["saddle"] * (degree > 2)
     if degree <= 1:
-        names = ["gp", "saddle"]
-    elif degree == 2:
-        names = ["renormalised", "self-consistent", "one-loop", "cavity", "saddle", "gp"]
-    else:
-        names = ["renormalised", "cavity", "one-loop", "saddle", "gp"]
-    return [
-        n
-        for n in names
-        if n in METHODS and not why_not(n, task.net, with_order(n, task).order, task.loss)
-    ]
-
-
-def _sampled(task: Task, most: float) -> Posterior:
-    """Draws; and if their error is too large, as many as it asks for, up to ``most`` times more."""
-    post = _sampling.fit(task)
-    growth = min(1.5 * _excess(post, _AIM) ** 2, most - 1, _MOST_GROWTH)
-    if _excess(post, _AIM) > 1 and growth > 1.5:
-        return _sampling.fit(task, draws=math.ceil(growth * post.info["draws"]))
-    return post
+        return ["gp"], []
+    if degree == 2:
+        return ["renormalised", "one-loop", "self-consistent"], ["cavity", "gp"]
+    # Without a bulk of small channels the cavity is itself a sampler, and a slower one.
+    channels = task.net.layers.channels
+    if channels and not channels.shared and channels.count >= 12:
+        return ["renormalised", "cavity"], ["one-loop", "gp"]
+    return ["renormalised"], ["cavity", "one-loop", "gp"]
 
 
 def _excess(post: Posterior, aim: dict[str, float]) -> float:

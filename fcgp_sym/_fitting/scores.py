@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.special
 
+from .._methods.cross_entropy import logits
 from .._sampling import Draws
 
 SAMPLING = "sampling"
 LEGEND = {
     "alpha": "1 - y.f / y.y",
     "mse": "mean squared error",
+    "error": "share of wrong classes",
+    "loss": "mean cross-entropy of the mean outputs",
     "gap": "RMS distance to the sampled mean",
 }
 
@@ -77,7 +81,7 @@ def squared_gap(truth: Draws, X: np.ndarray, means: list[np.ndarray]) -> list[Es
 
     What Monte Carlo error adds to a square is taken out, down to zero, and counted in the error.
     """
-    exact, floor = truth.predict(X), float(np.mean(truth.standard_error(X) ** 2))
+    exact, floor = _mean(truth, X), float(np.mean(truth.standard_error(X) ** 2))
     return [
         Estimate(
             max(0.0, float(np.mean((f - exact) ** 2)) - floor),
@@ -90,7 +94,7 @@ def squared_gap(truth: Draws, X: np.ndarray, means: list[np.ndarray]) -> list[Es
 def regression_scores(
     means: dict[str, np.ndarray], truth: Draws, X: np.ndarray, y: np.ndarray | None, with_mse: bool
 ) -> dict[str, dict[str, Estimate]]:
-    means = means | {SAMPLING: truth.predict(X)}
+    means = means | {SAMPLING: _mean(truth, X)}
     gaps = squared_gap(truth, X, list(means.values()))
 
     def error(coefficients: np.ndarray) -> float:
@@ -106,5 +110,33 @@ def regression_scores(
         if y is not None and with_mse:
             doubt = math.hypot(error(2 * (f - y) / y.size), spread) if sampled else 0.0
             row["mse"] = Estimate(float(np.mean((f - y) ** 2)), doubt)
-        row["gap"] = Estimate(math.sqrt(square), math.sqrt(square + spread) - math.sqrt(square))
+        row["gap"] = _root(square, spread)
     return scores
+
+
+def classification_scores(
+    means: dict[str, np.ndarray], truth: Draws, X: np.ndarray, places: np.ndarray | None
+) -> dict[str, dict[str, Estimate]]:
+    """``places`` numbers each point's class."""
+    means = means | {SAMPLING: _mean(truth, X)}
+    gaps = squared_gap(truth, X, list(means.values()))
+    scores: dict[str, dict[str, Estimate]] = {}
+    for (name, f), gap in zip(means.items(), gaps, strict=True):
+        row = scores[name] = {}
+        if places is not None:
+            log_p = scipy.special.log_softmax(logits(f), axis=1)
+            right = np.eye(log_p.shape[1])[places]
+            slope = (np.exp(log_p) - right)[:, -f[0].size :].reshape(f.shape) / len(f)
+            doubt = truth.standard_error(X, coefficients=slope) if name == SAMPLING else 0.0
+            row["error"] = Estimate(float(np.mean(log_p.argmax(axis=1) != places)))
+            row["loss"] = Estimate(float(-np.vdot(right, log_p) / len(f)), doubt)
+        row["gap"] = _root(*gap)
+    return scores
+
+
+def _mean(truth: Draws, X: np.ndarray) -> np.ndarray:
+    return truth._predicted(X, False)[0]
+
+
+def _root(square: float, error: float) -> Estimate:
+    return Estimate(math.sqrt(square), math.sqrt(square + error) - math.sqrt(square))

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from .._base.checks import positive
+from .._codegen.features import Features
 from .._networks.network import Network
 from ..derive._cumulants.cgf import MAX_WORK
-from . import cross_entropy, mse
-from .activation import activation_model
+from . import activation, cross_entropy, mse
 from .activation_refine import refine
 from .classifier import Classifier
 from .fluctuations import Fluctuations
@@ -54,10 +54,6 @@ class Saddle(Posterior):
     @cached_property
     def _fluctuations(self) -> Fluctuations:
         return Fluctuations(self._design, self._model.at(self._saddle_T), self.noise)
-
-    @property
-    def _saddle(self) -> Solution:
-        return Solution(self._T[:0], self._saddle_T, self._saddle_slope, 0, 0)
 
     def _on_training_points(self, slope: np.ndarray) -> np.ndarray:
         return self._design.up(self._design.table @ slope).reshape(self.discrepancy.shape)
@@ -230,7 +226,9 @@ def on_model(
         return post
 
     if task.net.layers.degree == math.inf:
-        post = refine(fit(activation_model(task.net, task.order, task.points)), fit, nodes)
+        post = refine(
+            fit(activation.activation_model(task.net, task.order, task.points)), fit, nodes
+        )
     elif nodes is None:
         post = fit(polynomial_model(task.net, task.order, float(positive("max_work", max_work))))
     else:
@@ -258,27 +256,25 @@ def _report_truncation(info: dict[str, Any], terms: dict[int, np.ndarray]) -> No
 
 def why_not(net: Network, order: int | None) -> str | None:
     degree = net.layers.degree
-    if degree < math.inf:
-        if order is None and degree > 2:
-            return (
-                f"net has degree {degree} in its weights, and beyond two the series of cumulants "
-                "cannot be summed; truncate it by passing order=4"
-            )
-        return None
-    channels = net.layers.channels
-    if not (channels and channels.readout and not channels.shared and channels.rest_is_affine):
-        return "net must have two layers"
-    if order is None or order > 5:
+    if degree == math.inf:
+        return activation.why_not(net, order)
+    if order is None and degree > 2:
         return (
-            f"order={order} is out of reach, because net is not polynomial in its weights: only "
-            "its cumulants through the fourth are derived. Pass order=4, or order=2 for the "
-            "Gaussian process"
+            f"net has degree {degree} in its weights, and beyond two the series of cumulants "
+            "cannot be summed; truncate it by passing order=4"
         )
     return None
 
 
 def seconds(task: Task) -> float:
-    return 0.01 + 1e-9 * task.rows**3
+    rows = task.rows
+    if task.net.layers.degree == math.inf:  # the table has at least 32 nodes for each row
+        return 5 * (len(task.net.layers) - 1) + 1e-7 * rows**3
+    try:
+        width = Features(task.net).width
+    except ValueError:  # multiplying it out is past the limit on work
+        return math.inf
+    return 0.05 * task.net.layers.degree**2 + 2e-9 * rows * width * min(rows, width)
 
 
 def fit(task: Task, *, nodes: int | None = None, max_work: float = MAX_WORK) -> Posterior:
@@ -290,7 +286,7 @@ METHOD = Method(
     why_not,
     seconds,
     fit,
-    serves="degree two in the weights; with `order`, polynomial and two-layer networks",
+    serves="degree two in the weights; with `order`, polynomials and stacks of wide layers",
     cost="a few GP fits",
     error="of order 1/width",
     options=("nodes", "max_work"),
