@@ -240,3 +240,16 @@ def test_a_string_is_never_run(call, tmp_path):
 def test_bad_deep_networks(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_named_sum_of_activations_is_a_layer():
+    """So each block of ``h -> h + tanh(V h)`` has two links, however deep it stands."""
+    h = sp.IndexedBase("h0", (3,))
+    steps = {h[c]: wx}
+    for number in range(1, 4):
+        V, above = fc.weights(f"V{number}", (3, 3)), sp.IndexedBase(f"h{number}", (3,))
+        steps[above[c]], h = h[c] + sp.tanh(Sum(V[c, j] * h[j], (j, 0, 2))), above
+    net = fc.Network(Sum(a[c] * h[c], C), where=steps)
+    assert [len(layer.links) for layer in net.layers] == [1, 1, 2, 1, 2, 1, 2, 1]
+    typed = fc.Network(net.expr)
+    np.testing.assert_allclose(fc.kernel(net, np.eye(2)), fc.kernel(typed, np.eye(2)), atol=1e-9)

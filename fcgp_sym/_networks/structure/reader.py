@@ -124,11 +124,12 @@ class Reader:
         return self._value(self.recognised(self.terms(node, scope, depth), scope), scope)
 
     def _value(self, terms: list[Term], scope: Sizes, named: bool = False) -> sp.Expr:
-        """A new layer, if the terms hold weights or mix layers linearly; else their formula."""
+        """A new layer, if the terms hold weights or add up layers; else their formula."""
         constant = sp.Add(*(t.scale for t in terms if not t.is_random and t.data == 1))
         terms = [t for t in terms if t.is_random or t.data != 1]
         formula = sp.Add(*(term.formula for term in terms if not term.weights))
-        mixes = all(t.reads == 1 or t.reads.is_Indexed for t in terms) and formula.has(Activity)
+        linear = all(t.reads == 1 or t.reads.is_Indexed for t in terms)
+        mixes = (linear or (named and len(terms) > 1)) and formula.has(Activity)
         if any(term.weights for term in terms) or (mixes and only_entry(formula) is None):
             formula = self._new_layer(terms, scope, named).formula
         return formula + constant
