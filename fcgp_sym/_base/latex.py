@@ -80,8 +80,8 @@ def _in_text(text: str) -> str:
 
 
 def _is_letter(piece: str) -> bool:
-    greek = piece.lower().removesuffix("prm").removesuffix("prime").removeprefix("var") in greeks
-    return greek or bool(re.fullmatch(r"[A-Za-z](prm|prime)?|\d+", piece))
+    core = re.sub("(prm|prime)+$", "", piece)
+    return core.lower().removeprefix("var") in greeks or bool(re.fullmatch(r"[A-Za-z]|\d+", core))
 
 
 def _name(name: str) -> str | None:

@@ -45,9 +45,11 @@ def _descendants(node: Any) -> Iterator[Any]:
 
 
 def _replaced(formula: Any, rule: dict[Any, Any]) -> Any:
+    if formula in rule:
+        return rule[formula]
     if isinstance(formula, sp.Rel):
         return formula.func(*(_replaced(side, rule) for side in formula.args), evaluate=False)
-    if isinstance(formula, InOrder) and formula not in rule:
+    if isinstance(formula, InOrder):
         inner = formula.args[0]
         return InOrder(inner.func(*(_replaced(part, rule) for part in inner.args), evaluate=False))
     return formula.xreplace(rule)
@@ -95,8 +97,8 @@ class _Layout:
             return {node: node.func(*node.args[:half], self._name(node.func(*node.args[half:])))}
         if widest is None:
             return {}
-        is_sum = len(signed_terms(widest)) > 1
-        inner = {} if is_sum or _is_grid(widest) or small else self._rule(widest)
+        breaks = len(signed_terms(widest)) > 1 or _is_grid(widest)
+        inner = {} if breaks or self._size(widest) < 0.7 * self._width else self._rule(widest)
         return inner or {widest: self._name(widest)}
 
     def _narrowed(self, sign: str, term: Any) -> Any:

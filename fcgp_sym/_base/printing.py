@@ -1,5 +1,6 @@
 """Formulas drawn for a terminal."""
 
+import re
 from typing import Any
 
 import sympy as sp
@@ -18,8 +19,8 @@ _SIGNS = {"": "", "==": " = ", ",": ",   "}
 
 def _is_word(symbol: sp.Symbol) -> bool:
     """Whether a name such as teacher_norm is to be printed as it is typed."""
-    head = symbol.name.partition("_")[0]
-    return len(head) > 3 and head.isalpha() and head.lower().removesuffix("prm") not in greeks
+    head = re.sub("(prm)+$", "", symbol.name.partition("_")[0])  # SymPy's spelling of a prime
+    return len(head) > 3 and head.isalpha() and head.lower() not in greeks
 
 
 def _inline(expr: Any) -> str:

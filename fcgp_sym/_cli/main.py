@@ -1,58 +1,43 @@
 """The command ``fcgp-sym``. SymPy loads only once a command runs, so that help is instant."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import fcgp_sym as fc
 
+from .derive import MODELS as NETWORKS
+from .derive import THEORIES, TOPICS, derivations
 
-def _linear_cnn() -> list[Any]:
-    net, derive = fc.LinearCNN(), fc.derive
-    series = [derive.pairings(net, 4), *(derive.cumulant(net, r) for r in (2, 4, 6))]
-    theory = (derive.cgf, derive.target_shift, derive.ek_equations, derive.weight_covariance)
-    return [*series, *(step(net) for step in theory), derive.critical_channels(net)]
+MODELS = [*NETWORKS, *THEORIES]
 
 
-def _quadratic_fcn() -> list[Any]:
-    net, derive = fc.QuadraticFCN(), fc.derive
-    series = [derive.pairings(net, 3), *(derive.cumulant(net, r) for r in (1, 2, 3, 4))]
-    ek: Any = derive.ek_equations(net)
-    return [*series, derive.cgf(net), derive.target_shift(net), ek, ek.asymptotics]
+def _show(results: Iterable[Any], options: argparse.Namespace) -> None:
+    from .._base.latex import PACKAGES, paragraphs, typeset
+
+    if options.document:
+        print(typeset([item for result in results for item in result._items()], True), end="")
+        return
+    for number, result in enumerate(results):
+        if options.latex and not number:
+            print(f"% Needs {PACKAGES}. Add --document for a whole file.")
+        print(paragraphs(result._items()) if options.latex else result, end="\n\n", flush=True)
 
 
-def _truncated(net: Any) -> list[Any]:
-    return [
-        fc.derive.cumulant(net, 2),
-        fc.derive.cumulant(net, 4),
-        fc.derive.target_shift(net, order=4),
-    ]
-
-
-MODELS: dict[str, Callable[[], list[Any]]] = {
-    "linear-cnn": _linear_cnn,
-    "quadratic-fcn": _quadratic_fcn,
-    "deep-linear-fcn": lambda: _truncated(fc.DeepLinearFCN()),
-    "deep-linear-cnn": lambda: _truncated(fc.DeepLinearCNN()),
-    "quadratic-cnn": lambda: _truncated(fc.CNN(activation="quadratic")),
-    "ntk": lambda: [fc.derive.ntk()],
-}
-
-
-def _show(result: Any, latex: bool) -> None:
-    print(f"\\[\n{result.latex()}\n\\]" if latex else result, end="\n\n", flush=True)
+def _each_step_once(found: Iterable[Any]) -> Iterator[Any]:
+    shown: list[Any] = []
+    for derivation in found:
+        steps = [step for step in derivation.steps if step not in shown]
+        shown += steps
+        yield fc.Derivation(derivation.title, None, steps)
 
 
 def _derive(options: argparse.Namespace) -> None:
-    shown: list[Any] = []
-    for derivation in MODELS[options.model]():
-        steps = [step for step in derivation.steps if step not in shown]
-        shown += steps
-        _show(fc.Derivation(derivation.title, None, steps), options.latex)
+    _show(_each_step_once(derivations(options.model, options.only, options.order)), options)
 
 
 def _audit(options: argparse.Namespace) -> None:
-    _show(fc.audit.run(*options.equations), options.latex)
+    _show([fc.audit.run(*options.equations)], options)
 
 
 def _figures(options: argparse.Namespace) -> None:
@@ -67,13 +52,30 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, dest="command")
     derive = commands.add_parser("derive", help="print a model's derivation, step by step")
-    derive.add_argument("model", choices=MODELS, metavar="MODEL", help=", ".join(MODELS))
+    derive.add_argument(
+        "model",
+        metavar="MODEL",
+        help=f"FILE.py:NAME, which runs that file for its network NAME; or {', '.join(MODELS)}",
+    )
+    derive.add_argument(
+        "--only",
+        nargs="+",
+        choices=TOPICS,
+        metavar="TOPIC",
+        help=f"derive these: {', '.join(TOPICS)}",
+    )
+    derive.add_argument("--order", type=int, help="the highest order of the cumulants")
     derive.set_defaults(run=_derive)
     audit = commands.add_parser("audit", help="check the printed equations of Naveh & Ringel")
     audit.add_argument("equations", nargs="*", metavar="EQUATION", help="such as 17 or F.29")
     audit.set_defaults(run=_audit)
     for command in (derive, audit):
-        command.add_argument("--latex", action="store_true", help="print LaTeX (needs amsmath)")
+        command.add_argument(
+            "--latex", action="store_true", help="print LaTeX (needs amsmath and amssymb)"
+        )
+        command.add_argument(
+            "--document", action="store_true", help="print LaTeX as a whole file for pdflatex"
+        )
     figures = commands.add_parser("figures", help="draw both papers' figures (needs Matplotlib)")
     figures.add_argument("directory", nargs="?", default="figures", help="default: figures")
     figures.add_argument("--quick", action="store_true", help="draw tiny versions in seconds")

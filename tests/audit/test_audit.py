@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 import sympy as sp
+from tex import pdflatex
 
 import fcgp_sym as fc
 from fcgp_sym import audit, derive
@@ -65,6 +66,15 @@ def test_report_prints(report):
     assert len(re.findall(r"(?<!\\){", latex)) == len(re.findall(r"(?<!\\)}", latex))
     assert report._repr_markdown_().count("$$") == 2 * len(report)
     assert str(pickle.loads(pickle.dumps(report))) == text
+
+
+def test_report_compiles(report, tmp_path):
+    assert max(pdflatex(tmp_path, report.latex(document=True)), default=0) <= 355
+
+
+def test_each_verdict_has_its_evidence(report):
+    assert all(f.counterexample is not None for f in report if not f)
+    assert {f.equation for f in report if f and not f.proved} <= {"App. E.2"}
 
 
 def test_unknown_equation(report):

@@ -77,6 +77,7 @@ def test_a_repeated_part_is_named_once():
 
 def test_a_wide_matrix_is_given_by_its_entries():
     text = str(shown(sp.ImmutableMatrix(sp.diag(*many[:12]))))
+    assert max(map(len, text.splitlines())) <= 100
     assert re.findall(r"\[(\d+), \1\] = coefficient_(\d+)", text) == [
         (f"{k + 1}", f"{k}") for k in range(12)
     ]
