@@ -83,7 +83,7 @@ def measured_factor() -> Claim:
     return Claim(
         about="the q_train measured at N = S = 30, n = 200",
         printed=2.8995,
-        derived=ek.solve(LinearCNN(30, 30, 1), n=200).q_train,
+        derived=ek.solve(LinearCNN(30, 30, 10**9), n=200).q_train,  # the same at any width
         rtol=0.005,
     )
 

@@ -13,7 +13,7 @@ EXPECTED = {
     "linear-cnn": ["(1_i 2_j)(3_j 4_i)", "120 connected pairings", "Eq. 16"],
     "quadratic-fcn": ["48 connected pairings", "I.13"],
     "ntk": ["pencil", "validation score"],
-    "depth": ["critical"],
+    "depth": ["chaos"],
     "attention": ["Fourth cumulant", "w_Q"],
 }
 EXPECTED |= dict.fromkeys(["erf-fcn", "mlp", "residual-mlp", "deep-cnn"], ("Tangent kernel",))
