@@ -25,8 +25,9 @@ from .activation_deep import DeepModel
 from .activation_table import KernelModel
 from .posterior import ratio
 
-_AIM, _DOUBTFUL = 0.01, 0.05
-_MOST_WORK = 1.4e9  # in evaluations of the activation
+_AIM, _ENOUGH, _DOUBTFUL = 0.01, 0.03, 0.05
+# In evaluations of the activation. Only an error over _ENOUGH gets more than one part in _SPARE.
+_MOST_WORK, _SPARE = 1.4e9, 4
 _MOST_NODES, _MOST_ASKED = 2**24, 2**33  # the second is the length of Sobol's sequence
 
 
@@ -119,10 +120,13 @@ def _with_more_nodes(
     stream = _Stream(model, sources, model.points, "X")
     shifts = stream.extend(max(model.blocks, math.ceil((nodes or 0) / each)))
     most = int(min(_MOST_WORK / (model.work * (1 + bool(len(modes)) / 2)), _MOST_NODES)) // each
-    while nodes is None and error(shifts) > _AIM and stream.blocks < most:
+    while nodes is None and stream.blocks < most:
+        aim, limit = (_AIM, most // _SPARE) if stream.blocks < most // _SPARE else (_ENOUGH, most)
+        if error(shifts) <= aim:
+            break
         # Sobol's sequence may beat the square-root law, so grow by stages.
-        wanted = min((error(shifts) / _AIM) ** 2 * 1.1, 4)
-        shifts = stream.extend(min(math.ceil(stream.blocks * wanted), most))
+        wanted = min((error(shifts) / aim) ** 2 * 1.1, 4)
+        shifts = stream.extend(min(math.ceil(stream.blocks * wanted), limit))
 
     if stream.blocks > model.blocks or isinstance(model, DeepModel):
         point, refined = model.at(T), copy.copy(model)

@@ -11,13 +11,20 @@ The table of features has these parts, in this order:
 import itertools
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from .._base.checks import fits_in_memory
-from .._codegen.channel import MANY_AXES, REPLICAS, Nodes, TabulatedUnits, scaled_units
+from .._codegen.channel import (
+    MANY_AXES,
+    REPLICAS,
+    Nodes,
+    TabulatedUnits,
+    gaussian_rest,
+    scaled_units,
+)
 from .._networks.network import Network
 from .._numerics.fluctuation import principal
 from .._numerics.kernel import source_of
@@ -28,6 +35,7 @@ from .state import Stateful
 
 _TABLE_ENTRIES = 2**23
 _MOST_NODES, _NODES_PER_ROW = 2**16, 32
+_CACHED_ENTRIES = 2**16
 _COPIES = 6  # of the table, at the solver's peak
 _PRODUCTS_PER_EVALUATION = 250
 _ROUGHEST = 0.01  # the noise that tabulated units may add to one block's shift; it averages out
@@ -40,7 +48,13 @@ def response(count: float, p: np.ndarray, q: np.ndarray) -> np.ndarray:
 
     The term is quadratic in q, so all of its derivatives follow from this linear map.
     """
-    return count * p * quartic_slope()(q, (q @ p)[..., None])
+    own, mean = quartic_slope()
+    return (q + (mean / own * (q @ p))[..., None]) * (count * own * p)
+
+
+def _summed(units: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """By (point, output), from units by (point, node, unit) and slopes by (output, node, unit)."""
+    return np.tensordot(units, slopes.astype(units.dtype), ((1, 2), (1, 2)))
 
 
 class Quartic:
@@ -56,16 +70,16 @@ class Quartic:
         self.gradient = 2 * self._slope[:, None] * T
 
     def _change(self, V: np.ndarray) -> np.ndarray:
-        return response(self._count, self._p, np.einsum("bkmu,kmu->bm", V, 2 * self._T))
+        return response(self._count, self._p, np.einsum("bkmu,kmu->bm", V, self._T))
 
     def hessian(self, V: np.ndarray) -> np.ndarray:
         product = V * (2 * self._slope[:, None])
-        product += self._change(V)[:, None, :, None] * (2 * self._T)
+        product += self._change(V)[:, None, :, None] * (4 * self._T)
         return product
 
     def third(self, V: np.ndarray) -> np.ndarray:
         curvature = response(self._count, self._p, np.einsum("bkmu,bkmu->m", V, V))
-        return 4 * (np.einsum("bm,bkmu->kmu", self._change(V), V) + curvature[:, None] * self._T)
+        return 8 * np.einsum("bm,bkmu->kmu", self._change(V), V) + 4 * curvature[:, None] * self._T
 
 
 class _Point:
@@ -73,9 +87,9 @@ class _Point:
 
     def __init__(self, T: np.ndarray, start: int, columns: slice, quartic: Any) -> None:
         self._columns, self._quartic = columns, quartic
-        self._gaussian = (np.arange(len(T)) > 0) & (np.arange(len(T)) < start)
-        self.gradient, self.excess = T * self._gaussian, np.zeros(len(T))
-        self.value = T[0] + self.gradient @ self.gradient / 2
+        self._gaussian, (self.gradient, self.excess) = slice(1, start), np.zeros((2, len(T)))
+        self.gradient[1:start] = T[1:start]
+        self.value = T[0] + T[1:start] @ T[1:start] / 2
         if quartic is not None:
             self.excess[columns] = quartic.gradient.ravel()
             self.value += quartic.value
@@ -86,9 +100,11 @@ class _Point:
         return V[:, self._columns].reshape(len(V), *self._quartic.gradient.shape)
 
     def hessian(self, V: np.ndarray) -> np.ndarray:
-        product = V * self._gaussian
-        if self._quartic is not None:
-            product[:, self._columns] += self._quartic.hessian(self._shaped(V)).reshape(len(V), -1)
+        product, step = np.zeros(V.shape), max(1, _CACHED_ENTRIES // V.shape[1])
+        product[:, self._gaussian] = V[:, self._gaussian]
+        for rows in (slice(a, a + step) for a in range(0, len(V), step) if self._quartic):
+            part = self._quartic.hessian(self._shaped(V[rows]))
+            product[rows, self._columns] += part.reshape(len(part), -1)
         return product
 
     def third(self, V: np.ndarray) -> np.ndarray:
@@ -218,7 +234,9 @@ class TwoLayerModel(KernelModel):
         super().__init__(net, order, points, (order >= 4) * _NODES_PER_ROW * rows * each)
         self.nodes = Nodes(units, points)
         wanted = _TABLE_ENTRIES / max(rows * each, units.size)
-        wanted = max(min(wanted, _MOST_NODES), _NODES_PER_ROW * rows)
+        # In many dimensions no table has enough nodes, and the streamed ones decide the mean.
+        most = _MOST_NODES // (4 if self.nodes.rank >= MANY_AXES else 1)
+        wanted = max(min(wanted, most), _NODES_PER_ROW * rows)
         self.blocks = max(1, int(wanted) // (REPLICAS * self.nodes.block))
         self.count = 0 if self.convex else self.blocks * REPLICAS * self.nodes.block
         self._check_memory(self.count * each, 2 * self.count * units.size)
@@ -233,44 +251,53 @@ class TwoLayerModel(KernelModel):
         if self.convex:
             return table
         units = scaled_units(self.net)(X, self._rule[0], name).reshape(len(X), 1, 1, -1)
-        return np.hstack([table, (units * np.eye(self.heads)[..., None]).reshape(len(table), -1)])
+        units = units if self.heads == 1 else units * np.eye(self.heads)[..., None]
+        parts = table, units.reshape(len(table), -1)
+        return np.concatenate(parts, 1, np.empty((len(table), sum(x.shape[1] for x in parts))))
 
     def _quartic(self, T: np.ndarray) -> tuple[slice, Quartic]:
         on_nodes = T[self.start :].reshape(self.heads, self.count, self.width)
         return slice(self.start, None), Quartic(self._channels, self._rule[1], on_nodes)
 
+    def _slopes(self, sources: np.ndarray, units: np.ndarray, p: np.ndarray) -> list[np.ndarray]:
+        """What the units at some nodes are multiplied by, for the shift and for ``K u``."""
+        T, p = np.tensordot(sources.astype(units.dtype), units, 1), p.astype(units.dtype)
+        point = Quartic(self._channels, p, T[0])
+        return [point.gradient - point.third(T[1:]) / 2, p[:, None] * T[0]]
+
     @np.errstate(all="ignore")
+    def _tabulated(self, sources: np.ndarray) -> tuple[TabulatedUnits, float] | None:
+        """Quick units, where they pay and will do; and how much of the shift follows ``K u``."""
+        if self.nodes.rank < MANY_AXES or self.net.layers.channels.readout.ridge is None:
+            return None
+        quick, (white, p) = TabulatedUnits(self.net, self.points), next(self.nodes.blocks(0))
+        both = scaled_units(self.net)(self.points, white), quick(white)
+        (slopes, linear), (other, _) = (self._slopes(sources, units, p) for units in both)
+        exact, rough = map(_summed, both, (slopes, other))
+        share = float(np.vdot(slopes, linear) / np.vdot(linear, linear))
+        fine = np.isfinite(share + rough.sum()) and ratio(rough - exact, exact) < _ROUGHEST
+        return (quick, share) if fine else None
+
     def shifter(self, sources: np.ndarray, X: np.ndarray, name: str) -> Shifter:
         units, same = scaled_units(self.net), np.array_equal(X, self.points)
+        known: Any = partial(units, self.points)
+        new: Any = partial(units, X, name=name)
+        share, start = 0.0, 0.0
+        if found := self._tabulated(sources):
+            known, share = found
+            if not same and (quick := TabulatedUnits(self.net, X, known.reach)).covered:
+                new = quick
+            # The part that follows K u is taken exactly, which about halves the variance.
+            u, rest = sources[0].T, [gaussian_rest(self.net).affine(x)[1] for x in (X, self.points)]
+            K = self.kernel.matrix(self.kernel.blocks(X), self._blocks)
+            total = (K @ u.reshape(-1, self.copies)).reshape(len(X), -1)
+            start = share * (total - rest[0] @ np.tensordot(u, rest[1])) / self._channels
 
-        def using(
-            known: Callable[..., np.ndarray], new: Callable[..., np.ndarray] | None
-        ) -> Shifter:
-            def shift(white: np.ndarray, p: np.ndarray) -> np.ndarray:
-                values = known(white)
-                T = np.tensordot(sources.astype(values.dtype), values, 1).astype(float)
-                point = Quartic(self._channels, p, T[0])
-                slopes, values = (
-                    point.gradient - point.third(T[1:]) / 2,
-                    new(white) if new else values,
-                )
-                return np.tensordot(values, slopes.astype(values.dtype), ((1, 2), (1, 2)))
+        def shift(white: np.ndarray, p: np.ndarray) -> np.ndarray:
+            slopes, linear = self._slopes(sources, values := known(white), p)
+            return start + _summed(values if same else new(white), slopes - share * linear)
 
-            return shift
-
-        def on_training_points(white: np.ndarray) -> np.ndarray:
-            return units(self.points, white)
-
-        def on_new_points(white: np.ndarray) -> np.ndarray:
-            return units(X, white, name)
-
-        if self.nodes.rank >= MANY_AXES and self.net.layers.channels.readout.ridge is not None:
-            quick, block = TabulatedUnits(self.net, self.points), next(self.nodes.blocks(0))
-            exact, rough = (using(known, None)(*block) for known in (on_training_points, quick))
-            if np.isfinite(rough).all() and ratio(rough - exact, exact) < _ROUGHEST:
-                new = None if same else TabulatedUnits(self.net, X, quick.reach)
-                return using(quick, new if new is None or new.covered else on_new_points)
-        return using(on_training_points, None if same else on_new_points)
+        return shift
 
     def weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """To order 1/C: the data tilt each channel's prior by ``exp(q / 2)``."""

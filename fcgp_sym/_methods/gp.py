@@ -87,6 +87,7 @@ class GaussianProcess(Posterior):
         self.info |= {"terms": {2: float(white.any())}, "last_term": float(white.any())}
         if "kernel_error" in self.info:
             self.info["error"] = self._sampling_error(excess)
+            self.info["integration_error"] = self.info["error"]["mean"]
 
     def __repr__(self) -> str:
         if self._task.order is None:

@@ -130,6 +130,7 @@ def test_a_disguised_polynomial_matches_the_wick_solver(name, one_loop):
         lambda post: post.covariance,
         lambda post: post.predict(X_test),
         lambda post: post.predict(X_test, return_std=True)[1],
+        lambda post: post.predict(X_test, return_cov=True)[1],
     ]:
         assert distance(quantity(found) - quantity(gp), quantity(exact) - quantity(gp)) < 0.02
     assert found.info["last_term"] == pytest.approx(exact.info["last_term"], rel=0.02)
@@ -173,6 +174,20 @@ def test_streamed_nodes_mend_the_tables_error():
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(post)).predict(X[:1]), post.predict(X[:1])
     )
+
+
+def test_tabulated_units_and_turned_nodes():
+    """They serve from 12 dimensions on. The output's bias is in the kernel, but in no channel."""
+    options = {"noise": 0.3, "order": 4}
+    plain, disguised = (
+        fc.CNN(2, 12, 20_000, activation=f, var_b=0.5)
+        for f in ("linear", lambda z: sp.Max(z, 0) + sp.Min(z, 0))
+    )
+    X, y, X_test = problem(plain, 14)
+    post = fc.solve(disguised, X, y, nodes=2**20, **options)
+    for points in X, X_test, 4 * X_test:  # the last are beyond the table's reach
+        gp, exact = (fc.solve(plain, X, y, noise=0.3, order=r).predict(points) for r in (2, 4))
+        assert distance(post.predict(points) - gp, exact - gp) < 0.015
 
 
 def exact_mean(function, C, X, y, noise, X_test):

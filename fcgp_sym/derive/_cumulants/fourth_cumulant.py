@@ -50,15 +50,15 @@ def _in_means() -> Callable[..., Any]:
 
 
 @cache
-def quartic_slope() -> Callable[..., Any]:
+def quartic_slope() -> tuple[float, float]:
     """The derivative of one channel's ``kappa_4 / 4!`` in q at a node, over the node's probability.
 
-    It is a linear function of q there, and of ``<q>``.
+    It is linear in q there and in ``<q>``, and these are its two coefficients.
     """
     means = {Average(q**power): sp.Dummy() for power in (1, 2)}
     term = _one_channel()[1].xreplace(means) / sp.factorial(4)
     slope = sum(term.diff(mean) * average.args[0].diff(q) for average, mean in means.items())
-    return lambdify([q, means[Average(q)]], slope)
+    return float(slope.diff(q)), float(slope.diff(means[Average(q)]))
 
 
 def _paired(net: Network, form: Callable[[int, int, int], sp.Expr]) -> sp.Expr:
