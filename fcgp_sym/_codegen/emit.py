@@ -22,6 +22,7 @@ _POWERS = {2: "{0} * {0}", 3: "{0} * {0} * {0}", -1: "1 / {0}", -2: "1 / ({0} * 
 _POWERS |= {sp.S.Half: "np.sqrt({0})", -sp.S.Half: "1 / np.sqrt({0})"}
 _POWERS |= {4: "np.square({0} * {0})", -3 * sp.S.Half: "1 / ({0} * np.sqrt({0}))"}
 _FIXED, _FORWARD, _BACKWARD = range(3)
+_SHORT = 48
 
 
 class _Array(NamedTuple):
@@ -133,10 +134,12 @@ class _Writer:
 
     def _add(self, node: Node) -> _Array:
         names, sizes = self._aligned(node)
-        terms = [f"{'+' if sign > 0 else '-'} {{}}" for sign in node.data]
-        name = self.line(terms[0].lstrip("+ ") if node.data[0] > 0 else terms[0], names[0])
-        for term, other in zip(terms[1:], names[1:], strict=True):
-            name = self.line(f"{{}} {term}", name, other)
+        terms = list(zip(node.data, names, strict=True))
+        if len(terms) > 1 and terms[0][0] < 0:
+            terms[:2] = terms[1::-1]
+        name = terms[0][1] if terms[0][0] > 0 else self.line("-{}", terms[0][1])
+        for sign, other in terms[1:]:
+            name = self.line("{} + {}" if sign > 0 else "{} - {}", name, other)
         if len(sizes) > len(sizes_of(node.args)):
             name = self.line(f"np.broadcast_to({{}}, {tuple(sizes.values())})", name)
         return _Array(name, sizes)
@@ -163,10 +166,23 @@ class _Writer:
         return _Array(self.line(call, *names), sizes)
 
     def _reduced(self, node: Node, ufunc: str) -> _Array:
-        name, sizes = self._read(node.args[0])
-        axes = tuple(axis for axis, label in enumerate(sizes) if label not in node.labels)
-        name = self.line(f"np.{ufunc}.reduce({{}}, {axes})", name) if axes else name
-        return _Array(name, {label: n for label, n in sizes.items() if label in node.labels})
+        """NumPy is slow along a short inner axis, so that is moved outside, for later lines too."""
+        (source,) = node.args
+        array = self._read(source)
+        gone = [label for label in array.sizes if label not in node.labels]
+        kept = {label: n for label, n in array.sizes.items() if label in node.labels}
+        if not gone:
+            return array
+        inner = math.prod(list(array.sizes.values())[list(array.sizes).index(gone[0]) :])
+        if inner <= _SHORT < math.prod(array.sizes.values()) // inner:
+            moved = self._arranged(array, [[label] for label in (*gone, *kept)])
+            array = _Array(self.line("{}.copy()", moved), {a: array.sizes[a] for a in gone} | kept)
+            own = dict(zip(source.labels, source.node.labels, strict=True))
+            self._arrays[source.node] = _Array(
+                array.name, {own[a]: n for a, n in array.sizes.items()}
+            )
+        axes = tuple(axis for axis, label in enumerate(array.sizes) if label in gone)
+        return _Array(self.line(f"np.{ufunc}.reduce({{}}, {axes})", array.name), kept)
 
     def _peak(self, node: Node) -> _Array:
         return self._reduced(node, "maximum")
@@ -194,7 +210,11 @@ class _Writer:
             self._arranged(a, [*batch, rows, summed]),
             self._arranged(b, [*batch, summed, columns]),
         )
-        return self._shaped(self.line("{} @ {}", left, right), [*batch, rows, columns], sizes)
+        return self._shaped(
+            self.line("{} @ {}" if batch else "{}.dot({})", left, right),
+            [*batch, rows, columns],
+            sizes,
+        )
 
     def _positions(self, view: View) -> str:
         flat = self._arranged(self._read(view), [view.labels])

@@ -41,7 +41,8 @@ class Likelihood:
         theta = self._scales * z
         values, pullback = self._run(*[theta[span] for span in self.spans.values()])
         loss, cotangents, fit = self._loss(*values)
-        gradient = np.concatenate(pullback(*cotangents)) if self.size else z
+        parts = pullback(*cotangents)
+        gradient = parts[0] if len(parts) == 1 else np.concatenate([z[:0], *parts])
         return Point(z, loss, gradient * self._scales, fit)
 
     def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[float, Any, Any]:
@@ -80,8 +81,10 @@ class Collapsed(Likelihood):
         self._y = problem.y.reshape(-1, self._columns)
 
     def _matrix(self, offset: np.ndarray, features: tuple[np.ndarray, ...]) -> np.ndarray:
-        parts = [part.reshape(offset.size // self._columns, -1) for part in features]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        rows = offset.size // self._columns
+        if len(features) == 1:
+            return features[0].reshape(rows, -1)
+        return np.concatenate([part.reshape(rows, -1) for part in features], axis=1)
 
     def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[float, Any, Any]:
         ridge = Ridge(self._matrix(f, features), self._ridge)
@@ -90,7 +93,9 @@ class Collapsed(Likelihood):
         dual = dual / -self._variance
         loss = self._columns * ridge.half_log_determinant() - float(np.vdot(residual, dual)) / 2
         slope = ridge.gain() if self._columns == 1 else self._columns * ridge.gain()
-        slope += np.dot(dual, mean.T)
+        slope += dual.dot(mean.T)
+        if len(features) == 1:
+            return loss, (dual, slope), (ridge, mean)
         cotangents, start = [dual], 0
         for part in features:
             cotangents.append(slope[:, start : (start := start + part.size // len(slope))])

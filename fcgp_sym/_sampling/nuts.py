@@ -17,7 +17,7 @@ from .._base.errors import ConvergenceError
 from .likelihood import Likelihood, likelihood
 from .model import Model, Problem, State
 
-_ACCEPTANCE, _MOST_STEPS, _DIVERGENCE = 0.8, 1024, 1000
+_ACCEPTANCE, _MOST_STEPS, _DIVERGENCE = 0.75, 1024, 1000
 _LARGEST_TURN = 1.0  # in one step, in radians
 
 
@@ -38,19 +38,19 @@ class Hamiltonian:
         rng, start, beta = self._rng, self.point, self.beta
         # Now and then a much shorter step frees a chain from a region of high curvature.
         which, part, shorter, threshold = rng.random(4).tolist()
-        step = self.step * (1 - shorter) ** 0.25
-        time = self._turns[int(which * len(self._turns))] * (0.35 + 0.4 * part)
+        step = self.step * (1 - shorter) ** 0.15
+        time = self._turns[int(which * len(self._turns))] * (0.25 + 0.4 * part)
         count = min(math.ceil(time / step), _MOST_STEPS)
         angles = min(step, time / count) * self.speeds
         turn, kick = np.exp(-1j * angles), beta * angles
 
-        u = start.z + 1j * rng.standard_normal(len(angles))  # position and momentum
-        before, point, chance = np.vdot(u, u).real / 2 + beta * start.loss, start, 0.0
-        u.imag -= kick * start.gradient / 2
+        u = start.z + 1j * rng.standard_normal(len(angles))
+        position, momentum = u.real, u.imag
+        before, chance = np.vdot(u, u).real / 2 + beta * start.loss, 0.0
+        momentum -= kick * start.gradient / 2
         for taken in range(1, _MOST_STEPS + 1):
             u *= turn
-            point = self._loss(u.real.copy())
-            self.gradients += 1
+            point = self._loss(position.copy())
             if not beta * point.loss - before < _DIVERGENCE:
                 self.divergences += 1
                 break
@@ -62,13 +62,14 @@ class Hamiltonian:
                 chance = math.exp(-max(error, 0)) if error < _DIVERGENCE else 0.0
                 self.point = point if threshold < chance else start
             if timed:
-                motion = (point.z - start.z) / self.speeds @ (u.imag - push / 2)
+                motion = ((point.z - start.z) / self.speeds).dot(momentum - push / 2)
                 if not motion > 0 or taken == _MOST_STEPS:
                     self._turns.append(taken * min(step, time / count))
                     timed = False
             if taken >= count and not timed:
                 break
-            u.imag -= push
+            momentum -= push
+        self.gradients += taken
         return chance
 
     def tuning(self, count: int) -> Iterator[None]:

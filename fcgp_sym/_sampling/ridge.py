@@ -17,10 +17,10 @@ class Ridge:
 
     def __init__(self, J: np.ndarray, ridge: float) -> None:
         self.J, self.ridge, self._wide = J, ridge, J.shape[1] > J.shape[0]
-        gram = J @ J.T if self._wide else J.T @ J
-        diagonal = gram.reshape(-1)[:: len(gram) + 1]
+        gram = J.dot(J.T) if self._wide else J.T.dot(J)
+        diagonal = gram.ravel()[:: len(gram) + 1]
         self._svd = None
-        if _WELL_CONDITIONED * ridge < np.add.reduce(diagonal) < math.inf:
+        if _WELL_CONDITIONED * ridge < sum(diagonal.tolist()) < math.inf:
             U, s, Vt = np.linalg.svd(J, full_matrices=False)
             s[s < s[0] * max(J.shape) * np.finfo(float).eps] = 0
             self._svd = U, s, Vt
@@ -38,15 +38,15 @@ class Ridge:
             return Vt.T @ (s[:, None] * inside), U @ inside + outside
         if self._wide:
             dual = lapack.dpotrs(self._factor, y, lower=True)[0]
-            return self.J.T @ dual, dual
-        mean = lapack.dpotrs(self._factor, self.J.T @ y, lower=True)[0]
-        return mean, (y - self.J @ mean) / self.ridge
+            return self.J.T.dot(dual), dual
+        mean = lapack.dpotrs(self._factor, self.J.T.dot(y), lower=True)[0]
+        return mean, (y - self.J.dot(mean)) / self.ridge
 
     def half_log_determinant(self) -> float:
         """Half of ``log det(I + J'J / ridge)``."""
         if self._svd is not None:
             return float(np.log1p(self._svd[1] ** 2 / self.ridge).sum()) / 2
-        return float(np.add.reduce(np.log(self._factor.diagonal() / math.sqrt(self.ridge))))
+        return sum(np.log(self._factor.diagonal() / math.sqrt(self.ridge)).tolist())
 
     def gain(self) -> np.ndarray:
         """``J (J'J + ridge)^-1``, which is that term's derivative in J."""
@@ -54,8 +54,8 @@ class Ridge:
             U, s, Vt = self._svd
             return (U * (s / (s**2 + self.ridge))) @ Vt
         root = lapack.dtrtri(self._factor, lower=True)[0]
-        inverse = root.T @ root
-        return inverse @ self.J if self._wide else self.J @ inverse
+        inverse = root.T.dot(root)
+        return inverse.dot(self.J) if self._wide else self.J.dot(inverse)
 
     def root(self, rows: np.ndarray) -> np.ndarray:
         """A matrix F such that ``F F'`` is the posterior covariance of ``rows @ v``."""
