@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from scipy import special
+from sympy.functions.special.polynomials import OrthogonalPolynomial
 
 # Functions that only generated code holds.
 select, above, reaches, equal, finite, shift, expit, softplus = sp.symbols(
@@ -139,7 +140,9 @@ _SLOPES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "select": lambda c, a, b: (0, select(c, 1, 0), select(c, 0, 1)),
     "expit": lambda a: (expit(a) * (1 - expit(a)),),
     "softplus": lambda a: (expit(a),),
-    "legendre": lambda n, a: (0, select(n, sp.gegenbauer(sp.Max(n - 1, 0), sp.S(3) / 2, a), 0)),
+    "legendre": lambda n, a: (0, select(n, sp.gegenbauer(n - 1, sp.S(3) / 2, a), 0)),
+    "jn": lambda n, a: (0, n * sp.jn(n, a) / a - sp.jn(n + 1, a)),
+    "yn": lambda n, a: (0, n * sp.yn(n, a) / a - sp.yn(n + 1, a)),
     **dict.fromkeys(["finite", "frac", "re", "conjugate"], lambda a: (1,)),
     **dict.fromkeys(
         "above reaches equal shift Heaviside sign floor ceiling im arg".split(),  # noqa: SIM905
@@ -163,7 +166,10 @@ def slope(function: Any, numbers: tuple[Any, ...], position: int) -> tuple[sp.Ex
     """A partial derivative and its arguments: ``numbers``, with a symbol in place of each None."""
     args = [sp.Symbol(f"a{at}", real=True) if n is None else n for at, n in enumerate(numbers)]
     if function.__name__ not in _SLOPES:
-        return function(*args).diff(args[position]), args
+        found = function(*args).diff(args[position])
+        # SymPy's rule for a family of polynomials lowers the degree, even that of the constant.
+        lowers = issubclass(function, OrthogonalPolynomial)
+        return select(args[0], found, 0) if lowers else found, args
     found = sp.sympify(_SLOPES[function.__name__](*args)[position], strict=True)
     # The norm of a vector that is zero whatever the weights are has the slope zero, not 0 / 0.
     root = function is sp.Pow and position == 0 and args[1].is_number and 0 < args[1] < 1

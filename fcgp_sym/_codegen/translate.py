@@ -124,10 +124,13 @@ def _logistic(expr: sp.Expr) -> sp.Expr | None:
     return rest.args[0] if one == 1 and isinstance(rest, sp.exp) else None
 
 
-def _is_mask(expr: sp.Expr) -> bool:
-    """Whether a factor is made of steps alone."""
+def _mask(expr: sp.Expr) -> sp.Expr | None:
+    """For a factor that switches a product off, a formula that is zero where it does."""
+    if isinstance(expr, sp.Piecewise) and any(case.expr == 0 for case in expr.args):
+        cases = ((int(case.expr != 0), case.cond) for case in expr.args)
+        return sp.Piecewise(*cases, evaluate=False)
     steps = expr.atoms(sp.Heaviside, sp.KroneckerDelta)
-    return bool(steps) and expr.xreplace(dict.fromkeys(steps, sp.S.Half)).is_number
+    return expr if steps and expr.xreplace(dict.fromkeys(steps, sp.S.Half)).is_number else None
 
 
 def _is_partial(expr: sp.Expr) -> bool:
@@ -187,12 +190,10 @@ class Translator:
     def _product(self, expr: sp.Expr, scope: Scope, summed: Mapping[Hashable, int]) -> Value:
         factors = sp.Mul.make_args(expr)
         values = [self._value(factor, scope) for factor in factors]
-        masks = [v.plain for f, v in zip(factors, values, strict=True) if _is_mask(f)]
+        masks = [self.view(mask, scope) for mask in map(_mask, factors) if mask is not None]
         for mask, (at, factor) in itertools.product(masks, enumerate(factors)):
-            view = values[at].plain
-            if set(mask.labels) <= set(view.labels) and not values[at].exponent:
-                guarded = apply(fn.select, mask, view, ZERO) if _is_partial(factor) else view
-                values[at] = _plain(guarded)
+            if not values[at].exponent and _is_partial(factor):
+                values[at] = _plain(apply(fn.select, mask, values[at].plain, ZERO))
         return _multiply(values, masks, summed)
 
     def _exponential(self, expr: sp.Expr, scope: Scope) -> Value | None:
