@@ -11,7 +11,6 @@ from sympy.printing.pretty.stringpict import prettyForm, stringPict
 
 from .checks import symbolic
 from .display import signed_terms
-from .latex import aligned  # noqa: F401
 from .layout import Row, fitted
 
 _SIGNS = {"": "", "==": " = ", ",": ",   "}

@@ -38,6 +38,7 @@ TOPICS: dict[str, Callable[[Any, int], list[Any]]] = {
     "weights": lambda net, order: [fc.derive.weight_covariance(net)],
     "transition": lambda net, order: [fc.derive.critical_channels(net)],
     "self-consistent": lambda net, order: [fc.derive.self_consistent_equations(net)],
+    "cavity": lambda net, order: [fc.derive.cavity_equations(net)],
 }
 _ORDER = 4
 
@@ -59,7 +60,7 @@ MODELS = {
     "deep-linear-cnn": Model(lambda: fc.DeepLinearCNN(), _TRUNCATED),
     "quadratic-cnn": Model(lambda: fc.CNN(activation="quadratic"), _TRUNCATED),
     "linear-cnn-2d": Model(lambda: fc.LinearCNN2D(), "cumulants cgf shift large-data"),
-    "erf-fcn": Model(lambda: fc.FCN(activation="erf"), f"{_KERNELS} fourth-cumulant"),
+    "erf-fcn": Model(lambda: fc.FCN(activation="erf"), f"{_KERNELS} fourth-cumulant cavity"),
     "mlp": Model(lambda: fc.MLP(), _KERNELS),
     "residual-mlp": Model(lambda: fc.MLP(widths=(64, 64), residual=True), _KERNELS),
     "deep-cnn": Model(lambda: fc.DeepCNN(8), _KERNELS),

@@ -10,7 +10,8 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
-from .._fitting.solve import solve
+from .._fitting.table import fit
+from .._methods.method import Task
 from .._networks.builtin import LinearCNN, QuadraticFCN
 from .._sampling import sample_prior
 from ._finding import Measurement
@@ -164,7 +165,8 @@ def _saddle(X: np.ndarray, M: int, noise: float) -> dict[str, float]:
     """Solve the quadratic FCN on data; fit alpha and beta, and read off the gaps."""
     d, lengths = X.shape[1], np.sum(X**2, axis=1)
     g = d * X[:, 0] ** 2 - lengths
-    discrepancy = solve(QuadraticFCN(d, M), X, g, noise=noise).discrepancy
+    # It is the saddle point itself that is wanted, so its distance from the network is no matter.
+    discrepancy = fit("saddle", Task.checked(QuadraticFCN(d, M), X, g, noise=noise)).discrepancy
     alpha, beta = np.linalg.lstsq(np.transpose([g, lengths]), discrepancy)[0]
     gaps = 1 - 2 / M * (discrepancy / noise) @ X**2
     return {"alpha": alpha, "beta": beta, "e_0": gaps[1:].mean(), "e_1": gaps[0]}

@@ -53,7 +53,10 @@ def test_feature_strength(theory):
 @pytest.mark.slow
 def test_distance_from_the_gp_falls_as_the_squared_width():
     X, y, _, _ = teacher_data(S=3, n=8, norm=3)
-    found = {C: fc.compare(fc.LinearCNN(3, 3, C), X, y, draws=300) for C in (256, 128)}
+    found = {
+        C: fc.compare(fc.LinearCNN(3, 3, C), X, y, draws=300, methods=("gp", "saddle", "one-loop"))
+        for C in (256, 128)
+    }
     ax = gp_distance(found, X)
     (widths, sampled, errors), one_loop = points(ax), ax.lines[-1].get_ydata()
     assert list(widths) == [128, 256]

@@ -75,6 +75,12 @@ def test_relu_on_one_point():
     assert found == pytest.approx([0, 0.5, 0, (4.5 - 3 / 4) / 10], rel=2e-3)
 
 
+def test_terms_beside_the_channels_add_to_the_mean_and_the_variance():
+    b, relu = fc.weights("b", (), variance=3), fc.FCN(1, 10, activation="relu")
+    series = derive.edgeworth(fc.Network(relu.expr + 2 * b + 5), [[1]])
+    assert series.cumulants == pytest.approx([5, 0.5 + 12, 0, (4.5 - 3 / 4) / 10], rel=2e-3)
+
+
 def test_the_textbook_terms():
     series = derive.edgeworth(order=1)
     (y,), (C, k3, k4, _) = series.variables, series.arguments

@@ -24,7 +24,14 @@ def test_refused_before_the_formula_is_multiplied_out(net, order):
     for derive in (fc.derive.cumulant, fc.derive.cgf, fc.derive.target_shift):
         with pytest.raises(ValueError, match="raise max_work"):
             derive(net, order=order)
+    with pytest.raises(ValueError, match="cannot be resummed"):
+        fc.derive.cgf(net)
     assert terms.expand.cache_info().misses == misses
+
+
+def test_an_edgeworth_series_is_refused_too():
+    with pytest.raises(ValueError, match="raise max_work"):
+        fc.derive.edgeworth(fc.FCN(1, activation=z**40), [[1]])
 
 
 def test_max_work_raises_the_limit():

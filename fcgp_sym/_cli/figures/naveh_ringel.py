@@ -130,7 +130,14 @@ def _distance(quick: bool) -> Figure:
         # The plot leaves out the solutions that warn.
         with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
             found = {
-                C: compare(LinearCNN(study.S, study.S, C), X, y, draws=8 * study.draws, seed=C)
+                C: compare(
+                    LinearCNN(study.S, study.S, C),
+                    X,
+                    y,
+                    draws=8 * study.draws,
+                    seed=C,
+                    methods=("gp", "saddle", "one-loop"),
+                )
                 for C in progress(study.channels, desc=f"S = {study.S}", unit="width")
             }
         for ax, points in zip(panels, (X, X_test), strict=True):
@@ -157,7 +164,8 @@ def _phase_retrieval(quick: bool) -> Figure:
         X /= np.linalg.norm(X, axis=1, keepdims=True)
         y = (X @ rng.normal(size=d)) ** 2 - 1
         for found, order in zip(errors, orders.values(), strict=True):
-            f = solve(net, X[:n], y[:n], noise=2.76e-6, order=order).predict(X[n:])
+            with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
+                f = solve(net, X[:n], y[:n], noise=2.76e-6, order=order).predict(X[n:])
             found[row, seed] = np.mean((f - y[n:]) ** 2)
 
     figure = Figure((5, 3.6), layout="constrained")

@@ -125,12 +125,14 @@ def _block_steps(net: Network, sector: Sector) -> Iterator[Step]:
 
 @lru_cache(maxsize=256)
 def _resummed(net: Network) -> GeneratingFunction:
-    expansion = expand(net)
-    if expansion.degree > 2:
+    # High powers as written are slow to multiply out; low ones may still cancel.
+    degree = net.layers.degree if 4 < net.layers.degree < math.inf else expand(net).degree
+    if degree > 2:
         raise ValueError(
-            f"net has degree {expansion.degree} in its weights. Beyond degree two the series of "
+            f"net has degree {degree} in its weights. Beyond degree two the series of "
             "cumulants diverges and cannot be resummed; truncate it by passing order=4."
         )
+    expansion = expand(net)
     parts = sectors(expansion)
     constant = Polynomial.total(
         (),

@@ -11,6 +11,7 @@ from sympy.polys.matrices import DomainMatrix
 from sympy.polys.rings import PolyElement
 from sympy.utilities.iterables import partitions
 
+from ..._algebra.wick.diagrams import MAX_WORK
 from ..._base.checks import integer, positive
 from ..._codegen.density import series_density
 from ..._networks.network import Network
@@ -185,6 +186,7 @@ def edgeworth(
     *,
     order: float = 1,
     max_terms: int = 2000,
+    max_work: float = MAX_WORK,
 ) -> Edgeworth:
     """Expand a density around the Gaussian, through ``1/C^order`` (Naveh & Ringel, App. B).
 
@@ -198,7 +200,8 @@ def edgeworth(
     - nothing: the normalised sum of C copies of a variable with cumulants 0, 1, ``kappa_3``, ...
 
     The variables are ``y``, or ``y1, y2, ...``. The number of Hermite polynomials grows quickly
-    with theirs and with ``order``, and is limited to ``max_terms``.
+    with theirs and with ``order``, and is limited to ``max_terms``. ``max_work`` limits a network's
+    cumulants, as in ``cumulant``.
     """
     half_powers = 2 * positive("order", order, or_zero=True)
     if not half_powers.is_Integer:
@@ -223,7 +226,9 @@ def edgeworth(
     if isinstance(source, Network):
         points, heads = points_of(source, X)
         limit(len(points) * heads, highest)
-        given, opening = output_cumulants(source, points, heads, highest), [network_step(source)]
+        work = float(positive("max_work", max_work))
+        given = output_cumulants(source, points, heads, highest, work)
+        opening = [network_step(source)]
     elif source is None:
         limit(1, 3 * (highest - 2))
         C = sp.Symbol("C", integer=True, positive=True)

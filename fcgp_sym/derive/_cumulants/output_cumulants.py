@@ -4,15 +4,14 @@ import math
 from functools import partial
 from typing import Any
 
-from ..._algebra.wick.monomials import NotPolynomialError
-from ..._codegen.channel import WhiteFormula
+from ..._codegen.channel import WhiteFormula, gaussian_rest, two_layers
 from ..._codegen.joint import Contraction, by_diagrams, by_quadrature, require_numbers_in
 from ..._networks.network import Network
 from ..._numerics.forms import fitted_tensors
 from .cumulant import cumulant_polynomial
-from .fourth_cumulant import fourth_cumulant, gaussian_rest
+from .fourth_cumulant import fourth_cumulant
 from .moments import Forms
-from .two_layer import two_layer
+from .work import affordable
 
 
 def points_of(net: Network, X: Any) -> tuple[Any, int]:
@@ -23,24 +22,32 @@ def points_of(net: Network, X: Any) -> tuple[Any, int]:
 
 
 def _through_the_fourth(net: Network, points: Any, heads: int) -> Contraction:
-    layers, derived = two_layer(net), fourth_cumulant(net)
-    require_numbers_in(net, layers.unit, layers.rest, *layers.units)
-    variance = layers.readout.base.variance
+    if (found := two_layers(net)) is None:
+        raise ValueError(
+            "net must be polynomial in its weights, or a linear readout of independent channels "
+            "beside terms that are linear in theirs; for its prior's density use fc.sample_prior."
+        )
+    (channels, readout), derived = found, fourth_cumulant(net)
+    require_numbers_in(net, readout.unit, channels.rest, *readout.units)
+    variance = readout.entry.base.variance
     coefficients = derived.kernel_coefficient * variance, derived.coefficient * variance**2
-    units = WhiteFormula(layers.unit, layers.units, net.input.name)
+    units = WhiteFormula(readout.unit, readout.units, net.input.name)
     return by_quadrature(units, gaussian_rest(net).affine(points), coefficients, points, heads)
 
 
-def output_cumulants(net: Network, points: Any, heads: int, highest: int) -> Forms:
+def output_cumulants(net: Network, points: Any, heads: int, highest: int, max_work: float) -> Forms:
     """The cumulants through an order."""
-    try:
-        contract = by_diagrams(net, partial(cumulant_polynomial, net), points, heads)
-    except NotPolynomialError:
-        if highest > 4:
-            raise ValueError(
-                "order must be at most 1 for a net that is not polynomial in its weights: only its "
-                "cumulants through the fourth are derived."
-            ) from None
+    if math.isfinite(net.layers.degree):
+        for order in (highest, highest - 1):  # one of them may vanish, and cost nothing
+            affordable(net, order, max_work)
+        cumulant = partial(cumulant_polynomial, net, max_work=max_work)
+        contract = by_diagrams(net, cumulant, points, heads)
+    elif highest > 4:
+        raise ValueError(
+            "order must be at most 1 for a net that is not polynomial in its weights: only its "
+            "cumulants through the fourth are derived."
+        )
+    else:
         contract = _through_the_fourth(net, points, heads)
     dimension = len(points) * heads
     return Forms.of(fitted_tensors(contract, dimension, highest), dimension, dimension == 1)
