@@ -21,6 +21,7 @@ _OWN = {
     "sum of cases": "_networks.structure.layer:UnfoldedSum",
     "gaussian matrix": "_algebra.pencil.matrices:Gaussian",
     "covariance matrix": "_algebra.pencil.matrices:CovarianceMatrix",
+    "symmetric matrix": "derive._cavity.algebra:Symmetric",
     "eigenvalue": "_algebra.pencil.matrices:_Eigenvalue",
     "block trace": "_algebra.pencil.scalarize:_Unknown",
     "mean over a spectrum": "_algebra.pencil.scalarize:Average",

@@ -61,8 +61,8 @@ def test_each_argument(name, tmp_path, monkeypatch):
     if name == "Network":
         good["expr"] = w[0] * x[0]
     calls = [((form,), {}) for form in FORMS if len(named) < len(parameters)]
-    # A flag takes any value, and the work would then be done.
-    tried = (p for p in named if not isinstance(p.default, bool))
+    # A flag takes any value, and an executor is only ever called: the work would then be done.
+    tried = (p for p in named if not isinstance(p.default, bool) and p.name != "executor")
     calls += [((), good | {p.name: form}) for p in tried for form in FORMS]
     for first, options in calls:
         with contextlib.suppress(ValueError, TypeError, OSError), warnings.catch_warnings():
