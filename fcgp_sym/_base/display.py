@@ -13,7 +13,7 @@ from sympy.printing.pretty.stringpict import prettyForm, stringPict
 class _Pickler(pickle.Pickler):
     def reducer_override(self, node: Any) -> Any:
         if type(node) in (sp.Add, sp.Mul, sp.Pow) or isinstance(node, sp.Rel):
-            return partial(type(node), evaluate=False), node.args
+            return partial(node.func, evaluate=False), node.args
         return NotImplemented
 
 

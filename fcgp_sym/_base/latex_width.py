@@ -28,7 +28,8 @@ def _unit(token: str, tokens: Iterator[str]) -> float:
 
 def _group(tokens: Iterator[str]) -> float:
     """Up to a closing brace or an environment's end, which may hold rows and columns."""
-    columns, column, cell, scripts, last = {}, 0, 0.0, 0.0, ""
+    columns: dict[int, float] = {}
+    column, cell, scripts, last = 0, 0.0, 0.0, ""
     for token in tokens:
         if token == "}" or token.startswith(r"\end"):
             break

@@ -134,7 +134,8 @@ class _Layout:
         if not _is_grid(part) or self._size(definition) <= self._width:
             yield self.rows(definition)
             return
-        grid, row = _grid(part), []
+        grid = _grid(part)
+        row: Row = []
         for i, j in itertools.product(*map(range, grid.shape)):
             if grid[i, j] != 0 and not isinstance(grid[i, j], sp.ZeroMatrix):
                 entry = sp.IndexedBase(name.name)[i + 1, j + 1]

@@ -25,7 +25,7 @@ class Loaded(Derivation):
         name, arguments = self._call[0], dict(self._call[1])
         module, _, function = name.rpartition(".")
         owner = getattr(fc, module) if module in ("derive", "rmt") else arguments.pop("self", None)
-        found = getattr(owner, function, None)
+        found: Any = getattr(owner, function, None)
         if getattr(found, "recorded", None) != name:
             raise ValueError(f"This derivation was made by {name!r}, which this version lacks.")
         return found(**arguments)

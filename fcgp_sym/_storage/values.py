@@ -62,7 +62,7 @@ class Writer:
         name = type(net).__name__
         return self.fields(
             {
-                "built-in": name if name in fc.__all__ and name != "Network" else None,
+                "built-in": name if getattr(fc, name, None) is type(net) is not Network else None,
                 "formula": net.formula,
                 "where": net.where,
                 "output": net.output,
@@ -122,7 +122,7 @@ class Reader:
 
     def _network(self, data: dict[str, Any]) -> Network:
         saved = self.fields(data)
-        kind = getattr(fc, saved["built-in"]) if saved["built-in"] in fc.__all__ else Network
+        kind = getattr(fc, saved["built-in"] or "Network", Network)
         net = object.__new__(kind if issubclass(kind, Network) else Network)
         options = {name: saved[name] for name in ("output", "hidden", "where")}
         Network.__init__(net, saved["formula"], **options)

@@ -123,7 +123,7 @@ def _parts(name: str, value: Any, whole: bool) -> sp.Tuple:
         return sp.Tuple(value.as_immutable())
     if (
         isinstance(value, list | tuple | sp.Tuple | _ARRAYS)
-        and getattr(value, "ndim", 1)
+        and getattr(value, "shape", None) != ()
         and len(value)
     ):
         return sp.Tuple(*(part for item in value for part in _parts(name, item, whole)))
@@ -221,8 +221,8 @@ def _compare(
             "or take a Trace."
         )
     with working(DIGITS):
-        sides = (_renamed(side, common) for side in (printed, derived))
-        verdict = (same_equation if all(equations) else compare)(*sides, rtol, symmetric)
+        first, second = (_renamed(side, common) for side in (printed, derived))
+        verdict = (same_equation if all(equations) else compare)(first, second, rtol, symmetric)
     back = {new: old for old, new in common.items()}
     point = verdict.counterexample and {
         k.xreplace(back): v for k, v in verdict.counterexample.items()

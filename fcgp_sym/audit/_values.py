@@ -28,7 +28,17 @@ DIGITS = 100
 FLOAT_RTOL = 1e-12
 STEPS = (sp.Max, sp.Min, sp.Abs, sp.sign, sp.Heaviside, sp.KroneckerDelta)
 STAIRS = (sp.floor, sp.ceiling, sp.frac, sp.Mod)
-_QUICK = (sp.Pow, sp.exp, sp.log, sp.erf, sp.erfc, sp.gamma, sp.factorial, sp.binomial, sp.atan2)
+_QUICK: tuple[type, ...] = (
+    sp.Pow,
+    sp.exp,
+    sp.log,
+    sp.erf,
+    sp.erfc,
+    sp.gamma,
+    sp.factorial,
+    sp.binomial,
+    sp.atan2,
+)
 _QUICK += (TrigonometricFunction, InverseTrigonometricFunction, sp.re, sp.im, sp.conjugate, sp.arg)
 _QUICK += (HyperbolicFunction, InverseHyperbolicFunction, *STEPS, *STAIRS)
 _SMALL, _LARGE_BITS, _MOST_TERMS, _INTEGRAL_DIGITS = 2000, 200, 5000, 30
