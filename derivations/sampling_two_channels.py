@@ -13,4 +13,5 @@ X, X_test = rng.normal(size=(2, n, S, S))
 y, y_test = 2 * a @ X @ w, 2 * a @ X_test @ w
 
 warnings.simplefilter("ignore", fc.ApproximationWarning)  # the table's notes repeat them
-print(fc.compare(fc.LinearCNN(S, S, 2), X, y, X_test, y_test, self_consistent=True))
+methods = ("gp", "saddle", "one-loop", "self-consistent")
+print(fc.compare(fc.LinearCNN(S, S, 2), X, y, X_test, y_test, methods=methods))

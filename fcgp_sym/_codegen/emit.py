@@ -12,6 +12,7 @@ import numpy as np
 import sympy as sp
 from scipy import sparse
 
+from .._base.precision import working
 from . import functions as fn
 from .adjoint import gradients
 from .einsum import Labels
@@ -35,6 +36,15 @@ class _Array(NamedTuple):
 def _scatter(positions: np.ndarray, size: int) -> sparse.csr_array:
     count = positions.size
     return sparse.csr_array((np.ones(count), (positions, np.arange(count))), (size, count))
+
+
+def _float(number: sp.Expr) -> np.float64:
+    """SymPy's own evaluation of a special function would set mpmath's global precision."""
+    if number.is_Atom:
+        return np.float64(number)
+    with working(20):
+        value = complex(lambdify([], number, "mpmath")())
+    return np.float64(np.nan if value.imag else value.real)
 
 
 class _Writer:
@@ -123,10 +133,7 @@ class _Writer:
 
     def _number(self, node: Node) -> _Array:
         if self.backend == "numpy":
-            value = complex(node.data)
-            return _Array(
-                self.line(self.outside(np.float64(value.real if not value.imag else np.nan))), {}
-            )
+            return _Array(self.line(self.outside(_float(node.data))), {})
         return _Array(self.line(f"{self.outside(lambdify([], node.data, self.backend))}()"), {})
 
     def _range(self, node: Node) -> _Array:

@@ -230,9 +230,9 @@ class Translator:
                     view = apply(fn.select, self._truth(to_nnf(condition), scope), view, result)
                 result = view
             return result
-        args = [self.view(arg, scope) for arg in expr.args]
         if isinstance(expr, sp.KroneckerDelta):
-            return apply(fn.equal, *args[:2])
+            return apply(fn.equal, *(self.view(arg, scope) for arg in expr.args[:2]))
+        args = [self.view(arg, scope) for arg in expr.args]
         if isinstance(expr, sp.Heaviside) and expr.args[1] in (0, 1):
             return apply(fn.reaches if expr.args[1] else fn.above, args[0], ZERO)
         if isinstance(expr, sp.Max | sp.Min):

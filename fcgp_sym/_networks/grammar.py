@@ -84,6 +84,7 @@ def _check(node: sp.Basic, ranges: Ranges, indices: set[sp.Symbol]) -> None:
     elif isinstance(node, sp.Indexed):
         for index, size in zip(node.indices, node.base.shape, strict=True):
             _check_index(node, index, size, ranges, indices)
+            _check(index, ranges, indices)
     elif isinstance(node, sp.IndexedBase):
         raise ValueError(f"expr uses {node} without indices; write {node}[...] inside a Sum.")
     elif node in indices and node not in ranges:

@@ -8,7 +8,8 @@ from .draws import Draws
 from .model import compiled
 from .run import run, sampler_for
 
-_CHAINS, _PILOT, _MOST_DRAWS = 2, 400, 2000  # past the last, a longer run is thinned
+_CHAINS, _PILOT = 2, 400
+_MOST_DRAWS, _MOST_FLOATS = 2000, 25_000_000  # for each chain; a longer run is thinned
 _TYPICAL_DRAWS, _TYPICAL_GRADIENTS = 4000, 15
 
 
@@ -39,9 +40,9 @@ def fit(task: Task, *, error: float = 0.01, max_seconds: float = 120) -> Draws:
     work and not by the clock, so that a seed fixes the result.
     """
     error, left = float(positive("error", error)), float(positive("max_seconds", max_seconds))
-    length = _PILOT
+    length, most = _PILOT, min(_MOST_DRAWS, max(100, _MOST_FLOATS // compiled(task.net).size))
     while True:
-        thin = math.ceil(length / _MOST_DRAWS)
+        thin = math.ceil(length / most)
         warmup = max(length // 5, 150)
         result = run(
             task, "auto", length // thin, _CHAINS, thin=thin, warmup=warmup, own_length=True

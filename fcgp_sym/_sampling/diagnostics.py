@@ -30,11 +30,17 @@ def standard_error(series: np.ndarray) -> np.ndarray:
     return (_statistic("mcse", flat, 0) * np.ptp(flat, axis=(0, 1))).reshape(series.shape[2:])
 
 
-def batch_error(series: np.ndarray) -> np.ndarray:
-    """``standard_error`` from the scatter of eight parts of each chain: rough, but very quick."""
-    parts = np.array_split(series, min(8, series.shape[1]), axis=1)
-    means = np.concatenate([part.mean(axis=1) for part in parts])
-    return means.std(axis=0, ddof=1) / np.sqrt(len(means))
+def averages(*series: np.ndarray) -> list[np.ndarray]:
+    """Each one's mean, and its error from the scatter of eight parts of each chain.
+
+    That is rougher than ``standard_error``, and quick enough for every prediction.
+    """
+    found = []
+    for each in series:
+        parts = np.array_split(each, min(8, each.shape[1]), axis=1)
+        means = np.concatenate([part.mean(axis=1) for part in parts])
+        found += [each.mean(axis=(0, 1)), means.std(axis=0, ddof=1) / np.sqrt(len(means))]
+    return found
 
 
 def watched(X: np.ndarray, chains: list[Chain]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from .._methods.cross_entropy import logits
 from .._methods.method import Task
 from .._methods.posterior import LIMIT, Posterior, ratio
 from .chain import Chain
-from .diagnostics import batch_error, complaints, standard_error
+from .diagnostics import averages, complaints, standard_error
 from .evidence import annealed
 from .likelihood import Collapsed
 from .model import Problem, batches, compiled, require_finite
@@ -132,24 +132,36 @@ class Draws(Posterior):
             )
 
     def _squares(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For some points at a time, the mean, and a series whose average is the variance."""
-        for points, f in self._batches(X, averaged=True):
-            mean = f.mean(axis=(0, 1))
-            within = 0 if self._readout is None else self._unexplained(X[points], full=False)
-            if self._readout is None and self._chains[0].means:
-                f = self._all(X[points], averaged=False)
-            between = (f - f.mean(axis=(0, 1))) ** 2 * (self._count / (self._count - 1))
-            yield mean, between + np.reshape(within, f.shape if self._readout else ())
+        """For some points at a time, two series whose averages are the mean and the variance."""
+        for points, means in self._batches(X, averaged=True):
+            exact = self._readout is not None or not self._chains[0].means
+            f = means if exact else self._all(X[points], averaged=False)
+            squares = (f - f.mean(axis=(0, 1))) ** 2 * (self._count / (self._count - 1))
+            if self._readout is not None:
+                squares += self._unexplained(X[points], full=False).reshape(f.shape)
+            yield means, squares
+
+    def _moments(self, points: np.ndarray, with_variance: bool) -> list[np.ndarray]:
+        """The mean and its rough error, and on request the same for the variance."""
+        means = ((f,) for _, f in self._batches(points, averaged=True))
+        parts = [
+            averages(*series) for series in (self._squares(points) if with_variance else means)
+        ]
+        return [np.concatenate(part) for part in zip(*parts, strict=True)]
 
     def _moments_at(
         self, points: np.ndarray, with_variance: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        if not with_variance:
-            means = [f.mean(axis=(0, 1)) for _, f in self._batches(points, averaged=True)]
-            return np.concatenate(means), None
-        parts = [(mean, series.mean(axis=(0, 1))) for mean, series in self._squares(points)]
-        mean, variance = map(np.concatenate, zip(*parts, strict=True))
-        return mean, variance
+        moments = self._moments(points, with_variance)
+        return moments[0], moments[2] if with_variance else None
+
+    def _predicted(self, points: np.ndarray, with_std: bool) -> tuple[Any, Any, dict[str, float]]:
+        mean, error, *more = self._moments(points, with_std)
+        if not with_std:
+            small = ratio(error, mean) <= LIMIT
+            return mean, None, {"mean": 0.0} if small else self._error_at(points, mean, None)
+        mean, std = self._shaped(mean, more[0])
+        return mean, std, self._worth_a_warning(self._errors(mean, error, *more))
 
     def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         f = self._all(points, averaged=self._readout is not None).reshape(self._count, -1)
@@ -158,26 +170,21 @@ class Draws(Posterior):
             covariance += self._unexplained(points, full=True).sum(axis=0) / self._count
         return self._moments_at(points, False)[0], covariance
 
-    def _errors(self, f: np.ndarray, averaged: np.ndarray) -> dict[str, float]:
-        """The relative Monte Carlo errors, and under "resolution" the mean's over the deviation.
-
-        That of the deviation is a bound, as it leaves out the gain from conditional variances.
-        """
-        squares = (f - f.mean(axis=(0, 1))) ** 2
-        mean, std = averaged.mean(axis=(0, 1)), np.sqrt(squares.mean(axis=(0, 1)))
-        error, of_std = batch_error(averaged), batch_error(squares) / np.where(std, 2 * std, 1)
+    def _errors(self, *moments: np.ndarray) -> dict[str, float]:
+        """The relative Monte Carlo errors; "resolution" is the mean's over the deviation."""
+        mean, error, variance, of_variance = moments
+        std = np.sqrt(variance)
         vanishes = not self._task.targets.any() and ratio(error, mean) > 1 / 3
-        relative = ratio(error, std if vanishes else mean)
-        return {"mean": relative, "std": ratio(of_std, std), "resolution": ratio(error, std)}
+        return {
+            "mean": ratio(error, std if vanishes else mean),
+            "std": ratio(of_variance / np.where(std, 2 * std, 1), std),
+            "resolution": ratio(error, std),
+        }
 
     def _error_at(
         self, points: np.ndarray, mean: np.ndarray, std: np.ndarray | None
     ) -> dict[str, float]:
-        some = points[:: math.ceil(len(points) / _PROBES)]
-        averaged = self._all(some, averaged=True)
-        if ratio(batch_error(averaged), averaged.mean(axis=(0, 1))) < LIMIT and std is None:
-            return {"mean": 0.0}
-        return self._worth_a_warning(self._errors(self._all(some, averaged=False), averaged))
+        return self._predicted(points[:: math.ceil(len(points) / _PROBES)], True)[2]
 
     def _worth_a_warning(self, errors: dict[str, float]) -> dict[str, float]:
         """Chains that have not mixed have their own warning. And where the user chose the length

@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
+from .._base.checks import fits_in_memory
 from .._base.errors import ConvergenceError
 from .._base.progress import progress
 from .._base.threads import one_blas_thread
 from .diagnostics import standard_error
-from .likelihood import likelihood
+from .likelihood import likelihood, working_floats
 from .model import Problem, compiled, require_finite
 from .nuts import Hamiltonian
 
@@ -24,8 +25,11 @@ def annealed(problem: Problem, chains: int, seed: int) -> tuple[float, float]:
     """The log evidence and its standard error, from half of ``problem.draws`` moves a stone."""
     count, total, variance, beta = max(problem.draws // 2, 50), 0.0, 0.0, 0.0
     streams = np.random.SeedSequence([seed, 1]).spawn(max(chains, 2))
+    model = compiled(problem.net)
+    floats = len(streams) * working_floats(problem, model, True)
+    fits_in_memory("The annealing for log_evidence", floats, "take the evidence from fc.solve")
     with one_blas_thread(), np.errstate(all="ignore"), progress(desc="evidence", total=1) as bar:
-        loss = likelihood(problem, compiled(problem.net))
+        loss = likelihood(problem, model)
         runs = [Hamiltonian(loss, np.random.default_rng(stream)) for stream in streams]
         for _ in range(_MOST_STONES):
             # The step is chosen from the moves that tune the chains, and not from those averaged.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from .._base.progress import progress
 from .._methods.cross_entropy import logits
 from .._methods.method import MSE
 from .model import Model, Problem, State, Tensors, batches
@@ -134,7 +135,7 @@ class Collapsed(Likelihood):
             for points in [self.problem.X, *(X[part] for part in parts)]
         )
         found: Any = 0 if full else []
-        for index in range(count if self.size else 1):
+        for index in progress(range(count if self.size else 1), desc="variance", unit="draw"):
             weights = [draws[name][index] for name in self.spans]
             f, *features = train(*weights)[0]
             ridge, roots = Ridge(self._matrix(f, tuple(features)), self._ridge), []
@@ -155,3 +156,13 @@ def likelihood(problem: Problem, model: Model) -> Likelihood:
     """With the readout integrated out, wherever that can be done."""
     collapses = model.readout and problem.loss == MSE
     return Collapsed(problem, model) if collapses else Likelihood(problem, model)
+
+
+def working_floats(problem: Problem, model: Model, collapsed: bool) -> int:
+    """About how many numbers a chain that follows the gradient holds."""
+    floats = 24 * model.size + 3 * len(problem.X) * model.program.width
+    if collapsed and problem.loss == MSE and model.readout:
+        readout = sum(math.prod(model.shapes[name]) for name in model.readout)
+        shared = problem.y[0].size if model.affine.own else 1
+        floats += 8 * problem.y.size * readout // shared**2
+    return floats

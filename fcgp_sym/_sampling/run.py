@@ -13,8 +13,9 @@ from .._base.threads import one_blas_thread
 from .._methods.method import MSE, Task
 from .._networks.network import Network
 from .chain import SAMPLERS, Chain, kept_shapes, run_chain
-from .diagnostics import complaints, diagnose, watched
+from .diagnostics import averages, complaints, diagnose, watched
 from .draws import ClassDraws, Draws
+from .likelihood import working_floats
 from .model import Model, Problem, compiled, require_finite
 
 _LEAST_WARMUP = {"gibbs": 5, "langevin": 20, "nuts": 150}
@@ -108,7 +109,9 @@ def run(
     with one_blas_thread():
         f, averaged, new = watched(task.points, finished)
         result.info |= diagnose(f, averaged, finished)
-    errors = result._errors(f[..., new], averaged[..., new])
+    # The deviation's error is a bound here, as it leaves out the gain from conditional variances.
+    squares = (f - f.mean(axis=(0, 1))) ** 2
+    errors = result._errors(*averages(averaged[..., new], squares[..., new]))
     doubt = result._doubt(result._worth_a_warning(errors))
     result.info["error"] = {"mean": errors["mean"], "std": errors["std"]}
     result.info["warnings"] = complaints(result.info) + ([doubt] if doubt else [])
@@ -164,14 +167,10 @@ def sampler_for(model: Model, method: Any, loss: str) -> str:
 
 def _require_memory(problem: Problem, model: Model, method: str, chains: int) -> None:
     """Refuse, before anything is allocated, a run that cannot fit."""
-    rows = len(problem.X) * math.prod(problem.net.output_shape)
-    working = 8 * model.size if method == "gibbs" else 24 * model.size
-    if method != "gibbs":  # Gibbs compresses a tensor to what the data see, and checks that
-        working += 3 * len(problem.X) * model.program.width
-    if method == "nuts" and problem.loss == MSE and model.readout:
-        readout = sum(math.prod(model.shapes[name]) for name in model.readout)
-        shared = math.prod(problem.net.output_shape) if model.affine.own else 1
-        working += 8 * rows * readout // shared**2
+    # Gibbs compresses a tensor to what the data see, and then checks the size of that.
+    working = (
+        8 * model.size if method == "gibbs" else working_floats(problem, model, method == "nuts")
+    )
     fits_in_memory("Sampling net on X", working, "use a smaller network or fewer points")
     each = sum(map(math.prod, kept_shapes(model, method).values())) + len(model.shapes)
     fits_in_memory(

@@ -215,3 +215,16 @@ def test_state_restores_the_draws(net):
     name = next(key for key in saved["found"] if key.startswith("draws/"))
     with pytest.raises(ValueError, match="shapes of the network's weights"):
         restore(saved | {"found": saved["found"] | {name: saved["found"][name][..., 1:]}})
+
+
+def test_estimated_errors_match_the_scatter_between_seeds():
+    net = NETWORKS["RMSNorm"]
+    X, y = data(net, 6)
+    runs = [fc.sample(net, X[:6], 2 * y, noise=NOISE, draws=200, seed=seed) for seed in range(8)]
+    found = np.array([run.predict(X, return_std=True) for run in runs])
+    for scatter, name in zip(found.var(axis=0, ddof=1), ("mean", "std"), strict=True):
+        stated = np.mean([run.standard_error(X, of=name) ** 2 for run in runs], axis=0)
+        assert 0.6 < math.sqrt(np.mean(scatter / stated)) < 1.6
+    relative = np.sqrt(found.var(axis=0, ddof=1).sum(1) / (found.mean(axis=0) ** 2).sum(1))
+    stated = np.mean([list(run.info["error"].values()) for run in runs], axis=0)
+    assert np.all((0.5 * relative < stated) & (stated < 4 * relative))

@@ -94,6 +94,7 @@ def test_a_tensor_of_zero_variance_stays_zero(method):
         ({"noise": np.nan}, "noise must be a finite"),
         ({"method": "hmc"}, "method must be one of"),
         ({"net": fc.CNN(3, 3, 2, activation="relu"), "method": "gibbs"}, "not linear in w; pass"),
+        ({"y": y > 0, "loss": "cross-entropy", "method": "gibbs"}, 'needs loss="mse"'),
         ({"draws": 3}, "draws must be an integer of at least 4"),
         ({"draws": 10**13}, "GB of memory.*lower draws"),
         ({"chains": 0}, "chains must be"),
@@ -205,3 +206,29 @@ def test_dask_cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         check_executor(client.get_executor())
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        fc.LinearCNN(3, 3, 10**12),
+        fc.CNN(3, 3, 10**12, activation="tanh"),
+        fc.MLP(9, (10**6, 10**6), activation="relu"),
+    ],
+)
+def test_work_past_the_memory_is_refused_before_any_allocation(net):
+    flat = X.reshape(6, 9)
+    tracemalloc.start()
+    for call in (fc.sample_prior, partial(fc.sample, y=y), partial(fc.sample, y=y, method="nuts")):
+        with pytest.raises(ValueError, match="GB of memory"):
+            call(net, flat)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e7
+
+
+def test_columns_are_matched_by_name():
+    frame = pd.DataFrame(X.reshape(6, 9), columns=list("abcdefghi"))
+    found, other = fc.sample(NET, frame, y, **SHORT), frame[list("ihgfedcba")]
+    for call in (found.predict, found.outputs, found.standard_error):
+        np.testing.assert_array_equal(call(other), call(X))
