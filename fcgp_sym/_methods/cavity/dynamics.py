@@ -18,18 +18,23 @@ class Metric:
 
     def __init__(self, size: int) -> None:
         self._curvature = self._root = np.eye(size) if size <= FULL else np.ones(size)
+        self._least = 1.0
 
     def learned(self, force: np.ndarray, rate: float) -> "Metric":
         """The metric with a share ``rate`` of what these forces say."""
         new, full = copy.copy(self), self._root.ndim == 2
         now = force.T @ force if full else (force**2).sum(0)
         new._curvature = (1 - rate) * self._curvature + rate * now / len(force)
-        if full:
-            values, vectors = np.linalg.eigh(new._curvature)
-            new._root = vectors / np.sqrt(np.maximum(values, 1)) @ vectors.T
-        else:
-            new._root = 1 / np.sqrt(np.maximum(new._curvature, 1))
+        values, vectors = np.linalg.eigh(new._curvature) if full else (new._curvature, None)
+        values = np.maximum(values, 1)
+        new._root = values**-0.5 if vectors is None else vectors * values**-0.5 @ vectors.T
+        new._least = values.min()
         return new
+
+    @property
+    def longest_step(self) -> float:
+        """The step at which the prior alone is half way to instability."""
+        return math.sqrt(self._least)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """A force in these coordinates, or a move in them as a move of the weights."""
@@ -41,13 +46,14 @@ class Particles:
 
     The scheme is BAOAB (Leimkuhler and Matthews, 2013). It is exact for the positions in a
     quadratic well at any stable step. The step follows the curvature that the last moves met.
+    ``heat`` is the kinetic energy above its value at equilibrium, as a fraction.
     """
 
     def __init__(self, count: int, size: int, rng: np.random.Generator) -> None:
         self.x, self._momentum = rng.standard_normal((2, count, size))
         self.step, self._metric, self._rng = 0.05, Metric(size), rng
         self._last: tuple[np.ndarray, np.ndarray] | None = None
-        self._stiffness, self._moves = np.zeros(2), 0
+        self._stiffness, self._moves, self.heat = np.zeros(2), 0, 0.0
 
     def move(self, pull: np.ndarray) -> None:
         """One step under the prior and ``pull``, the gradient of the log weight."""
@@ -63,11 +69,13 @@ class Particles:
         if moves % (10 if moves < 100 else 40) == 0:
             self._metric = self._metric.learned(raw, max(4 / (4 + moves / 5), 0.2))
             force = self._metric(raw)
+        self.step = min(self.step, self._metric.longest_step)
         # A rare particle in a steep place would be thrown far out.
         limit = 6 * math.sqrt(raw.shape[1]) + 10
         kicks = self.step * limit / np.maximum(np.sqrt(np.vecdot(force, force)), limit)
         kicked, kept = self._momentum + kicks[:, None] * force, math.exp(-FRICTION * self.step)
         self._momentum = self._rng.normal(0, math.sqrt(1 - kept**2), raw.shape) + kept * kicked
         drift = self.step / 2 * (kicked + self._momentum)
+        self.heat += (np.vdot(self._momentum, self._momentum) / raw.size - 1 - self.heat) / 20
         self.x = self.x + self._metric(drift)
         self._last, self._moves = (force, drift), moves + 1

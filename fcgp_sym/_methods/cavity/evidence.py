@@ -112,7 +112,7 @@ def _count(plan: Plan, kept: dict[str, Any]) -> float:
     """G_k, from one population's worth of the stored particles."""
     eq, noise, spread = equations(), 0.0, 0.0
     for name, kind in plan.kinds.items():
-        label, x = plan.label(name, kept["theta"]), kept[name]
+        label, x = plan.label(name, kept["odds"]), kept[name]
         assert label is not None
         sites = x.reshape(-1, kind.channels, plan.size)
         x = sites[:: max(len(x) // 4096, 1)].reshape(-1, plan.size).astype(float)
@@ -137,7 +137,7 @@ def log_evidence(
                 b, D = eq.lead_field(**values), known["D_L"]
             else:
                 total -= C * eq.G(b=b, D=D, **values)
-            annealing = _Annealing(plan, name, (b, D, plan.label(name, kept["theta"])), seed)
+            annealing = _Annealing(plan, name, (b, D, plan.label(name, kept["odds"])), seed)
             value, error = annealing.log_mean()
             total, variance = total + kind.repeats * value, variance + (kind.repeats * error) ** 2
         total += _count(plan, kept) if len(plan.kinds) > 1 else 0

@@ -31,8 +31,9 @@ def kinds(channel: Channel, rows: int) -> dict[str, Kind]:
     if count < leaders + FEWEST_IN_BULK:
         load = count * max(units / 2, channel.size / 512, 1)
         return {"leaders": Kind(1, count, int(np.clip(PARTICLES / load, 4, 64)))}
-    # The bulk's particles act on b together, so they must outnumber the directions that it has.
-    particles = max(PARTICLES / math.sqrt(units), (2 if leaders else 4) * rows / units, 64)
+    # The bulk's particles act on b together, so they must outnumber its directions or the channels.
+    together = min(3 * rows / units, max(8 * count, rows / units / 2))
+    particles = max(PARTICLES / math.sqrt(units), together, 64)
     found = {"bulk": Kind(count - leaders, 1, 8 * math.ceil(particles / 8))}
     if leaders:
         found["leaders"] = Kind(1, leaders, max(8, int(PARTICLES / math.sqrt(units)) // leaders))
@@ -72,12 +73,15 @@ class Plan:
     def channel(self) -> Channel:
         return compiled(self.net)
 
-    def label(self, name: str, theta: float) -> dict[str, float] | None:
-        """The symbols in the labels' probability; None if all channels are of one kind."""
+    def label(self, name: str, odds: np.ndarray) -> dict[str, float] | None:
+        """The symbols in the labels' probability, of which ``odds`` has theta and nu.
+
+        None if all channels are of one kind.
+        """
         if len(self.kinds) == 1:
             return None
         C, k = self.kinds["bulk"].repeats, self.kinds["leaders"].channels
-        return {"e": float(name == "leaders"), "theta": theta, "C": C, "k": k}
+        return {"e": float(name == "leaders"), "theta": odds[0], "nu": odds[1], "C": C, "k": k}
 
     def bind(self, count: int) -> Callable[[np.ndarray], tuple[np.ndarray, Pullback]]:
         """h on the training points and its pullback, for ``count`` particles."""

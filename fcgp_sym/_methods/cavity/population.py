@@ -48,7 +48,7 @@ class Population:
         self.b, self._m = (dict.fromkeys(plan.kinds, 0 * plan.y) for _ in range(2))
         self._Sigma, self._K, self._R = dict(self.D), zero, zero
         self._mu = self._steering = 0 * plan.y
-        self.theta, self.steps, self._stride = 1.0, 0, EVERY
+        self.odds, self.steps, self._stride = np.array([1.0, 0.0]), 0, EVERY
         self.snapshots: list[Snapshot] = []
 
     def run(self, steps: int, tick: Callable[[int], object] = int) -> "Population":
@@ -87,7 +87,7 @@ class Population:
         for name, particles in self.particles.items():
             h, pullbacks[name] = self._on[name](particles.x)
             sites[name] = self._sites(name, h)
-        rate = 4 / (100 + self.steps)  # each average leans on the last quarter of the run
+        rate = 7 / (100 + min(self.steps, 900))  # of the averages over time
         lead = sites["leaders"].feel(self.b["leaders"]).mean() if "leaders" in sites else 0
         if bulk := sites.get("bulk"):
             if plan.channel.integrated:
@@ -107,7 +107,7 @@ class Population:
         if self.steps % self._stride == 0:
             self._keep(sites)
         for name, particles in self.particles.items():
-            pull = pullbacks[name](sites[name].force(plan.label(name, self.theta)))
+            pull = pullbacks[name](sites[name].force(plan.label(name, self.odds)))
             if not np.isfinite(np.vdot(pull, pull)):
                 raise _diverged()
             particles.move(pull)
@@ -116,10 +116,10 @@ class Population:
             self._set_fields()
 
     def _look(self, sites: dict[str, Sites], rate: float) -> None:
-        """Update the covariances, and set theta so that the labels give k leaders on average."""
+        """Update the covariances, and set the odds so that the labels give k leaders on average."""
         for name in sites if "bulk" in sites else ():
             self._Sigma[name] = (1 - rate) * self._Sigma[name] + rate * sites[name].covariance()
-        if (label := self.plan.label("bulk", self.theta)) is None:
+        if (label := self.plan.label("bulk", self.odds)) is None:
             return
         sizes = {name: some.sizes() for name, some in sites.items()}
         q = np.concatenate([part.ravel() for part in sizes.values()])
@@ -127,16 +127,16 @@ class Population:
             np.full(part.size, self.plan.kinds[name].repeats / len(part))
             for name, part in sizes.items()
         ]
-        share = np.concatenate(shares)
-
-        def excess(log_theta: float) -> float:
-            odds = equations().odds(**label | {"q": q, "theta": np.exp(log_theta)})
-            return share @ expit(odds) - label["k"]
-
-        top = np.log(q.max() + 1e-100) + 7
-        if np.isfinite(top) and excess(top - 40) > 0:
-            found = np.exp(scipy.optimize.brentq(excess, top - 40, top, xtol=1e-2))
-            self.theta *= (found / self.theta) ** min(1, 5 * rate)
+        eq, share, rate = equations(), np.concatenate(shares), min(1, 5 * rate) if self.steps else 1
+        theta = eq.theta(q_0=share @ q / share.sum() + 1e-100, **label)
+        theta = self.odds[0] * (theta / self.odds[0]) ** rate
+        odds = eq.odds(q=q, theta=theta, nu=0)
+        if not np.isfinite(odds).all():
+            raise _diverged()
+        nu = scipy.optimize.brentq(
+            lambda nu: share @ expit(odds + nu) - label["k"], -odds.max() - 10, 10, xtol=1e-2
+        )
+        self.odds = np.array([theta, self.odds[1] + rate * (nu - self.odds[1])])
 
     def _set_fields(self) -> None:
         """One round of the equations between the sites. Each is scalar in its own basis."""
@@ -163,7 +163,7 @@ class Population:
             self.b["leaders"] = eq.lead_field(C=C, D_L=D_L, mu=self._mu, y=plan.y)
 
     def _keep(self, sites: dict[str, Sites]) -> None:
-        """Add a snapshot. When there are twice as many as a result can hold, drop every other."""
+        """Add a snapshot. Well past what a result can hold, drop every other."""
         plan, channel, mean = self.plan, self.plan.channel, 0
         for name, some in sites.items():
             x = plan.whole(self.particles[name].x, self._rng)
@@ -171,13 +171,13 @@ class Population:
             mean = mean + plan.kinds[name].repeats * channel.gram(h, some.a) / some.count
         particles = {name: some.x.astype(np.float16) for name, some in self.particles.items()}
         self.snapshots.append(Snapshot(self.steps, particles, np.ravel(mean)))
-        if len(self.snapshots) > 3 * self._capacity:
+        if len(self.snapshots) > 4 * self._capacity:
             self._stride *= 2
             self.snapshots = [kept for kept in self.snapshots if kept.step % self._stride == 0]
 
-    def settled(self) -> list[Snapshot]:
-        """Evenly spaced snapshots from the last three quarters of the run, and at most capacity."""
-        late = [kept for kept in self.snapshots if kept.step >= self.steps // 4 + 20]
+    def settled(self, start: float) -> list[Snapshot]:
+        """Evenly spaced snapshots from this step on, and no more than a result can hold."""
+        late = [kept for kept in self.snapshots if kept.step >= start]
         places = np.linspace(len(late) - 1, 0, min(len(late), self._capacity))
         return [late[round(place)] for place in places[::-1]]
 

@@ -17,6 +17,7 @@ from .plan import Plan
 from .sites import Sites
 
 BLOCK = 2**17  # how many features are computed at once
+BOTH = (0, 1)  # the halves of the particles, which come from different populations
 POINTS = 512  # how many points are predicted at once
 
 
@@ -38,6 +39,27 @@ class Moments(NamedTuple):
     mean: np.ndarray
     side: Any
     corner: Any
+
+
+class Sums(NamedTuple):
+    """Sums over ``count`` sites that give ``Moments``; ``centre`` is the mean in training."""
+
+    count: int
+    mean: Any
+    centre: Any
+    side: Any
+    corner: Any
+
+
+def _moments(parts: list[Sums], spread: str | None) -> Moments:
+    count, *sums = map(sum, zip(*parts, strict=True))
+    m, centre, side, corner = (total / count for total in sums)
+    if not spread:
+        return Moments(m, None, None)
+    side = side - m @ centre.T
+    if spread == "diagonal":
+        return Moments(m, side[:, None], corner - m[..., None] ** 2)
+    return Moments(m, side, corner - m @ m.T if spread == "full" else None)
 
 
 class Cavity(Posterior):
@@ -137,11 +159,10 @@ class Cavity(Posterior):
     def _batches(self) -> dict[str, list[Batch]]:
         return self._solution[0]
 
-    def _site(self, name: str, points: np.ndarray, spread: str | None, half: int | None) -> Moments:
+    def _sums(self, name: str, half: int, points: np.ndarray, spread: str | None) -> Sums:
         """``spread`` is None, "side", "diagonal" or "full"; the last two include the side."""
         channel, batches = self._plan.channel, self._batches[name]
-        if half is not None:
-            batches = batches[len(batches) // 2 :] if half else batches[: len(batches) // 2]
+        batches = batches[len(batches) // 2 :] if half else batches[: len(batches) // 2]
         mean = side = corner = centre = 0
         for rows, a, Q in batches:
             h = self._features(name, rows, points)
@@ -155,33 +176,34 @@ class Cavity(Posterior):
                 corner = corner + np.einsum("sup,sup->p", H, QH)[:, None, None]
             elif spread == "full":
                 corner = corner + channel.gram(h, QH)
-        count = sum(len(batch.a) for batch in batches)
-        m = np.divide(mean, count)
-        if not spread:
-            return Moments(m, None, None)
-        side = side / count - m @ np.transpose(centre) / count
-        if spread == "diagonal":
-            return Moments(m, side[:, None], corner / count - m[..., None] ** 2)
-        return Moments(m, side, corner / count - m @ m.T if spread == "full" else None)
+        return Sums(sum(len(batch.a) for batch in batches), mean, centre, side, corner)
 
     @cached_property
-    def _training(self) -> dict[str, np.ndarray]:
-        """The covariances on the training points."""
+    def _training_sums(self) -> dict[str, list[Sums]]:
+        kinds = self._plan.kinds
+        return {name: [self._sums(name, i, self._train, "side") for i in BOTH] for name in kinds}
+
+    def _covariances(self, halves: tuple[int, ...]) -> dict[str, np.ndarray]:
+        """On the training points: each kind's Sigma, the bulk's S, and D_L."""
         plan, eq = self._plan, equations()
         found = dict.fromkeys(["leaders", "bulk", "S"], np.zeros_like(plan.N))
-        for name in plan.kinds:
-            Sigma = self._site(name, self._train, "side", None).side
+        for name, sums in self._training_sums.items():
+            Sigma = _moments([sums[half] for half in halves], "side").side
             found[name] = (Sigma + Sigma.T) / 2
         if "bulk" in plan.kinds:
             found["S"] = eq.S_x(Sigma_x=found["bulk"], Sigma=found["bulk"], D=self._kept["bulk_D"])
         return found | {"D_L": eq.lead_precision(K=self._repeats * found["S"], N=plan.N)}
+
+    @cached_property
+    def _training(self) -> dict[str, np.ndarray]:
+        return self._covariances(BOTH)
 
     @property
     def _repeats(self) -> int:
         return self._plan.kinds["bulk"].repeats if "bulk" in self._plan.kinds else 0
 
     def _estimate(
-        self, points: np.ndarray, spread: str | None, half: int | None = None
+        self, points: np.ndarray, spread: str | None, halves: tuple[int, ...] = BOTH
     ) -> tuple[np.ndarray, Any]:
         """The mean and the ``spread``. A diagonal is a stack of 1 x 1 covariances."""
         plan, eq, C = self._plan, equations(), self._repeats
@@ -190,12 +212,15 @@ class Cavity(Posterior):
         # With a linear readout the stored particles meet the equation for u exactly.
         corrected = "bulk" in plan.kinds and not channel.integrated
         wanted = spread or ("side" if corrected else None)
-        sites = {name: self._site(name, points, wanted, half) for name in plan.kinds}
+        sites = {
+            name: _moments([self._sums(name, half, points, wanted) for half in halves], wanted)
+            for name in plan.kinds
+        }
         mean = offset + F_x @ (F.T @ u)
         mean = mean + sum(plan.kinds[name].repeats * site.mean for name, site in sites.items())
         if not wanted:
             return mean.ravel(), None
-        known = self._training
+        known = self._training if halves == BOTH else self._covariances(halves)
         F_x = F_x[:, None] if spread == "diagonal" else F_x
         K_x, K_xx = F_x @ F.T, F_x @ F_x.mT if spread else 0
         if bulk := sites.get("bulk"):

@@ -172,7 +172,10 @@ def no_readout() -> Part:
 @cache
 def labels() -> Part:
     """Which channels lead. The force that keeps the large ones among the leaders."""
-    odds = sp.log(size / theta + k / (4 * (C + k))) + size / (2 * theta)
+    odds = (
+        sp.Symbol("nu", real=True) + sp.log(size / theta + sp.Rational(1, 4)) + size / (2 * theta)
+    )
+    scale = sp.Symbol("q_0", positive=True) * sp.sqrt((C + k) / (2 * k))
     logit, leads, p = sp.symbols("lambda e p", real=True)
     chance = 1 / (1 + sp.exp(-logit))
     log_chance = leads * sp.log(chance) + (1 - leads) * sp.log(1 - chance)
@@ -190,9 +193,9 @@ def labels() -> Part:
         Step(
             "A channel that carries much of the target is far from Gaussian. Label each channel a "
             "leader with a probability p that grows with q, its mean of g' g. That changes "
-            "nothing. Then keep only the case of exactly k leaders, and set theta so that k is "
-            "their mean number. The log odds are",
-            equation("lambda", odds),
+            "nothing. Then keep only the case of exactly k leaders, and set nu so that k is their "
+            "mean number. With q_0 the mean of q over the channels, the log odds are",
+            (equation("lambda", odds), equation(theta, scale)),
             assumed=LEADERS,
         ),
         Step(
@@ -206,7 +209,7 @@ def labels() -> Part:
             _stated(**moved, F_W=direct),
         ),
     ]
-    return Part(steps, moved | {"odds": odds, "label_slope": slope, "F_W": direct})
+    return Part(steps, moved | {"odds": odds, "theta": scale, "label_slope": slope, "F_W": direct})
 
 
 @cache

@@ -1,0 +1,83 @@
+"""When to stop, and the error that is left."""
+
+import math
+
+import numpy as np
+
+from .plan import Plan
+from .population import Population
+from .result import Cavity, rms
+
+SHORTEST = 200  # the steps that the shortest run keeps
+
+
+def _thirds(runs: list[list]) -> np.ndarray:
+    """The mean on the probes, by population and by third of its snapshots."""
+    means = (np.array([kept.mean for kept in run]) for run in runs)
+    return np.array([[part.mean(0) for part in np.array_split(run, 3)] for run in means])
+
+
+def _standard_error(thirds: np.ndarray) -> float:
+    batches = thirds.reshape(-1, thirds.shape[-1])
+    return math.sqrt(np.mean(batches.var(0, ddof=1)) / len(batches))
+
+
+class Record:
+    """The populations from the step ``start`` on, judged by the channels' mean on the probes.
+
+    ``size`` is that mean, ``noise`` its standard error, and ``drift`` its change from the first
+    third to the last, beyond what noise explains. ``slowness`` is the standard error that
+    ``SHORTEST`` steps would leave if every snapshot were kept. All are root mean squares.
+    """
+
+    def __init__(self, runs: list[Population], start: float) -> None:
+        self.snapshots, self.steps = [run.settled(start) for run in runs], runs[0].steps
+        thirds = _thirds(self.snapshots)
+        self.size, self.noise = rms(thirds.mean((0, 1))), _standard_error(thirds)
+        every = _thirds([[kept for kept in run.snapshots if kept.step >= start] for run in runs])
+        self._avoidable = _standard_error(every)
+        self.slowness = self._avoidable * math.sqrt(len(runs) / 2 * (self.steps - start) / SHORTEST)
+        # Noise alone would make the squared change twice this variance.
+        between = np.mean(every.var(0, ddof=1)) / len(runs)
+        change = np.mean((every[:, 2] - every[:, 0]).mean(0) ** 2)
+        self.drift = math.sqrt(max(change - 4 * between, 0))
+        self.heat = max(some.heat for run in runs for some in run.particles.values())
+
+    def doubt(self) -> float:
+        return math.hypot(self.noise, self.drift / 2)
+
+    def suffices(self, plan: Plan) -> bool:
+        """The tolerance rises from 0.75% to 1.2% with the steps spent. A result holds only so many
+        particles, and more steps cannot lower the noise that comes from that."""
+        scale = max(self.size, 0.2 * math.sqrt(np.mean(plan.y**2) + plan.noise))
+        tolerance = min(0.006 + self.steps / 2e5, 0.012) * scale
+        crowded = self.noise > 1.6 * self._avoidable and self.drift < 2 * tolerance
+        return self.doubt() <= tolerance or crowded
+
+
+def judge(result: Cavity, plan: Plan, record: Record) -> None:
+    """Set the result's errors, as relative 2-norms on the probes.
+
+    The std's Monte Carlo error comes from the two halves of the particles. The theory's own error
+    is a rule fitted to sampled networks. It grows with the bulk's reaction tr(D Sigma), which
+    vanishes at infinite width, and with the slowness: particles mix slowly where a channel has
+    several separate roles, and there the others' sum is far from Gaussian.
+    """
+    halves = [result._estimate(plan.probes, "diagonal", (half,)) for half in (0, 1)]
+    means, variances = zip(*halves, strict=True)
+    stds = np.sqrt(np.maximum(variances, 0))
+    size, spread = rms(np.mean(means, axis=0)), rms(stds)
+    # A mean that is zero by symmetry has no relative error; the spread stands in for it.
+    scale = (size if plan.y.any() or record.size > 5 * record.noise else spread) or 1
+    noise = {"mean": record.noise / scale, "std": rms(stds[0] - stds[1]) / 2 / (spread or 1)}
+    slowness, reaction = record.slowness / scale, 0.0
+    if "bulk" in plan.kinds:
+        reaction = min(float(np.vdot(result._kept["bulk_D"], result._training["bulk"])), 1)
+    theory = reaction * slowness * (0.8 + 50 * slowness)
+    unsettled = math.hypot(record.drift / scale, max(record.heat - 0.1, 0))
+    result._kept["scales"] = np.array([size, spread])
+    result.info["monte_carlo"] = noise
+    result.info["error"] = {
+        "mean": math.hypot(0.003, theory, 1.2 * noise["mean"], unsettled),
+        "std": math.hypot(0.008, 1.3 * theory, 0.012 * reaction, 1.2 * noise["std"], 2 * unsettled),
+    }
