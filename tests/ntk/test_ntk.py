@@ -151,7 +151,7 @@ def test_a_grid_needs_no_high_precision(options, monkeypatch):
         ({"teacher": 3}, "teacher"),
         ({"activation": np.sign}, "jump"),
         ({"activation": np.ones_like}, "constant"),
-        ({"activation": np.tanh, "dps": 30}, "callable"),
+        ({"activation": lambda h: np.tanh(h), "dps": 30}, "callable"),
         ({"phi": [1, 2], "psi": [1, 2, 3]}, "broadcast"),
         ({"dps": 0}, "dps"),
     ],
@@ -161,21 +161,25 @@ def test_bad_input(options, message):
         ntk.errors(**{"phi": 1, "psi": 1} | options)
 
 
-def gap_at_size(row, m, draws):
+def simulated(row, m, draws):
     phi, psi, options = settings(row)
     sizes = {"m": m, "n0": round(phi * m), "n1": round(phi * m / psi)}
-    return ntk.simulate(**sizes, **options, draws=draws, labels=48).test / float(row[-1]) - 1
+    return ntk.simulate(**sizes, **options, draws=draws, labels=48)
 
 
 @pytest.mark.parametrize("row", [ROWS[k] for k in (1, 6, 9)])
 def test_theory_meets_the_true_kernel(row):
-    assert abs(gap_at_size(row, 300, 8)) < 0.04
+    assert abs(simulated(row, 300, 8).test / float(row[-1]) - 1) < 0.04
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("row", ROWS)
-def test_theory_meets_the_true_kernel_in_every_row(row):
-    assert abs(gap_at_size(row, 600, 40)) < 0.04
+def as_columns(runs):
+    return {"test": [run.test for run in runs], "test_se": [run.test_se for run in runs]}
+
+
+def test_theory_meets_the_true_kernel_in_every_row(stored):
+    found = stored(lambda: as_columns([simulated(row, 600, 40) for row in ROWS]))
+    theory = [ntk.errors(phi, psi, **options).test for phi, psi, options in map(settings, ROWS)]
+    assert found["test"] == pytest.approx(theory, rel=0.04)
 
 
 def test_an_even_activation_meets_the_true_kernel():
@@ -224,12 +228,14 @@ def test_lazy_gradient_descent_is_kernel_regression(centered, ridge):
     assert 1e-3 < abs(real.test / kernel.test - 1) < 0.3
 
 
-@pytest.mark.slow
-def test_triple_descent_under_gradient_descent():
+def test_triple_descent_under_gradient_descent(stored):
     options = {"m": 300, "n0": 29, "var_w2": 0.005, "noise": 0.2, "activation": "relu", "draws": 4}
     options |= {"method": "gradient_descent", "output_scale": 300, "max_steps": 200_000}
-    test = {n1: ntk.simulate(n1=n1, **options).test for n1 in (1, 3, 10, 80, 300, 900)}
+    widths = 1, 3, 10, 80, 300, 900
+    found = stored(lambda: as_columns([ntk.simulate(n1=n1, **options) for n1 in widths]))
+    test = dict(zip(widths, found["test"], strict=True))
     assert test[1] > test[3] < test[10] > test[80] < test[300] > test[900]
+    assert ntk.simulate(n1=3, **options).test == pytest.approx(test[3], rel=0.01)
 
 
 def test_a_callable_simulates_like_its_name():
