@@ -1,10 +1,13 @@
-"""The pencil engine on a random-features kernel: deriving the equations, and solving them."""
+"""Random matrices: pencils on a random-features kernel, spectra, and exact moments."""
+
+from collections import Counter
 
 import numpy as np
 import sympy as sp
 from _harness import report, seconds
 
 from fcgp_sym import rmt
+from fcgp_sym._algebra.wick.diagrams import grow
 
 n0, n1, m, gamma = sp.symbols("n0 n1 m gamma", positive=True)
 X = rmt.gaussian("X", n0, m, variance=1 / n0)
@@ -40,3 +43,54 @@ for count in (100, 1000):
     bias = rmt.trace(gamma**2 * R * Sigma * R)
     taken = seconds(lambda bias=bias: bias.evaluate(SIZES[4] | {gamma: 0.01}))
     report(f"Ridge bias with {count} distinct eigenvalues: one evaluation", 1e3 * taken, "ms")
+
+wishart = X * X.T
+power = seconds(lambda: rmt.trace(wishart**18).evaluate(SIZES[4], warn=False), repeat=1)
+report("(X X')^18: pencil and evaluation", power, "s", at_most=1)
+report("K: the whole spectrum", seconds(lambda: rmt.spectrum(K, SIZES[4]), repeat=1), "s")
+
+B = sp.MatrixSymbol("B", n0, n0)
+toeplitz = 0.5 ** abs(np.subtract.outer(np.arange(1000), np.arange(1000)))
+ridge = rmt.trace((sp.sqrt(B) * wishart * sp.sqrt(B) + gamma * sp.Identity(n0)).inv())
+sweep = {B: toeplitz, m: 2000, gamma: np.geomspace(0.01, 1, 20)}
+report("A dense covariance of size 1000: 20 ridges", seconds(lambda: ridge.evaluate(sweep), 1), "s")
+
+
+def every_pairing(power):
+    """The mean of tr (G G')^power with one term for each pairing, as its counts of faces."""
+
+    def pair(left, rows, cols):
+        if not left:
+            yield len(set(rows)), len(set(cols))
+        for k in range(1, len(left)):
+            joined = (
+                [ends[left[0]] if end == ends[left[k]] else end for end in ends]
+                for ends in (rows, cols)
+            )
+            yield from pair(left[1:k] + left[k + 1 :], *joined)
+
+    letters = list(range(2 * power))
+    return Counter(
+        pair(letters, [(k + 1) // 2 % power for k in letters], [k // 2 for k in letters])
+    )
+
+
+def exact_moment(power):
+    grow.cache_clear()
+    return rmt.cumulant(sp.Trace((G * G.T) ** power)).expr
+
+
+G = rmt.gaussian("G", n0, m)
+assert sp.Poly(exact_moment(6), n0, m).as_dict() == every_pairing(6)
+sixth = seconds(lambda: exact_moment(6))
+report("The exact mean of tr (G G')^6", sixth, "s")
+report(
+    "  its speed over a bare loop on the 10,395 pairings",
+    seconds(lambda: every_pairing(6)) / sixth,
+    "times",
+)
+report(
+    "The exact mean of tr (G G')^10, with 654,729,075 pairings",
+    seconds(lambda: exact_moment(10), 1),
+    "s",
+)

@@ -19,5 +19,7 @@ print(bias)
 points = [25, 50, 100, 200, 400]
 values = {d: 100, n: points, gamma: 1e-4}
 print("\n    n       bias   variance")
-for row in zip(points, bias.evaluate(values), variance.evaluate(values), strict=True):
+# The limit at these ratios: with only 100 inputs, the next order would show near n = d.
+columns = (trace.evaluate(values, warn=False) for trace in (bias, variance))
+for row in zip(points, *columns, strict=True):
     print("{:5} {:10.3g} {:10.3g}".format(*row))

@@ -1,8 +1,23 @@
-"""Traces and spectra of rational expressions in large random matrices, by linear pencils."""
+"""Traces and spectra of expressions in Gaussian and fixed matrices."""
 
+from ._average import average
+from ._cumulant import Cumulant, cumulant
 from ._density import density
 from ._elimination import eliminate
 from ._matrices import covariance, gaussian
+from ._spectrum import Spectrum, spectrum
 from ._trace import Trace, trace
 
-__all__ = ["Trace", "covariance", "density", "eliminate", "gaussian", "trace"]
+__all__ = [
+    "Cumulant",
+    "Spectrum",
+    "Trace",
+    "average",
+    "covariance",
+    "cumulant",
+    "density",
+    "eliminate",
+    "gaussian",
+    "spectrum",
+    "trace",
+]

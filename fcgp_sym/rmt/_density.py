@@ -1,89 +1,64 @@
-"""The spectral density of a symmetric expression, by Stieltjes inversion."""
+"""The spectral density at given points, by Stieltjes inversion."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from .._algebra.pencil import Gaussian, dyson, linearize
 from .._base.checks import real_array
-from .._base.errors import ConvergenceError
 from .._base.progress import progress
-from ._evaluation import Problem
-from ._physical import NumericPencil, contraction, physical_start
-from ._trace import matrix_expression, solution_at
+from ._law import Law
+from ._path import lost
+from ._singular import EXPONENTS
+from ._support import Support
 
-_HEIGHTS = 1e-10, 1e-12  # of z above the real axis, relative to |x|
 _ENTRIES_AT_ONCE = 200_000
+_LEAST_ACCURACY = 1e-6
 
 
 def density(expr: sp.MatrixExpr, x: Any, values: Mapping[Any, Any] | None = None) -> Any:
-    """The limiting density of the eigenvalues of a symmetric expression, at the points x.
+    """The limiting density of the eigenvalues of an expression, at the points x.
 
     It is ``Im tr (expr - z)^-1 / (pi size)`` as z falls to x. It is infinite at an atom, and its
-    integral elsewhere is one minus the mass of the atoms.
+    integral elsewhere is one minus the mass of the atoms. The spectrum must be real, as in
+    ``spectrum``, which is quicker for many points.
     """
     points = real_array("x", x)
-    if not matrix_expression(expr).has(Gaussian):
-        raise ValueError("expr has no Gaussian matrix, so its spectrum is discrete: no density.")
-    linearize(expr)  # shape errors then name the user's own expression
-    square, norm = (
-        solution_at(_problem(sp.MatMul(expr, other)), values).trace(None)
-        for other in (expr, sp.Transpose(expr))
-    )
-    if isinstance(norm, complex) or abs(square - norm) > 1e-11 * norm:
-        raise ValueError(
-            "expr must be real and symmetric to have a density; for its singular values, use "
-            "expr.T * expr."
-        )
-    # The first block of this pencil is the inverse, so z enters as -z in the top left corner.
-    pencil = solution_at(_problem(sp.MatPow(expr, -1)), values).pencil
-    batches = 1 + points.size * pencil.Z.size // _ENTRIES_AT_ONCE
+    law = Law(expr, values)
+    if not law.symmetric:
+        Support(law)  # refuses a spectrum that is not real
+    law.stieltjes.of_density = True
+    batches = 1 + points.size * law.stieltjes.pencil.Z.size // _ENTRIES_AT_ONCE
     parts = np.array_split(points.ravel(), min(batches, max(points.size, 1)))
-    results = [_invert(pencil, part, norm**0.5 or 1.0) for part in progress(parts) if part.size]
+    results = [_invert(law, part) for part in progress(parts) if part.size]
     return np.reshape(np.concatenate([[], *results]), points.shape)[()]
 
 
-def _problem(expr: sp.MatrixExpr) -> Problem:
-    pencil = linearize(expr)
-    return Problem(pencil, dyson(pencil))
-
-
-def _invert(pencil: NumericPencil, x: np.ndarray, scale: float) -> np.ndarray:
+def _invert(law: Law, given: np.ndarray) -> np.ndarray:
     """Follow the physical root from high above the spectrum down to each x."""
-    corner = np.zeros(pencil.Z.shape)
-    corner[:, 0, 0] = 1
-    top = 8 * max(scale, abs(x).max())
-    high = replace(pencil, Z=pencil.Z - 1j * top * corner)
-    point, unit = high.fixed_point(), np.where(x == 0, scale, abs(x))
-    u = np.tile(point.unknowns(physical_start(high)), (len(x), 1))
-    y, ratio, densities = np.full(len(x), top), 0.5, []
-    for height in _HEIGHTS:
-        while (y > height * unit).any():
-            lower = np.maximum(ratio * y, height * unit)
-            point.Z = pencil.Z - np.multiply.outer(x + 1j * lower, corner)
-            new = point.newton(u, 8)
-            if new is not None:
-                g = point.resolvent(new)
-                stieltjes = point.mean(g)[:, 0, 0]
-                if (stieltjes.imag > -1e-9 * abs(stieltjes)).all():
-                    u, y, ratio = new, lower, max(ratio**1.3, 0.01)
-                    continue
-            ratio **= 0.5
-            if ratio > 0.99:
-                raise _lost()
-        densities.append(stieltjes.imag / np.pi)
-    if (contraction(high.doubled(), g) > 1 + 1e-4).any():
-        raise _lost()
-    # Off the support the density falls with the height, and at an atom or a hard edge it grows.
-    before, after = densities
-    return np.select([after <= abs(before) / 2, after > 2 * abs(before)], [0, np.inf], after)
+    path, far = law.stieltjes, 1e20 * law.width  # a band beyond has a mass under 1e-40
+    x = np.clip(given - law.shift, -far, far)
+    high = x + 1j * (abs(x - law.mean) + law.width)
+    if (here := path.walk(law.above.take([0] * len(x)), high, law.mean)) is None:
+        raise lost()
+    here = path.land(here, np.where(x == 0, 1e-24 * law.width, 1e-21 * abs(x)))
+    y, s, slope, bend = here.z.imag, here.s, here.dv[:, -1], here.ddv[:, -1]
 
-
-def _lost() -> ConvergenceError:
-    return ConvergenceError(
-        "The physical root was lost on the way to the real axis; move x slightly, away from an "
-        "edge or an atom of the spectrum."
-    )
+    # At an atom or a hard edge s is a negative power of the distance to x, or to a float beside x.
+    with np.errstate(all="ignore"):
+        exponent = 1 / (s / slope * bend / slope - 1)
+        miss = abs(exponent * s / slope + 1j * y)
+        off = np.min([abs(exponent - float(alpha)) for alpha in EXPONENTS if alpha > 0], axis=0)
+        lawful = off < np.where(y > 0, 0.02, 1e-3)
+        beside = np.minimum(4 * np.spacing(abs(given)), 1e-3 * law.width)
+        infinite = lawful & (miss < beside + 1e-3 * y)
+        infinite &= (given == 0) | (y < 1e-6 * abs(given))
+    # At a soft edge it is a constant and a square root.
+    value = (s - 2j * y * slope).imag
+    noise = here.noise + y * abs(slope) * np.minimum(1, abs(2j * y * bend / slope + 1) + 1e-6)
+    zero = abs(value) <= 100 * noise + 1e-40 * abs(s)
+    accurate = noise <= _LEAST_ACCURACY * np.where(zero, abs(s), value)
+    if not ((infinite | accurate).all() and path.physical(here.take(y == 0))):
+        raise lost()
+    return np.select([infinite, zero], [np.inf, 0], value / np.pi)

@@ -16,7 +16,7 @@ from .._base.errors import ConvergenceError
 from .._base.precision import working
 from ..derive._core.derivation import Derivation, Step, equation
 from ._evaluation import Problem, Solution
-from ._trace import Trace, matrix_expression, solution_at
+from ._trace import Trace, matrix_expression
 
 _DIGITS = 80
 _TRIES = 30
@@ -40,7 +40,12 @@ def eliminate(
     names = [key if isinstance(key, sp.Symbol) else sp.Symbol(str(key)) for key in traces]
     matrices = [_matrix(value) for value in traces.values()]
     pencil = _pencil.linearize(*matrices)
-    problem = Problem(pencil, _pencil.dyson(pencil))
+    problem = Problem(pencil)
+    if pencil.fixed:
+        raise ValueError(
+            "traces has a fixed matrix, whose traces obey no polynomial equation; give its "
+            "eigenvalues to rmt.covariance, or print rmt.trace for the equations."
+        )
     if taken := {name.name for name in names} & {p.name for p in problem.parameters}:
         raise ValueError(f"traces uses the name of a parameter, {taken.pop()}; choose another.")
     system = _pencil.scalarize(problem.system)
@@ -85,7 +90,7 @@ def _matrix(value: Any) -> sp.MatrixExpr:
 def _witness(problem: Problem, at: Any) -> Solution:
     """The solution at ``at``, or at random values where the expressions are not singular."""
     if at is not None:
-        return solution_at(problem, at)
+        return problem.at(at)
     generator = random.Random(0)
     for _ in range(_TRIES):
         try:
@@ -107,9 +112,8 @@ def _task(problem: Problem, system: _pencil.System, names: list[Any], solution: 
     """The equations with their averages written out, and the value of every symbol in them."""
     eigenvalues = [covariance.eigenvalue for covariance in problem.pencil.covariances]
     with working(_DIGITS):
-        G, g, terms = solution.in_mpmath()
-        point = dict(zip(problem.parameters, solution.precise_values(), strict=True))
-        point |= dict(zip(names, map(sum, terms), strict=True))
+        G, g, terms, _ = solution.in_mpmath()
+        point = solution.values | dict(zip(names, map(sum, terms), strict=True))
     point |= {symbol: G[entry] for symbol, entry in system.unknowns.items()}
 
     # The eigenvalues stay symbols until the end, so that their square roots are independent.

@@ -1,45 +1,36 @@
 """From values of the parameters to the physical solution and its traces."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from .._algebra.pencil import Dyson, Letter, Pencil, joint_spectrum
+from .._algebra.pencil import Dyson, Letter, Pencil, dyson, joint_spectrum
 from .._base.checks import exact
 from .._base.errors import ConvergenceError
 from .._base.precision import mp, to_mpf
 from .._codegen.scalar import lambdify
 from .._numerics.roots import to_digits
+from ._arrays import Array, check_shapes, fixed_symbols, read_values
+from ._basis import Basis, Frame
+from ._layout import Cells, Dense
 from ._newton import FixedPoint
 from ._physical import NumericPencil, physical_start
 
 _JITTER = 1e-13
+_TINY = np.finfo(float).tiny
 _TRUSTED_GAIN = 1e3
+_DENSE_GAIN = 1e9  # where mpmath would be too slow to take over
+_MP_COST = 40**3
 _DIGITS_OF_ZERO = 330  # below this, relative to its terms, a sum is zero in any float
 
 _compiled = lru_cache(maxsize=256)(lambdify)
 
 
-def read_values(values: Any, parameters: tuple[sp.Symbol, ...]) -> list[np.ndarray]:
-    """The value of each parameter, found by symbol or by name, as broadcast arrays of objects."""
-    if not isinstance(values, Mapping | None):
-        raise ValueError(f"values must be a dict from symbols to numbers, not {values!r}.")
-    by_name = {str(key): value for key, value in (values or {}).items()}
-    if missing := [p.name for p in parameters if p.name not in by_name]:
-        raise ValueError(f"values lacks {', '.join(missing)}; give a number for each symbol.")
-    arrays = [np.asarray(by_name[p.name], dtype=object) for p in parameters]
-    try:
-        return list(np.broadcast_arrays(*arrays))
-    except ValueError:
-        shapes = ", ".join(f"{p} {a.shape}" for p, a in zip(parameters, arrays, strict=True))
-        raise ValueError(f"The arrays in values do not broadcast together: {shapes}.") from None
-
-
-def _number(symbol: sp.Symbol, value: Any) -> tuple[sp.Expr, sp.Expr]:
-    """The exact real and imaginary parts of a parameter's value."""
+def _number(symbol: sp.Symbol, value: Any) -> sp.Expr:
+    """A parameter's exact value."""
     name = f"values[{symbol}]"
     if isinstance(value, complex | np.complexfloating) or hasattr(value, "_mpc_"):
         parts = value.real, value.imag
@@ -51,29 +42,49 @@ def _number(symbol: sp.Symbol, value: Any) -> tuple[sp.Expr, sp.Expr]:
             f"{name} is {value}, against the assumptions of the symbol, which SymPy may have used; "
             f"declare it as Symbol('{symbol}')."
         )
-    return real, imag
+    return real + sp.I * imag
+
+
+def _precise(value: sp.Expr) -> Any:
+    real, imag = map(to_mpf, value.as_real_imag())
+    return mp.mpc(real, imag) if imag else real
+
+
+class Root(NamedTuple):
+    """G, the resolvent in each cell, the terms of each trace, and the equation they solve."""
+
+    G: np.ndarray
+    g: np.ndarray
+    terms: list[list[Any]]
+    point: FixedPoint
 
 
 class Problem:
     """A pencil and its fixed point, ready to take numbers."""
 
-    def __init__(self, pencil: Pencil, system: Dyson) -> None:
-        self.pencil, self.system = pencil, system
+    def __init__(self, pencil: Pencil, system: Dyson | None = None) -> None:
+        self.pencil, self.system = pencil, system or dyson(pencil)
         self.matrices = list(dict.fromkeys(letter.matrix for letter, _, _ in pencil.random))
+        leaves = {letter.matrix for letter, _, _ in pencil.fixed}
+        self.symbols = fixed_symbols(*leaves)
+        shaped = [*self.matrices, *sorted(sp.Tuple(*leaves).atoms(sp.MatrixSymbol), key=str)]
+        system = self.system
         groups = {
-            "sizes": [*pencil.sizes, *(size for m in self.matrices for size in m.shape)],
+            "sizes": [*pencil.sizes, *(size for m in shaped for size in m.shape)],
             "variances": [matrix.variance for matrix in self.matrices],
-            "pencil": pencil.constant.values(),
+            "pencil": [*pencil.constant.values(), *pencil.fixed.values()],
             "random": pencil.random.values(),
-            "Z": system.constant.values(),
+            "Z": [*system.constant.values(), *system.fixed.values()],
             "H": system.self_energy.values(),
             "outputs": [c for o in system.outputs for c in (o.offset, *o.coefficients.values())],
         }
         self.scalars = tuple(dict.fromkeys(e for group in groups.values() for e in group))
         self.places = {key: [self.scalars.index(e) for e in group] for key, group in groups.items()}
         eigenvalues = tuple(covariance.eigenvalue for covariance in pencil.covariances)
-        free = set().union(*(scalar.free_symbols for scalar in self.scalars)) - set(eigenvalues)
-        self.parameters = tuple(sorted(free, key=str))
+        # The symbols under a root, or at the ends of a slice, are parameters of no coefficient.
+        self.inner = {x for x in sp.Tuple(*leaves).free_symbols if not x.is_Matrix}
+        free = self.inner.union(*(scalar.free_symbols for scalar in self.scalars))
+        self.parameters = tuple(sorted(free - set(eigenvalues), key=str))
         self.arguments = self.parameters + eigenvalues
         self.spectrum = joint_spectrum(pencil.covariances)
         self.float_spectrum = np.array([[w, *values] for w, values in self.spectrum], dtype=float).T
@@ -82,26 +93,42 @@ class Problem:
     def compiled(self, backend: str) -> Callable[..., Any]:
         return _compiled(self.arguments, self.scalars, backend)
 
-    def matrix(self, entries: Mapping[Any, Any], rows: np.ndarray, order: int) -> np.ndarray:
-        Z = np.zeros((rows.shape[1], order, order), dtype=rows.dtype)
-        for (i, j), row in zip(entries, rows, strict=True):
-            Z[:, i, j] = row
-        return Z
+    def read(self, values: Any) -> tuple[list[np.ndarray], dict[Any, Array]]:
+        return read_values(values, self.parameters, self.symbols)
+
+    def at(self, values: Any) -> "Solution":
+        """The solution at values that must be single numbers."""
+        arrays, fixed = self.read(values)
+        if any(array.ndim for array in arrays):
+            raise ValueError("values must hold single numbers here; only evaluate takes arrays.")
+        return Solution(self, [array[()] for array in arrays], fixed)
 
 
 class Solution:
     """The physical solution at one set of values."""
 
-    def __init__(self, problem: Problem, values: list[Any]) -> None:
-        self.problem = problem
-        self.values = [_number(*pair) for pair in zip(problem.parameters, values, strict=True)]
-        floats = [complex(real, imag) if imag else float(real) for real, imag in self.values]
-        self.weights, *eigenvalues = problem.float_spectrum
-        with np.errstate(all="ignore"):
-            table = np.array(problem.compiled("numpy")(*floats, *eigenvalues))
-        self.table = table.reshape(len(problem.scalars), -1)
-        self.is_complex = np.iscomplexobj(table)
+    def __init__(self, problem: Problem, values: list[Any], fixed: Any = None) -> None:
+        self.problem, self.fixed = problem, fixed or {}
+        pairs = zip(problem.parameters, values, strict=True)
+        self.values = {symbol: _number(symbol, value) for symbol, value in pairs}
+        self.floats = [complex(x) if x.has(sp.I) else float(x) for x in self.values.values()]
+        self.table = self._table(self.floats)
+        self.is_complex = np.iscomplexobj(self.table)
         self._check()
+        check_shapes(self.fixed, self.number)
+        self.basis = None
+        if not problem.pencil.commuting:
+            self.basis = Basis(problem.pencil, self.fixed, self.number)
+
+    def number(self, scalar: sp.Expr) -> float:
+        return float(exact(str(scalar), scalar.xreplace(self.values)))
+
+    def _table(self, floats: Any) -> np.ndarray:
+        """The scalars, with a column for each eigenvalue of the covariances."""
+        problem = self.problem
+        with np.errstate(all="ignore"):
+            table = np.array(problem.compiled("numpy")(*floats, *problem.float_spectrum[1:]))
+        return table.reshape(len(problem.scalars), -1)
 
     def _check(self) -> None:
         problem, table = self.problem, self.table
@@ -118,53 +145,118 @@ class Solution:
                     f"expr is singular or undefined at these values: its coefficient {scalar} is "
                     "not finite. Change the values, or add a ridge."
                 )
+            if abs(row).max() < _TINY and scalar.xreplace(self.values).is_nonzero:
+                row[:] = self.number(scalar)  # its terms cancel in floats
+                if abs(row[0]) < _TINY:
+                    raise ValueError(f"The coefficient {scalar} underflows; rescale the values.")
 
     @cached_property
-    def pencil(self) -> NumericPencil:
+    def frame(self) -> Frame:
+        if self.basis:
+            return self.basis.frame(self.number)
+        return self._plain(self.problem.float_spectrum[0])
+
+    def _plain(self, weights: np.ndarray) -> Frame:
+        return Frame(Cells(np.repeat(weights[:, None], len(self.problem.pencil.sizes), 1)), {})
+
+    @property
+    def cost(self) -> int:
+        """Roughly the operations in one inverse of the pencil."""
+        layout = self.frame.layout
+        return len(layout.weights) * len(layout.owner) ** (3 if isinstance(layout, Dense) else 2)
+
+    def precise(self) -> tuple[np.ndarray, Frame]:
+        """The table and the frame at the working precision."""
+        problem = self.problem
+        values, function = [*map(_precise, self.values.values())], problem.compiled("mpmath")
+        table = [function(*values, *map(to_mpf, at)) for _, at in problem.spectrum]
+        if self.basis:
+            frame = self.basis.frame(lambda x: to_mpf(x.xreplace(self.values)), precise=True)
+        else:
+            frame = self._plain(np.array([to_mpf(weight) for weight, _ in problem.spectrum]))
+        return np.array(table, dtype=object).T, frame
+
+    def without_rounding(self) -> None:
+        """Undo any decomposition of the fixed matrices, which is good only for floats."""
+        if self.basis and not all(array.diagonal for array in self.basis.arrays.values()):
+            self.basis = Basis(self.problem.pencil, self.fixed, self.number, exact=True)
+            self.frame = self.basis.frame(self.number)
+            if not self.fits_mpmath:
+                raise ValueError(
+                    "dps needs fixed matrices that are diagonal, or very small and under no root; "
+                    "pass np.diag of the eigenvalues, or leave dps out."
+                )
+
+    @property
+    def fits_mpmath(self) -> bool:
+        roots = any(
+            isinstance(letter.matrix, sp.MatPow) for letter, _, _ in self.problem.pencil.fixed
+        )
+        return not isinstance(self.frame.layout, Dense) or (self.cost <= _MP_COST and not roots)
+
+    def _assemble(self, system: Any, rows: np.ndarray, frame: Frame) -> tuple[np.ndarray, Cells]:
+        """Z and its layout, for the pencil or for a system that holds copies of it."""
+        n = len(self.problem.pencil.sizes)
+        layout = frame.layout.take(np.arange(getattr(system, "order", n)) % n)
+        size, at = len(layout.owner), layout.slices
+        Z = np.zeros((len(layout.weights), size, size), dtype=rows.dtype)
+        for (*letter, i, j), row in zip([*system.constant, *system.fixed], rows, strict=True):
+            block = (
+                frame.letters[letter[0], i % n, j % n]
+                if letter
+                else np.eye(layout.dims[i], dtype=int)
+            )
+            Z[:, at[i], at[j]] += row[:, None, None] * block
+        return Z, layout
+
+    def numeric(self, table: np.ndarray, frame: Frame) -> NumericPencil:
         problem, pencil = self.problem, self.problem.pencil
-        number = dict(zip(problem.scalars, self.table[:, 0], strict=True))
+        number = dict(zip(problem.scalars, table[:, 0], strict=True))
         summed = {
             Letter(matrix, transposed): (number[matrix.variance] * number[size]).real
             for matrix in problem.matrices
             for transposed, size in ((True, matrix.rows), (False, matrix.cols))
         }
-        Z = problem.matrix(pencil.constant, self.table[problem.places["pencil"]], len(pencil.sizes))
         random = {place: number[c] for place, c in pencil.random.items()}
-        return NumericPencil(Z, self.weights, random, summed)
+        Z, layout = self._assemble(pencil, table[problem.places["pencil"]], frame)
+        return NumericPencil(Z, layout, random, summed)
+
+    @cached_property
+    def pencil(self) -> NumericPencil:
+        return self.numeric(self.table, self.frame)
 
     @cached_property
     def start(self) -> np.ndarray:
         """A start for Newton's method that leads to the physical root."""
-        copies = self.problem.system.order // self.pencil.order
-        return np.kron(np.eye(copies), physical_start(self.pencil))
+        return physical_start(self.pencil)
 
-    def _solve(self, table: np.ndarray, weights: np.ndarray, start: np.ndarray) -> Any:
-        """Return G, the resolvent at each eigenvalue, and the terms of each trace; or None."""
-        problem, system = self.problem, self.problem.system
-        Z = problem.matrix(system.constant, table[problem.places["Z"]], system.order)
-        point = FixedPoint(Z, weights, list(system.self_energy), table[problem.places["H"], 0])
-        u = point.newton(point.unknowns(start).astype(table.dtype), 40 + system.order)
-        if u is None:
-            return None
-        g = point.resolvent(u)
+    def _solve(self, table: np.ndarray, frame: Frame, near: Any = None) -> Root | None:
+        problem, system, n = self.problem, self.problem.system, len(self.problem.pencil.sizes)
+        Z, layout = self._assemble(system, table[problem.places["Z"]], frame)
+        point = FixedPoint(Z, layout, list(system.self_energy), table[problem.places["H"], 0])
+        if system.inverted:
+            near = np.kron(np.eye(system.order // n), self.start) if near is None else near
+            u = point.newton(point.unknowns(near).astype(table.dtype), 40 + system.order)
+            if u is None:
+                return None
+            g = point.resolvent(u)
+        else:
+            with np.errstate(all="ignore"):
+                g = point.substitute(sorted(range(system.order), key=lambda i: (i % n, -i)))
         G, factors = point.mean(g), iter(table[problem.places["outputs"], 0])
         terms = [
             [next(factors), *(next(factors) * G[entry] for entry in output.coefficients)]
             for output in system.outputs
         ]
-        return G, g, terms
+        return Root(G, g, terms, point)
 
-    def precise_values(self) -> list[Any]:
-        numbers = (mp.mpc(to_mpf(real), to_mpf(imag)) for real, imag in self.values)
-        return [number if number.imag else number.real for number in numbers]
+    @cached_property
+    def root(self) -> Root | None:
+        return self._solve(self.table, self.frame)
 
-    def in_mpmath(self) -> tuple[np.ndarray, np.ndarray, list[list[Any]]]:
-        """Solve at mpmath's working precision."""
-        values, function = self.precise_values(), self.problem.compiled("mpmath")
-        spectrum = [[mp.mpf(to_mpf(x)) for x in (w, *at)] for w, at in self.problem.spectrum]
-        table = np.array([function(*values, *at) for _, *at in spectrum], dtype=object).T
-        solved = self._solve(table, np.array([w for w, *_ in spectrum]), self.start)
-        if solved is None:
+    def in_mpmath(self) -> Root:
+        """Solve at the working precision."""
+        if (solved := self._solve(*self.precise())) is None:
             raise ConvergenceError(
                 "Newton's method did not converge on the physical root; expr may be nearly "
                 "singular at these values."
@@ -173,24 +265,50 @@ class Solution:
 
     def to_digits(self, compute: Callable[[], list[Any]], dps: int | None) -> list[Any]:
         """The numbers from ``compute``, right to ``dps`` digits, and complex if a value is."""
+        if self.problem.system.inverted:
+            _ = self.start  # a singular expression is refused here, and not at each precision
         return to_digits(lambda: [*map(mp.mpc if self.is_complex else mp.mpf, compute())], dps)
 
+    def _error(self, root: Root) -> float:
+        """The first trace's rounding error, from a jitter of the values and the coefficients."""
+        value, generator = sum(root.terms[0]), np.random.default_rng(0)
+        moves = [_JITTER * sum(map(abs, root.terms[0]))]
+        for _ in range(2):
+            table = self._table(self.floats * generator.normal(1, _JITTER, len(self.floats)))
+            again = self._solve(
+                table * generator.normal(1, _JITTER, table.shape), self.frame, root.G
+            )
+            moves.append(abs(sum(again.terms[0]) - value) if again else np.inf)
+        if isinstance(self.frame.layout, Dense):  # no jitter of a coefficient probes a block's rank
+            spread = root.point.spread(root.point.unknowns(root.G), root.g)
+            factors = self.table[self.problem.places["outputs"][1:], 0]
+            entries = self.problem.system.outputs[0].coefficients
+            spreads = (abs(c) * spread[e] for c, e in zip(factors, entries, strict=False))
+            moves.append(_JITTER * sum(spreads) / len(root.g[0]))
+        return np.max(moves) * np.finfo(float).eps / _JITTER
+
     def trace(self, dps: int | None) -> Any:
-        """The first trace. Floats are kept only if a jitter of the coefficients barely moves it."""
-        if dps is None and (solved := self._solve(self.table, self.weights, self.start)):
-            G, _, (terms,) = solved
-            value, moves = np.sum(terms), [_JITTER * sum(map(abs, terms))]
-            for jitter in np.random.default_rng(0).normal(0, _JITTER, (2, *self.table.shape)):
-                again = self._solve(self.table * (1 + jitter), self.weights, G)
-                moves.append(abs(sum(again[2][0]) - value) if again else np.inf)
-            if max(moves) <= _TRUSTED_GAIN * _JITTER * abs(value):
+        """The first trace. Floats are kept only if they are right to nearly their last digit."""
+        if dps is not None:
+            self.without_rounding()
+        elif root := self.root:
+            value, loss = np.sum(root.terms[0]), _TRUSTED_GAIN if self.fits_mpmath else _DENSE_GAIN
+            if np.isfinite(value) and self._error(root) <= loss * np.finfo(float).eps * abs(value):
                 return value.item()
-        return self.to_digits(lambda: [self._sum()], dps)[0]
+        if not self.fits_mpmath:
+            raise ConvergenceError(
+                "Rounding leaves too few digits of this trace: expr is nearly singular, or its "
+                "terms cancel. Raise the ridge, or take the traces of the terms one by one."
+            )
+        (value,) = self.to_digits(lambda: [self._sum()], dps)
+        if dps is None and not np.isfinite(value):
+            raise ValueError("The trace overflows a float; rescale the values, or pass dps.")
+        return value
 
     def _sum(self) -> Any:
         for extra in (0, _DIGITS_OF_ZERO):
             with mp.extradps(extra):
-                (terms,) = self.in_mpmath()[2]
+                (terms,) = self.in_mpmath().terms
                 if abs(sum(terms)) > 1e10 * mp.eps * sum(map(abs, terms)):
                     return sum(terms)
         return mp.mpf(0)

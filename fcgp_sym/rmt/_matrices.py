@@ -11,17 +11,40 @@ from .._algebra.pencil import CovarianceMatrix, Gaussian
 from .._base.checks import positive, rationalise
 
 
-def gaussian(name: str, rows: Any, cols: Any, *, variance: Any = 1) -> sp.MatrixSymbol:
+def gaussian(name: str, rows: Any, cols: Any, *, variance: Any = 1) -> sp.MatrixExpr:
     """A SymPy matrix of independent N(0, variance) entries.
 
     Sizes and variance are numbers or SymPy expressions. Matrices with different names are
-    independent.
+    independent. For a variance profile, ``rows`` and ``cols`` list the sizes of the blocks and
+    ``variance`` is the table of their variances; the result is a ``BlockMatrix``.
     """
+    if np.ndim(np.asarray(rows, dtype=object)) or np.ndim(np.asarray(cols, dtype=object)):
+        return _profile(_name(name), rows, cols, variance)
     return Gaussian(
         _name(name),
         _scalar("rows", rows),
         _scalar("cols", cols),
         _scalar("variance", variance, or_zero=True),
+    )
+
+
+def _profile(name: str, rows: Any, cols: Any, variance: Any) -> sp.BlockMatrix:
+    rows, cols = (np.asarray(sizes, dtype=object).ravel() for sizes in (rows, cols))
+    table = np.asarray(variance, dtype=object)
+    if not rows.size * cols.size or table.shape not in ((), (len(rows), len(cols))):
+        raise ValueError(
+            f"variance must be one number or a {len(rows)} by {len(cols)} table, with an entry for "
+            f"each block, not of shape {table.shape}."
+        )
+    table = np.broadcast_to(table, (len(rows), len(cols)))
+    return sp.BlockMatrix(
+        [
+            [
+                gaussian(f"{name}_{i + 1},{j + 1}", r, c, variance=table[i, j])
+                for j, c in enumerate(cols)
+            ]
+            for i, r in enumerate(rows)
+        ]
     )
 
 

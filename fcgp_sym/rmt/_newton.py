@@ -5,13 +5,14 @@ none: it is complex, comes in batches, and has many roots. So the steps here are
 at once, and the path that calls them shortens its own step, which keeps it on the physical root.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._algebra.pencil import support
 from .._base.precision import mp
+from ._layout import Cells, solve
 
 _ITERATIONS = 9
 _LARGEST_POWER = 4
@@ -20,47 +21,75 @@ _LARGEST_POWER = 4
 class FixedPoint:
     """The fixed point in numbers. Its unknown u holds the entries of G that H reads.
 
-    Z has the axes (..., eigenvalue, row, column); leading axes are independent problems. For each
-    link (i, l, j, k), ``H[i, l]`` has the term ``factor * G[j, k]``.
+    Z is laid out by ``layout``; leading axes are independent problems. For each link (i, l, j, k),
+    ``H[i, l]`` has the term ``factor * G[j, k]``. ``entries`` marks further blocks of Z that may
+    come to differ from zero.
     """
 
     def __init__(
-        self, Z: np.ndarray, weights: np.ndarray, links: Sequence[Any], factors: np.ndarray
+        self,
+        Z: np.ndarray,
+        layout: Cells,
+        links: Sequence[Any],
+        factors: np.ndarray,
+        entries: Any = False,
     ) -> None:
-        n = Z.shape[-1]
-        table = np.array(links, dtype=int).reshape(-1, 4)
-        entries = np.argwhere((Z != 0).reshape(-1, n, n).any(axis=0))
+        n, table = len(layout.dims), np.array(links, dtype=int).reshape(-1, 4)
+        entries = np.argwhere((layout.norms(Z) != 0) | entries)
         self.pattern = support(n, map(tuple, entries), table[factors != 0].tolist())
         live = (factors != 0) & self.pattern[table[:, 2], table[:, 3]]
-        self.Z, self.weights, self.factors = Z, weights, factors[live]
+        self.Z, self.layout, self.factors = Z, layout, factors[live]
         self.i, self.l, j, k = table[live].T
         read, self.reads = np.unique(j * n + k, return_inverse=True)
         self.j, self.k = np.divmod(read, n)
+        self.mask = self.pattern[layout.owner[:, None], layout.owner]
 
     def unknowns(self, G: np.ndarray) -> np.ndarray:
         return G[..., self.j, self.k]
 
     def mean(self, g: np.ndarray) -> np.ndarray:
-        return (g * self.weights[:, None, None]).sum(axis=-3)
+        return self.layout.mean(g)
 
     def self_energy(self, u: np.ndarray) -> np.ndarray:
+        return self.layout.expand(self.scalars(u))
+
+    def scalars(self, u: np.ndarray) -> np.ndarray:
+        """H, with a number for each block."""
         terms = u[..., self.reads] * self.factors
         H = np.zeros((*u.shape[:-1], *self.pattern.shape), dtype=terms.dtype)
         np.add.at(H.T, (self.l, self.i), terms.T)
-        return H[..., None, :, :]
+        return H
 
     def resolvent(self, u: np.ndarray) -> np.ndarray:
-        """``(Z - H(G))^-1`` at each eigenvalue."""
-        M = self.Z - self.self_energy(u)
-        identity = np.broadcast_to(np.eye(M.shape[-1], dtype=int), M.shape)
-        return np.where(self.pattern, _solve(M, identity), 0)
+        """``(Z - H(G))^-1`` in each cell."""
+        return np.where(self.mask, self.layout.inverse(self.Z - self.self_energy(u)), 0)
 
-    def jacobian(self, g: np.ndarray) -> np.ndarray:
-        """The derivative of the right side in u."""
-        by_link = self.mean(g[..., self.j[:, None], self.i] * g[..., self.l, self.k[:, None]])
-        total = np.zeros((*by_link.shape[:-1], len(self.j)), dtype=by_link.dtype)
+    def magnitude(self, u: np.ndarray) -> np.ndarray:
+        return abs(self.Z) + abs(self.self_energy(u))
+
+    def spread(self, u: np.ndarray, g: np.ndarray) -> np.ndarray:
+        """The rounding error that the inverse leaves in G, in units of the precision."""
+        return self.layout.bound(abs(g) @ self.magnitude(u), abs(g))
+
+    def jacobian(self, g: np.ndarray, right: Any = None, entries: Any = None) -> np.ndarray:
+        """The map from u to entries of ``E[g H(u) right]``: by default, the equation's slope."""
+        j, k = entries or (self.j, self.k)
+        by_link = self.layout.products(g, g if right is None else right, j, self.i, self.l, k)
+        total = np.zeros(
+            (*by_link.shape[:-1], len(self.j)), dtype=np.result_type(by_link, self.factors)
+        )
         np.add.at(total.T, self.reads, (by_link * self.factors).T)
         return total
+
+    def substitute(self, order: Iterable[int]) -> np.ndarray:
+        """The resolvent of a polynomial, in which each block row needs only those before it."""
+        g, identity = np.zeros_like(self.Z), np.eye(self.Z.shape[-1], dtype=int)
+        for block in order:
+            rows = self.layout.slices[block]
+            H = self.self_energy(self.unknowns(self.mean(g)))
+            lower = identity[rows] - self.Z[:, rows] + H[:, rows]
+            g[:, rows] = (identity[rows] + lower @ g) * self.layout.present[:, rows]
+        return g
 
     def search(self, u: np.ndarray, tolerance: float) -> np.ndarray | None:
         """A root near u, or None.
@@ -81,9 +110,7 @@ class FixedPoint:
                 for _ in range(iterations):
                     g = self.resolvent(u)
                     image = self.unknowns(self.mean(g))
-                    # Each entry is judged against the rounding error that the inverse leaves in it.
-                    spread = abs(g) @ (abs(self.Z) + abs(self.self_energy(u))) @ abs(g)
-                    scale, residual = self.unknowns(self.mean(spread)), image - u
+                    scale, residual = self.unknowns(self.spread(u, g)), image - u
                     if (abs(residual) <= scale * (2 * eps)).all():
                         return u
                     slope = np.eye(len(self.j), dtype=int)
@@ -93,7 +120,7 @@ class FixedPoint:
                         slope = slope * ratio[..., None]
                     unit = np.where(scale == 0, 1, scale)
                     A = (slope - self.jacobian(g)) * unit[..., None, :] / unit[..., None]
-                    step = _solve(A, (residual / unit)[..., None])[..., 0] * unit
+                    step = solve(A, (residual / unit)[..., None])[..., 0] * unit
                     if logarithmic:
                         power = np.divide(step, u, out=np.zeros_like(u), where=ratio != 1)
                         power /= np.maximum(1, abs(power) / _LARGEST_POWER)
@@ -115,24 +142,3 @@ def _steady_ratio(before: np.ndarray, now: np.ndarray) -> np.ndarray:
 def extrapolate(before: np.ndarray, now: np.ndarray, steps: Any) -> np.ndarray:
     """Continue each entry as a power law, for ``steps`` times the step that led to ``now``."""
     return now * _steady_ratio(before, now) ** steps
-
-
-def _solve(A: np.ndarray, B: np.ndarray) -> np.ndarray:
-    """Solve ``A X = B`` along the last two axes."""
-    if A.dtype != object:
-        return np.linalg.solve(A, B)
-    # mpmath's own solver calls a badly scaled matrix singular, and takes no advantage of zeros.
-    X, n = np.empty(B.shape, dtype=object), A.shape[-1]
-    for index in np.ndindex(A.shape[:-2]):
-        rows = np.concatenate([A[index], B[index]], axis=1)
-        for k in range(n):
-            pivot = k + int(np.argmax(abs(rows[k:, k])))
-            rows[[k, pivot]] = rows[[pivot, k]]
-            used = np.flatnonzero(rows[k])
-            rows[k, used] *= 1 / mp.convert(rows[k, k])
-            for other in np.flatnonzero(rows[:, k]):
-                if other != k:
-                    rows[other, used] -= rows[k, used] * rows[other, k]
-                    rows[other, k] = 0
-        X[index] = rows[:, n:]
-    return X

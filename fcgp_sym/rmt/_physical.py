@@ -6,12 +6,15 @@ t falls. It reaches a root G of Q's own fixed point if and only if the map that 
 fluctuations, ``a -> E[g* H(a) g]``, contracts at G. So the contraction proves that G is physical.
 """
 
-from dataclasses import dataclass, replace
+import contextlib
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from .._algebra.pencil import Letter, pairings
+from ._layout import Cells, Dense
 from ._newton import FixedPoint, extrapolate
 
 _MARGIN = 1e-10
@@ -20,33 +23,48 @@ _SMALLEST_T = 1e-80
 
 @dataclass(frozen=True)
 class NumericPencil:
-    """A pencil in floats. ``summed`` is a letter's variance times its number of columns."""
+    """A pencil in numbers. ``summed`` is a letter's variance times its number of columns."""
 
     Z: np.ndarray
-    weights: np.ndarray
+    layout: Cells
     random: dict[tuple[Letter, int, int], complex]
     summed: dict[Letter, float]
 
     @property
     def order(self) -> int:
-        return self.Z.shape[-1]
+        return len(self.layout.dims)
 
-    def fixed_point(self) -> FixedPoint:
+    def fixed_point(self, entries: Any = False) -> FixedPoint:
         pairs = list(pairings(self.random))
         factors = [self.summed[a[0]] * self.random[a] * self.random[b] for a, b, _ in pairs]
-        return FixedPoint(self.Z, self.weights, [link for *_, link in pairs], np.array(factors))
+        links = [link for *_, link in pairs]
+        return FixedPoint(self.Z, self.layout, links, np.array(factors), entries)
+
+    def ladder(self, other: Any = np.conj) -> FixedPoint:
+        """The links of Q with its transpose, whose coefficients have gone through ``other``."""
+        pairs = [(a, b) for a in self.random for b in self.random if a[0] == b[0]]
+        factors = [self.summed[a[0]] * self.random[a] * other(self.random[b]) for a, b in pairs]
+        links = [(a[1], b[1], a[2], b[2]) for a, b in pairs]
+        return FixedPoint(self.Z, self.layout, links, np.array(factors), True)
+
+    def contraction(self, g: np.ndarray) -> np.ndarray:
+        """The spectral radius of the map that carries fluctuations, at the resolvent g."""
+        T = self.ladder().jacobian(g, g.conj().mT)
+        return abs(np.linalg.eigvals(T)).max(axis=-1, initial=0)
 
     def doubled(self) -> FixedPoint:
         """The fixed point of ``[[0, Q], [-Q*, 0]]``."""
-        n, random = self.order, {}
+        n, random, zero = self.order, {}, np.zeros_like(self.Z)
         for (letter, i, j), c in self.random.items():
             random[letter, i, n + j] = c
             random[Letter(letter.matrix, not letter.transposed), n + j, i] = -np.conj(c)
-        return replace(self, Z=_antisymmetric(self.Z), random=random).fixed_point()
+        Z = np.block([[zero, self.Z], [-self.Z.conj().mT, zero]])
+        layout = self.layout.take(np.arange(2 * n) % n)
+        return NumericPencil(Z, layout, random, self.summed).fixed_point()
 
     def magnitudes(self) -> np.ndarray:
         """The rough norm of each block."""
-        norms = abs(self.Z).max(axis=0)
+        norms = self.layout.norms(self.Z)
         for (letter, i, j), c in self.random.items():
             longer = max(self.summed[Letter(letter.matrix, side)] for side in (False, True))
             norms[i, j] += abs(c) * longer**0.5
@@ -60,20 +78,9 @@ class NumericPencil:
             for (letter, i, j), c in self.random.items()
             if i in at and j in at
         }
-        Z = left[:, None] * self.Z[:, blocks[:, None], blocks] * right
-        return replace(self, Z=Z, random=random)
-
-
-def _antisymmetric(A: np.ndarray) -> np.ndarray:
-    zero = np.zeros_like(A)
-    return np.block([[zero, A], [-A.conj().mT, zero]])
-
-
-def contraction(doubled: FixedPoint, g: np.ndarray) -> np.ndarray:
-    """The spectral radius of the map that carries fluctuations, at the resolvent g of Q."""
-    upper = np.flatnonzero(np.maximum(doubled.j, doubled.k) < g.shape[-1])
-    T = doubled.jacobian(_antisymmetric(-g.conj().mT))[..., upper[:, None], upper]
-    return abs(np.linalg.eigvals(T)).max(axis=-1, initial=0)
+        rows, layout = self.layout.rows(blocks), self.layout.take(blocks)
+        Z = left[layout.owner, None] * self.Z[:, rows[:, None], rows] * right[layout.owner]
+        return NumericPencil(Z, layout, random, self.summed)
 
 
 def physical_start(pencil: NumericPencil) -> np.ndarray:
@@ -81,15 +88,17 @@ def physical_start(pencil: NumericPencil) -> np.ndarray:
 
     The equations for the rest are linear, so Newton's method has no other root to go to.
     """
-    norms = pencil.magnitudes()
-    count, labels = connected_components(norms > 0, connection="strong")
+    present = pencil.layout.weights.any(axis=0)
+    norms = pencil.magnitudes() * present * present[:, None]
+    labels = connected_components(norms > 0, connection="strong")[1]
     G = np.zeros(norms.shape, dtype=pencil.Z.dtype)
     roots = {}
-    for label in range(count):
+    for label in np.unique(labels[present]):
         blocks = np.flatnonzero(labels == label)
         left, right = _balance(norms[np.ix_(blocks, blocks)])
         part = pencil.part(blocks, left, right)
-        key = part.Z.tobytes(), tuple(part.random.items())  # an inverse often appears twice
+        # An inverse often appears twice.
+        key = part.Z.tobytes(), part.layout.weights.tobytes(), tuple(part.random.items())
         if key not in roots:
             roots[key] = _follow(part)
         G[np.ix_(blocks, blocks)] = right[:, None] * roots[key] * left
@@ -125,16 +134,31 @@ def _is_positive(G: np.ndarray) -> bool:
     return np.linalg.eigvalsh(real_part / diagonal**0.5 / diagonal[:, None] ** 0.5)[0] > -1e-6
 
 
+def _guess(pencil: NumericPencil, plain: FixedPoint) -> np.ndarray | None:
+    """The root that plain iteration nears, if it contracts: large blocks are dear to double."""
+    u = np.zeros(len(plain.j), dtype=pencil.Z.dtype)
+    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        for _ in range(4):
+            u = (u + plain.unknowns(plain.mean(plain.resolvent(u)))) / 2
+        root = plain.search(u, 1e-9)
+        if root is not None and pencil.contraction(g := plain.resolvent(root)) < 1 - _MARGIN:
+            return plain.mean(g)
+    return None
+
+
 def _follow(pencil: NumericPencil) -> np.ndarray:
     """Lower t until Newton's method, run from there at t = 0, finds a root that contracts."""
-    n, plain, doubled = pencil.order, pencil.fixed_point(), pencil.doubled()
+    n, plain = pencil.order, pencil.fixed_point()
     if not pencil.random:
         if plain.newton(np.zeros(0), 1) is None:
             raise _singular()
         return plain.mean(plain.resolvent(np.zeros(0)))
-    Z, identity = doubled.Z, np.eye(2 * n)
+    if isinstance(pencil.layout, Dense) and (G := _guess(pencil, plain)) is not None:
+        return G
+    doubled = pencil.doubled()
+    Z, identity = doubled.Z, np.eye(doubled.Z.shape[-1])
     t, step = 4.0, 1.0  # each stage divides t by exp(step)
-    now, last_step = doubled.unknowns(identity.astype(Z.dtype) / t), np.inf
+    now, last_step = doubled.unknowns(np.eye(2 * n, dtype=Z.dtype) / t), np.inf
     before = now
     while t > _SMALLEST_T and step > 0.01:
         doubled.Z = Z + t * np.exp(-step) * identity
@@ -146,6 +170,6 @@ def _follow(pencil: NumericPencil) -> np.ndarray:
         # t G on the diagonal is the share of singular values below t.
         if t * G.diagonal().real.max() < 0.5:
             u = plain.search(plain.unknowns(G[n:, :n]), 1e-9)
-            if u is not None and contraction(doubled, g := plain.resolvent(u)) < 1 - _MARGIN:
+            if u is not None and pencil.contraction(g := plain.resolvent(u)) < 1 - _MARGIN:
                 return plain.mean(g)
     raise _singular()

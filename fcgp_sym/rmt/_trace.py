@@ -1,58 +1,83 @@
 """The normalised trace of a matrix expression, as a derivation that can be evaluated."""
 
+import warnings
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from .._algebra.pencil import Dyson, Pencil, dyson, linearize, scalarize
+from .._algebra.pencil import SOURCE, System, in_traces, linearize, scalarize
 from .._base.checks import choice, integer
+from .._base.errors import ApproximationWarning
 from .._base.precision import mp, working
 from .._base.progress import progress
 from .._codegen.scalar import BACKENDS, by_name
-from ..derive._core.derivation import Derivation, Step, equation
-from ._evaluation import Problem, Solution, read_values
+from ..derive._core.derivation import Derivation, Step, equation, recorded
+from ._evaluation import Problem, Solution
+from ._finite import next_order
+
+_MOST_NEXT_ORDER = 0.01
 
 
 def matrix_expression(expr: Any) -> sp.MatrixExpr:
     if not isinstance(expr, sp.MatrixExpr):
         raise ValueError(
-            "expr must be a SymPy matrix expression made from rmt.gaussian, rmt.covariance and "
-            f"sympy.Identity, not {type(expr).__name__}."
+            "expr must be a SymPy matrix expression made from rmt.gaussian, rmt.covariance, "
+            f"MatrixSymbol and Identity, not {type(expr).__name__}. An array goes in values, for a "
+            "MatrixSymbol."
         )
     return expr
 
 
+@recorded("rmt.trace")
 def trace(expr: sp.MatrixExpr) -> "Trace":
     """Derive the equations for ``tr(expr) / size`` when all sizes are large.
 
-    ``expr`` is any square expression in ``gaussian`` and ``covariance`` matrices and
-    ``sympy.Identity``, made of sums, products, transposes, inverses and scalar factors. Its linear
-    pencil gives the fixed point ``(Z - H(G)) G = 1`` of Far, Oraby, Bryc and Speicher (2006). The
-    result is the leading order as the sizes grow, with each variance times a size held fixed.
+    ``expr`` is any square expression in ``gaussian`` and ``covariance`` matrices, fixed ones
+    (``sympy.MatrixSymbol``) and ``sympy.Identity``, made of sums, products, transposes, inverses,
+    blocks and scalar factors. Its linear pencil gives the fixed point ``(Z - H(G)) G = 1`` of Far,
+    Oraby, Bryc and Speicher (2006). The result is the leading order as the sizes grow, with each
+    variance times a size held fixed. For a polynomial, ``cumulant`` is exact at any size.
     """
-    pencil = linearize(matrix_expression(expr))
-    return Trace(expr, pencil, dyson(pencil), ())
+    return Trace(expr, Problem(linearize(matrix_expression(expr))), ())
 
 
 class Trace(Derivation):
-    """A normalised trace, or a derivative of one. Make it with ``rmt.trace``.
+    """A normalised trace to leading order, or a derivative of one. Make it with ``rmt.trace``.
 
     ``matrix`` is the expression traced and ``pencil`` its linear pencil, a SymPy block matrix.
     ``expr`` gives the trace in terms of ``unknowns``, which solve ``equations``.
     """
 
-    def __init__(
-        self, matrix: sp.MatrixExpr, pencil: Pencil, system: Dyson, by: tuple[sp.Symbol, ...]
-    ) -> None:
-        self._problem, self._system, self._by = Problem(pencil, system), scalarize(system), by
-        self.matrix, self.pencil = matrix, pencil.as_matrix()
-        self.unknowns, self.equations = tuple(self._system.unknowns), self._system.equations
-        (value,) = self._system.values
-        super().__init__("A normalised trace", value, self._steps(value))
+    def __init__(self, matrix: sp.MatrixExpr, problem: Problem, by: tuple[sp.Symbol, ...]) -> None:
+        # The rest is derived when it is asked for: evaluate needs none of it.
+        self.title, self.matrix, self._problem, self._by = "A normalised trace", matrix, problem, by
 
-    def _steps(self, value: sp.Expr) -> list[Step]:
+    @cached_property
+    def _system(self) -> System:
+        pencil, system = self._problem.pencil, self._problem.system
+        return in_traces(system, pencil.sizes) if pencil.fixed else scalarize(system)
+
+    @cached_property
+    def pencil(self) -> sp.BlockMatrix:
+        return self._problem.pencil.as_matrix()
+
+    @cached_property
+    def unknowns(self) -> tuple[sp.Symbol, ...]:
+        return tuple(self._system.unknowns)
+
+    @cached_property
+    def equations(self) -> tuple[sp.Eq, ...]:
+        return self._system.equations
+
+    @cached_property
+    def expr(self) -> sp.Expr:  # type: ignore[override]
+        return self._system.values[0]
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
         pencil, tau = self._problem.pencil, sp.Symbol("tau")
         fixed_point = (
             "Let G[i, j] be the normalised trace of block (i, j) of the pencil's inverse. For "
@@ -69,7 +94,11 @@ class Trace(Derivation):
                 f"For each derivative, in {', '.join(map(str, self._by))}, G doubles to "
                 "[[G, dG], [0, G]]. "
             )
-        return [
+        if pencil.fixed:
+            fixed_point += "Z holds the fixed matrices, so invert by blocks, and take the traces:"
+        else:
+            fixed_point += "Without the unknowns that vanish or repeat:"
+        return (
             Step("Let tau be the trace, divided by the size, of", self.matrix),
             Step(
                 "Name each intermediate vector in the product of this matrix with a vector. They "
@@ -77,70 +106,100 @@ class Trace(Derivation):
                 "the linear pencil",
                 self.pencil,
             ),
-            Step(fixed_point + "Without the unknowns that vanish or repeat:", self.equations),
+            Step(fixed_point, self.equations, assumed=SOURCE),
+            Step("This is the leading order in the sizes; the next is of relative order 1/size."),
             Step(
                 "At the physical solution",
-                equation(sp.Derivative(tau, *self._by) if self._by else tau, value),
+                equation(sp.Derivative(tau, *self._by) if self._by else tau, self.expr),
             ),
-        ]
+        )
 
     @property
     def arguments(self) -> tuple[sp.Symbol, ...]:
-        """The sizes and other parameters, in order of name."""
-        return self._problem.parameters
+        """The sizes, the other parameters and the fixed matrices, in order of name."""
+        return tuple(sorted(self._problem.parameters + self._problem.symbols, key=str))
 
-    def evaluate(self, values: Mapping[Any, Any] | None = None, *, dps: int | None = None) -> Any:
+    def evaluate(
+        self, values: Mapping[Any, Any] | None = None, *, dps: int | None = None, warn: bool = True
+    ) -> Any:
         """The trace at the physical solution, as a float or to ``dps`` digits.
 
-        ``values`` maps each symbol, or its name, to a real or complex number. Arrays broadcast.
+        ``values`` maps each symbol, or its name, to a real or complex number; arrays of them
+        broadcast. It maps each fixed matrix to an array, which also gives that matrix's sizes.
+
+        It warns if the sizes are so small that the next order passes 1% of the leading one. Pass
+        ``warn=False`` if they only stand for their ratios.
         """
-        arrays = read_values(values, self.arguments)
+        arrays, fixed = self._problem.read(values)
         shape = arrays[0].shape if arrays else ()
-        points = list(np.ndindex(shape))
-        results = [
-            Solution(self._problem, [array[point] for array in arrays]).trace(dps)
-            for point in (progress(points, desc="evaluating") if shape else points)
-        ]
+        points, results, worst = list(np.ndindex(shape)), [], (0.0, 0.0, 0.0)
+        for point in progress(points, desc="evaluating") if shape else points:
+            solution = Solution(self._problem, [array[point] for array in arrays], fixed)
+            results.append(solution.trace(dps))
+            if warn:
+                leading, term = complex(results[-1]), next_order(solution, self._by)
+                share = abs(term) / abs(leading) if leading else np.inf if term else 0
+                worst = max(worst, (share, leading.real, term.real))
+        if worst[0] > _MOST_NEXT_ORDER:
+            warnings.warn(
+                f"The sizes are small: the trace is {worst[1]:.3g} to leading order, and the next "
+                f"order adds about {worst[2]:.2g}. For a polynomial, rmt.cumulant is exact at any "
+                "size. Pass warn=False if the sizes only stand for their ratios.",
+                ApproximationWarning,
+                stacklevel=2,
+            )
         return np.reshape(results, shape) if shape else results[0]
 
     def solve(
         self, values: Mapping[Any, Any] | None = None, *, dps: int | None = None
     ) -> dict[sp.Symbol, Any]:
         """The physical value of each of ``unknowns``, at one set of values."""
-        solution = solution_at(self._problem, values)
+        solution, entries = self._problem.at(values), self._system.unknowns.values()
+        if dps is not None:
+            solution.without_rounding()
 
         def compute() -> list[Any]:
-            G = solution.in_mpmath()[0]
-            return [G[entry] for entry in self._system.unknowns.values()]
+            G = solution.in_mpmath().G
+            return [G[entry] for entry in entries]
 
-        return dict(zip(self.unknowns, solution.to_digits(compute, dps), strict=True))
+        if solution.fits_mpmath:
+            return dict(zip(self.unknowns, solution.to_digits(compute, dps), strict=True))
+        solution.trace(None)  # raises unless floats can be trusted
+        assert solution.root
+        return {x: solution.root.G[at].item() for x, at in self._system.unknowns.items()}
 
+    @recorded(".diff")
     def diff(self, parameter: sp.Symbol | str, *, order: int = 1) -> "Trace":
         """The derivative in a parameter or a size, with its own equations and ``evaluate``."""
-        symbols = {symbol.name: symbol for symbol in self.arguments}
+        symbols = {symbol.name: symbol for symbol in self._problem.parameters}
         symbol = symbols[choice("parameter", str(parameter), symbols)]
+        if symbol in self._problem.inner:
+            raise ValueError(
+                f"parameter {symbol} is inside a root or a block of a fixed matrix, where it has "
+                "no derivative here; take differences of evaluate."
+            )
         system = self._problem.system
         for _ in range(integer("order", order)):
             system = system.diff(symbol)
-        return Trace(self.matrix, self._problem.pencil, system, self._by + (symbol,) * order)
+        return Trace(
+            self.matrix, Problem(self._problem.pencil, system), self._by + (symbol,) * order
+        )
 
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
         """``evaluate`` as a function of ``arguments``; "mpmath" works at the caller's precision."""
         choice("backend", backend, BACKENDS)
-        names = [symbol.name for symbol in self.arguments]
 
-        def function(*first: Any, **named: Any) -> Any:
-            values = dict(zip(names, by_name(names, first, named), strict=True))
+        def evaluate(values: dict[str, Any]) -> Any:
             with working():
                 dps = None if backend == "numpy" else mp.dps
             return self.evaluate(values, dps=dps)
 
-        return function
+        return as_function(self.arguments, evaluate)
 
 
-def solution_at(problem: Problem, values: Any) -> Solution:
-    """The solution at values that must be single numbers."""
-    arrays = read_values(values, problem.parameters)
-    if any(array.ndim for array in arrays):
-        raise ValueError("values must hold single numbers here; only evaluate takes arrays.")
-    return Solution(problem, [array[()] for array in arrays])
+def as_function(arguments: tuple[Any, ...], evaluate: Callable[[Any], Any]) -> Callable[..., Any]:
+    """``evaluate``, with its values given by position or by name."""
+    names = [symbol.name for symbol in arguments]
+    return lambda *first, **named: evaluate(
+        dict(zip(names, by_name(names, first, named), strict=True))
+    )

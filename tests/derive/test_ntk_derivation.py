@@ -52,7 +52,8 @@ def test_the_training_error_from_the_general_engine():
     }
     for k, matrix in enumerate(kernel.TRACED.values(), start=1):
         t = rmt.trace(matrix)
-        values |= {f"tau_{k}": t.evaluate(values), f"tau_prime_{k}": t.diff(lam).evaluate(values)}
+        for name, trace in (("tau", t), ("tau_prime", t.diff(lam))):
+            values[f"{name}_{k}"] = trace.evaluate(values, warn=False)
     e = numerics()
     found = formula("training_error", **values), values["tau_1"], values["tau_2"]
     assert found == pytest.approx((e.train, e.tau1, e.tau2), rel=1e-11)

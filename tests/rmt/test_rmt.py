@@ -1,6 +1,7 @@
 """Traces from the pencil engine, against closed forms and sampled matrices."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import mpmath
 import numpy as np
@@ -11,6 +12,9 @@ from sympy import Identity
 
 from fcgp_sym import rmt
 from fcgp_sym.derive._large_data.gp_factors import gp_discrepancies
+
+# Most sizes here only stand for their ratios; test_finite_size.py tests the warning.
+pytestmark = pytest.mark.filterwarnings("ignore:The sizes are small")
 
 n, m, k = sp.symbols("n m k", positive=True)
 gamma = sp.Symbol("gamma")
@@ -79,6 +83,34 @@ def test_a_trace_that_cancels_is_zero_and_a_small_one_is_not():
     assert rmt.trace(WISHART - Y.T * Y / n).evaluate({n: 3, m: 5}) == 0
     small = rmt.trace(Identity(m) - gamma * RESOLVENT).evaluate({n: 3, m: 5, gamma: 1e60})
     assert small == pytest.approx(1e-60, rel=1e-12, abs=0)
+
+
+def test_coefficients_that_cancel_keep_their_digits():
+    t = rmt.trace((gamma - 1) * WISHART)
+    for digits in (12, 30):
+        value = t.evaluate({n: 3, m: 5, gamma: 1 + sp.Rational(1, 10**digits)})
+        assert value == pytest.approx(10.0**-digits, rel=1e-12, abs=0)
+    with pytest.raises(ValueError, match="underflows"):
+        rmt.trace(gamma**2 * WISHART).evaluate({n: 3, m: 5, gamma: 1e-200})
+
+
+def test_a_polynomial_needs_no_iteration(monkeypatch):
+    monkeypatch.delattr("fcgp_sym.rmt._newton.FixedPoint.newton")
+    monkeypatch.delattr("fcgp_sym.rmt._trace.scalarize")
+    narayana = sum(sp.binomial(18, j) * sp.binomial(17, j) / (j + 1) * 3**j for j in range(18))
+    assert rmt.trace(WISHART**18).evaluate({n: 100, m: 300}) == pytest.approx(narayana, 1e-12)
+    slope = rmt.trace(WISHART**3).diff(m).evaluate({n: 1, m: 3}, dps=30)
+    assert slope == 3 + 2 * 3
+
+
+def test_threads_keep_their_own_precision(resolvent):
+    def at(size, dps):
+        return resolvent.evaluate({n: size, m: 7, gamma: 0.1}, dps=dps, warn=False)
+
+    jobs = range(1, 9), [50, 20] * 4
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(at, *jobs)) == list(map(at, *jobs))
+    assert mpmath.mp.dps == 15
 
 
 def test_random_features():
@@ -241,7 +273,7 @@ def test_a_singular_expression_is_refused(expr, values):
         (lambda t: rmt.trace(X), "square"),
         (lambda t: rmt.trace(X * Y * X.T), "inner sizes"),
         (lambda t: rmt.trace(WISHART + Identity(n)), "equal shapes"),
-        (lambda t: rmt.trace(sp.MatrixSymbol("M", n, n)), "rmt.gaussian"),
+        (lambda t: rmt.trace(sp.MatrixSymbol("M", n, n)).evaluate({n: 2}), "rmt.gaussian"),
         (lambda t: rmt.trace(sp.HadamardProduct(WISHART, WISHART)), "none of these"),
         (lambda t: rmt.trace(sp.MatPow(WISHART, sp.S.Half)), "rational"),
         (lambda t: rmt.trace(sp.Trace(WISHART) * WISHART), "scalar"),

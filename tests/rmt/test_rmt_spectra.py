@@ -29,6 +29,30 @@ def test_the_density_at_an_atom_and_in_a_gap():
     assert rmt.density(WISHART, 0, {n: 2, m: 1}) == 0
 
 
+@pytest.mark.parametrize("shift", [1e11, -3e14])
+def test_a_density_far_from_zero(shift):
+    x = np.array([0, 0.25, 1, 2.75, 3])
+    expected = np.sqrt(np.maximum(2 - (x - 1.5) ** 2, 0)) / (np.pi * np.maximum(x, 0.1))
+    found = rmt.density(WISHART + shift * Identity(m), shift + x, {n: 200, m: 100})
+    assert found == pytest.approx(expected, rel=1e-10, abs=0)
+
+
+def test_a_density_keeps_its_digits_at_an_edge_and_in_a_far_band():
+    x = np.array([0.25 + 1e-13, 2.25 - 1e-12])
+    expected = np.sqrt((2.25 - x) * (x - 0.25)) * 2 / (np.pi * x)
+    assert rmt.density(WISHART, x, {n: 4, m: 1}) == pytest.approx(expected, rel=1e-9, abs=0)
+    # Each half of the matrix is a square Wishart matrix by itself.
+    split = WISHART + rmt.covariance("B", m, [0, 10**11])
+    assert rmt.density(split, 1e11 + 2, {n: 1, m: 2}) == pytest.approx(1 / (4 * np.pi), rel=1e-9)
+
+
+@pytest.mark.parametrize("shift", [0, 0.1])
+def test_the_density_of_a_projected_wishart_matrix(shift):
+    expr = X * rmt.covariance("Sigma", m, [0, 1]) * X.T / m + shift * Identity(n)
+    found = rmt.density(expr, np.add(shift, [0, 0.01, 1]), {n: 400, m: 400})
+    assert found == pytest.approx([np.inf, 0, np.sqrt(7) / (4 * np.pi)])
+
+
 def test_the_semicircle():
     A = rmt.gaussian("A", n, n, variance=1 / (2 * n))
     x = np.linspace(-1.9, 1.9, 12).reshape(3, 4)
@@ -63,7 +87,7 @@ def test_elimination_in_two_traces_with_a_covariance():
     R = (root * X * X.T * root / m + gamma * Identity(n)).inv()
     traces = {"a": R, "b": root * R * root}
     values = {"n": 3, "m": 5, "gamma": 0.7}
-    solution = {name: rmt.trace(expr).evaluate(values) for name, expr in traces.items()}
+    solution = {name: rmt.trace(expr).evaluate(values, warn=False) for name, expr in traces.items()}
     residuals = rmt.eliminate(traces).lambdify()
     assert residuals(**values, **solution) == pytest.approx([0, 0], abs=1e-9)
     assert min(map(abs, residuals(**values, a=0.3, b=0.1))) > 1e-3
@@ -99,6 +123,6 @@ def test_elimination_beside_the_users_own_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize("backend", ["numpy", "mpmath"])
 def test_the_spiked_law_below_its_transition(backend):
     law = derive.spiked_spectrum().lambdify(backend)
-    found = [[float(x) for x in law(Q, 0.5)] for Q in (1.1, 1.01, 0.9, 2, 0.25)]
+    found = [[float(x) for x in law(Q, 0.5)] for Q in (1.1, 1, 0.9, 2, 0.25)]
     expected = [[2.25, 0], [2.25, 0], [0.25, 0], [2.5, 0.6], [1 / 6, 5 / 6]]
     assert np.array(found) == pytest.approx(np.array(expected))

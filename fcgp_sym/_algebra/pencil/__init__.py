@@ -5,10 +5,12 @@ Algebra only. It knows no model and evaluates nothing.
 
 from .dyson import SOURCE, Dyson, dyson, pairings, support
 from .eliminate import eliminate
+from .expressions import Grid, cut, flat, is_leaf, leaves, like, prepared
 from .linear import solve_linear, substitute
-from .linearize import Letter, Pencil, linearize
+from .linearize import Letter, Pencil, diagonal, linearize, under_roots
 from .matrices import CovarianceMatrix, Gaussian, joint_spectrum
 from .scalarize import Average, System, scalarize
+from .schur import in_traces
 
 __all__ = [
     "SOURCE",
@@ -16,16 +18,26 @@ __all__ = [
     "CovarianceMatrix",
     "Dyson",
     "Gaussian",
+    "Grid",
     "Letter",
     "Pencil",
     "System",
+    "cut",
+    "diagonal",
     "dyson",
     "eliminate",
+    "flat",
+    "in_traces",
+    "is_leaf",
     "joint_spectrum",
+    "leaves",
+    "like",
     "linearize",
     "pairings",
+    "prepared",
     "scalarize",
     "solve_linear",
     "substitute",
     "support",
+    "under_roots",
 ]

@@ -4,7 +4,7 @@ With ``G[i, j]`` the normalised trace of block (i, j) of the pencil's inverse,
 
     G = E[(Z - H(G))^-1]
 
-where Z is the pencil's constant part, E averages over the spectrum of the covariances, and the
+where Z is the pencil's part that is not random, E takes the normalised trace of each block, and the
 self-energy H pairs each Gaussian matrix with its transpose.
 """
 
@@ -30,6 +30,7 @@ class Dyson:
 
     order: int
     constant: dict[Entry, sp.Expr]
+    fixed: dict[tuple[Letter, int, int], sp.Expr]
     self_energy: dict[Link, sp.Expr]
     support: frozenset[Entry]
     inverted: tuple[int, ...]
@@ -47,10 +48,10 @@ class Dyson:
         """The fixed point of ``[[G, dG], [0, G]]``, whose outputs are the derivatives."""
         n = self.order
 
-        def doubled(entries: dict[Entry, sp.Expr]) -> Iterator[tuple[Entry, sp.Expr]]:
-            for (i, j), value in entries.items():
-                yield from (((i, j), value), ((i + n, j + n), value))
-                yield (i, j + n), value.diff(parameter)
+        def doubled(entries: dict[Any, sp.Expr]) -> Iterator[tuple[Any, sp.Expr]]:
+            for (*letter, i, j), value in entries.items():
+                yield from (((*letter, i, j), value), ((*letter, i + n, j + n), value))
+                yield (*letter, i, j + n), value.diff(parameter)
 
         links = {}
         for (i, l, j, k), value in self.self_energy.items():
@@ -66,8 +67,8 @@ class Dyson:
             for output in self.outputs
         ]
         inverted = self.inverted + tuple(i + n for i in self.inverted)
-        constant = dict(doubled(self.constant))
-        return _pruned(2 * n, constant, links, inverted, self.covariances, outputs)
+        constant, fixed = dict(doubled(self.constant)), dict(doubled(self.fixed))
+        return _pruned(2 * n, constant, fixed, links, inverted, self.covariances, outputs)
 
 
 def pairings(letters: Iterable[tuple[Letter, int, int]]) -> Iterator[tuple[Any, Any, Link]]:
@@ -101,15 +102,16 @@ def dyson(pencil: Pencil) -> Dyson:
     for first, second, link in pairings(pencil.random):
         summed = first[0].matrix.variance * pencil.sizes[first[2]]
         links[link] += summed * pencil.random[first] * pencil.random[second]
-    order = len(pencil.sizes)
+    order, constant = len(pencil.sizes), pencil.constant
     return _pruned(
-        order, pencil.constant, links, pencil.inverted, pencil.covariances, pencil.outputs
+        order, constant, pencil.fixed, links, pencil.inverted, pencil.covariances, pencil.outputs
     )
 
 
 def _pruned(
     order: int,
     constant: dict[Entry, sp.Expr],
+    fixed: dict[tuple[Letter, int, int], sp.Expr],
     links: dict[Link, sp.Expr],
     inverted: tuple[int, ...],
     covariances: tuple[CovarianceMatrix, ...],
@@ -117,10 +119,12 @@ def _pruned(
 ) -> Dyson:
     constant = {entry: value for entry, value in constant.items() if value != 0}
     links = {link: value for link, value in links.items() if value != 0}
-    alive = frozenset((i, j) for i, j in np.argwhere(support(order, constant, links)).tolist())
+    fixed = {place: value for place, value in fixed.items() if value != 0}
+    entries = [*constant, *(place[1:] for place in fixed)]
+    alive = frozenset((i, j) for i, j in np.argwhere(support(order, entries, links)).tolist())
     links = {link: value for link, value in links.items() if link[2:] in alive}
     outputs = tuple(
         Output(o.offset, {e: c for e, c in o.coefficients.items() if e in alive and c != 0})
         for o in outputs
     )
-    return Dyson(order, constant, links, alive, inverted, covariances, outputs)
+    return Dyson(order, constant, fixed, links, alive, inverted, covariances, outputs)

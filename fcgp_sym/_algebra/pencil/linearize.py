@@ -2,30 +2,40 @@
 
 To apply an expression to a vector is to solve a linear system. Each intermediate vector is a block
 of unknowns, with one block row that defines it; ``y = A^-1 x`` is defined by ``A y = x``. No entry
-of that system Q holds more than one Gaussian matrix, and the expression is a block of ``Q^-1``.
+of that system Q holds a product of matrices, and the expression is a block of ``Q^-1``.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import sympy as sp
 
 from ..._base.checks import rationalise
+from .expressions import Grid, cut, flat, is_leaf, leaves, like, prepared
 from .matrices import CovarianceMatrix, Gaussian
 
 Entry = tuple[int, int]
 
 
 class Letter(NamedTuple):
-    """A Gaussian matrix or its transpose."""
+    """A Gaussian or a fixed matrix, or its transpose."""
 
-    matrix: Gaussian
+    matrix: sp.MatrixExpr
     transposed: bool
+
+    @classmethod
+    def of(cls, leaf: sp.MatrixExpr, transposed: bool) -> "Letter":
+        """Covariances and roots are symmetric."""
+        root = isinstance(leaf, sp.MatPow) and is_leaf(leaf)
+        return cls(leaf, transposed and not (root or isinstance(leaf, CovarianceMatrix)))
+
+    def as_matrix(self) -> sp.MatrixExpr:
+        return sp.Transpose(self.matrix) if self.transposed else self.matrix
 
 
 # A vector, as a sum of coefficient * letter * block. Negative blocks are the vectors put in.
+# Where block matrices cut it, a vector is a list of vectors.
 Form = dict[tuple[Letter | None, int], sp.Expr]
 
 
@@ -39,24 +49,27 @@ class Output:
 
 @dataclass(frozen=True)
 class Pencil:
-    """The block matrix ``Q = constant + random``, and where the traces sit in its inverse.
+    """The block matrix ``Q = constant + fixed + random``, and where the traces sit in its inverse.
 
-    A covariance appears in ``constant`` as its scalar eigenvalue. ``inverted`` lists the block rows
-    that stand for an inverse.
+    A covariance appears in ``constant`` as its scalar eigenvalue if the pencil is ``commuting``;
+    otherwise it is one of the fixed letters.
+    ``inverted`` lists the block rows that stand for an inverse.
     """
 
     sizes: tuple[sp.Expr, ...]
     constant: dict[Entry, sp.Expr]
+    fixed: dict[tuple[Letter, int, int], sp.Expr]
     random: dict[tuple[Letter, int, int], sp.Expr]
     inverted: tuple[int, ...]
     covariances: tuple[CovarianceMatrix, ...]
     outputs: tuple[Output, ...]
+    commuting: bool
 
     def as_matrix(self) -> sp.BlockMatrix:
         blocks = [[sp.ZeroMatrix(rows, cols) for cols in self.sizes] for rows in self.sizes]
         for (i, j), coefficient in self.constant.items():
             blocks[i][j] = self._as_block(coefficient, self.sizes[i])
-        for ((matrix, transposed), i, j), coefficient in self.random.items():
+        for ((matrix, transposed), i, j), coefficient in (self.fixed | self.random).items():
             blocks[i][j] += coefficient * (matrix.T if transposed else matrix)
         return sp.BlockMatrix(blocks)
 
@@ -72,62 +85,27 @@ class Pencil:
         return (sp.MatAdd if scalar.is_Add else sp.MatMul)(*parts).doit(deep=False)
 
 
-def linearize(*expressions: sp.MatrixExpr) -> Pencil:
-    """Build one pencil that holds the normalised traces of all the expressions."""
-    matrices: dict[str, sp.MatrixSymbol] = {}
-    for expression in expressions:
-        _check(expression, matrices)
-        _same_size(expression, expression.rows, expression.cols, "a trace needs a square matrix")
-    builder = _Builder(tuple(m for m in matrices.values() if isinstance(m, CovarianceMatrix)))
-    results = [builder.trace(expression) for expression in expressions]
-    return builder.finish(results)
+def linearize(*expressions: sp.MatrixExpr, commuting: bool = True) -> Pencil:
+    """Build one pencil that holds the normalised traces of all the expressions.
+
+    Covariances enter as scalars if they are the only fixed matrices, unless not ``commuting``.
+    """
+    parts = prepared(*expressions)
+    fixed = [leaf for part in parts for leaf in leaves(part) if not isinstance(leaf, Gaussian)]
+    named = dict.fromkeys(x for leaf in fixed for x in under_roots(leaf))
+    commuting &= all(isinstance(matrix, CovarianceMatrix) for matrix in named)
+    builder = _Builder(tuple(named) if commuting else (), commuting)
+    return builder.finish([builder.trace(part) for part in parts])
 
 
-def _same_size(where: sp.MatrixExpr, first: sp.Expr, second: sp.Expr, rule: str) -> None:
-    if first != second and sp.expand(first - second) != 0:
-        raise ValueError(
-            f"The shapes in expr do not fit: {rule}, but {where} has sizes {first} and {second}. "
-            "Check the transposes, and use one symbol for sizes that are equal."
-        )
+def under_roots(leaf: sp.MatrixExpr) -> list[sp.MatrixExpr]:
+    """The matrices of which a leaf is a function."""
+    if not isinstance(leaf, sp.MatPow) or leaf.has(sp.BlockMatrix):
+        return [leaf]
+    return [x for part in leaves(leaf.base) for x in under_roots(part)]
 
 
-def _check(node: Any, matrices: dict[str, sp.MatrixSymbol]) -> None:
-    """Refuse what is outside the supported class; SymPy lets symbolic shapes pass unchecked."""
-    if isinstance(node, Gaussian | CovarianceMatrix):
-        if matrices.setdefault(node.name, node) != node:
-            raise ValueError(f"expr has two different matrices named {node.name}; rename one.")
-        return
-    if isinstance(node, sp.Identity | sp.ZeroMatrix):
-        return
-    if not isinstance(node, sp.MatAdd | sp.MatMul | sp.MatPow | sp.Transpose):
-        raise ValueError(
-            "expr must be built from rmt.gaussian, rmt.covariance and sympy.Identity by sums, "
-            f"products, transposes, inverses and scalar factors; {node} is none of these."
-        )
-    parts = [part for part in node.args if part.is_Matrix or isinstance(node, sp.MatAdd)]
-    for part in parts:
-        _check(part, matrices)
-    if any(part.has(sp.MatrixSymbol) for part in node.args if part not in parts):
-        raise ValueError(
-            f"A scalar in expr depends on a matrix, in {node}; put a symbol in its place, and "
-            "evaluate it separately."
-        )
-    for left, right in pairwise(parts):
-        if isinstance(node, sp.MatMul):
-            _same_size(node, left.cols, right.rows, "a product needs equal inner sizes")
-        else:
-            for first, second in zip(left.shape, right.shape, strict=True):
-                _same_size(node, first, second, "a sum needs equal shapes")
-    if isinstance(node, sp.MatPow):
-        _same_size(node, node.base.rows, node.base.cols, "a power or inverse needs a square matrix")
-        if node.base.has(Gaussian) and not node.exp.is_Integer:
-            raise ValueError(
-                f"expr must be rational in the Gaussian matrices, but it has {node}; only a "
-                "covariance may have a power that is not an integer."
-            )
-
-
-def _diagonal(node: sp.MatrixExpr) -> sp.Expr:
+def diagonal(node: sp.MatrixExpr) -> sp.Expr:
     """The diagonal entry of an expression that has no Gaussian matrix."""
     if not node.is_Matrix:
         return rationalise(node)
@@ -136,16 +114,19 @@ def _diagonal(node: sp.MatrixExpr) -> sp.Expr:
     if isinstance(node, sp.Identity | sp.ZeroMatrix):
         return sp.Integer(isinstance(node, sp.Identity))
     if isinstance(node, sp.Transpose):
-        return _diagonal(node.arg)
+        return diagonal(node.arg)
     if isinstance(node, sp.MatPow):
-        base = _diagonal(node.base)
+        base = diagonal(node.base)
         if base == 0 and node.exp.is_negative:
             raise ValueError(f"expr is singular: {node.base} is zero. Add a ridge to it.")
         return base ** rationalise(node.exp)
-    return (sp.Add if isinstance(node, sp.MatAdd) else sp.Mul)(*map(_diagonal, node.args))
+    return (sp.Add if isinstance(node, sp.MatAdd) else sp.Mul)(*map(diagonal, node.args))
 
 
-def _combine(*terms: tuple[Any, Form]) -> Form:
+def _combine(*terms: tuple[Any, Any]) -> Any:
+    factors, vectors = zip(*terms, strict=True)
+    if isinstance(vectors[0], list):
+        return [_combine(*zip(factors, row, strict=True)) for row in zip(*vectors, strict=True)]
     total: Form = defaultdict(lambda: sp.S.Zero)
     for factor, form in terms:
         for key, coefficient in form.items():
@@ -156,64 +137,81 @@ def _combine(*terms: tuple[Any, Form]) -> Form:
 class _Builder:
     """Collects the block rows, each a form that equals zero. Equal vectors share a block."""
 
-    def __init__(self, covariances: tuple[CovarianceMatrix, ...]) -> None:
-        self.covariances = covariances
+    def __init__(self, covariances: tuple[Any, ...], commuting: bool) -> None:
+        self.covariances, self.commuting = covariances, commuting
         self.eigenvalues = [covariance.eigenvalue for covariance in covariances]
         self.sizes: list[sp.Expr] = []
         self.rows: list[Form] = []
         self.inverted: list[int] = []
-        self.inputs: dict[sp.Expr, int] = {}
-        self.known: dict[Any, Form] = {}
+        self.inputs: dict[Any, int] = {}
+        self.known: dict[Any, Any] = {}
 
-    def trace(self, expression: sp.MatrixExpr) -> tuple[int, Form]:
-        """The input block, and the expression applied to it with scalar coefficients only."""
-        size = sp.expand(expression.rows)
-        source = self.inputs.setdefault(size, -1 - len(self.inputs))
-        form = self.apply(expression, False, {(None, source): sp.S.One})
-        if not self.rows or any(letter or self.varies(c) for (letter, _), c in form.items()):
-            form = self.block(form, size)
-        return source, form
+    def trace(self, expression: sp.MatrixExpr) -> list[tuple[sp.Expr, int, Form]]:
+        """Apply the expression to an input block for each of its parts.
+
+        Each part gives its share of the size, its input, and its result with scalar coefficients.
+        """
+        parts = cut(expression)
+        sizes, results = flat(parts), []
+        sources = [self.inputs.setdefault(key, -1 - len(self.inputs)) for key in enumerate(sizes)]
+        vector = like(parts, ({(None, source): sp.S.One} for source in sources))
+        forms = flat(self.apply(expression, False, vector))
+        for size, source, form in zip(sizes, sources, forms, strict=True):
+            if not self.rows or any(letter or self.varies(c) for (letter, _), c in form.items()):
+                form = self.block(form, size)
+            results.append((size / sum(sizes), source, form))
+        return results
 
     def varies(self, coefficient: sp.Expr) -> bool:
         return coefficient.has(*self.eigenvalues)
 
-    def block(self, form: Form, size: sp.Expr, inverse: tuple[Any, bool] | None = None) -> Form:
-        """Name a vector: ``form`` itself, or the inverse of a matrix applied to it."""
-        scale = next(iter(form.values())) if len(form) == 1 else sp.S.One
+    def block(self, vector: Any, size: Any, inverse: tuple[Any, bool] | None = None) -> Any:
+        """Name a vector: ``vector`` itself, or the inverse of a matrix applied to it."""
+        coefficients = [c for form in flat(vector) for c in form.values()]
+        scale = coefficients[0] if len(coefficients) == 1 else sp.S.One
         scale = sp.S.One if self.varies(scale) else scale
-        form = _combine((1 / scale, form))
-        size = sp.expand(size)
-        key = (frozenset(form.items()), size, inverse)
+        vector = _combine((1 / scale, vector))
+        sizes = [sp.expand(part) for part in flat(size)]
+        key = (*(frozenset(form.items()) for form in flat(vector)), *sizes, inverse)
         if key not in self.known:
-            index = len(self.rows)
-            new = self.known[key] = {(None, index): sp.S.One}
-            self.sizes.append(size)
-            self.rows.append({})
-            if inverse:
-                self.inverted.append(index)
+            indices = range(len(self.rows), len(self.rows) + len(sizes))
+            new = self.known[key] = like(size, ({(None, index): sp.S.One} for index in indices))
+            self.sizes += sizes
+            self.rows += [{} for _ in indices]
+            self.inverted += indices if inverse else ()
             left = self.apply(*inverse, new) if inverse else new
-            self.rows[index] = _combine((1, left), (-1, form))
+            self.rows[indices.start : indices.stop] = flat(_combine((1, left), (-1, vector)))
         return _combine((scale, self.known[key]))
 
-    def apply(self, node: sp.MatrixExpr, transposed: bool, form: Form) -> Form:
+    def apply(self, node: sp.MatrixExpr, transposed: bool, form: Any) -> Any:
         """Multiply a vector by ``node``, or by its transpose."""
-        size = node.rows if transposed else node.cols
-        compound = any(letter or block < 0 for letter, block in form)
-        if isinstance(node, Gaussian):
-            if compound or any(map(self.varies, form.values())):
-                form = self.block(form, size)
-            return {(Letter(node, transposed), block): c for (_, block), c in form.items()}
-        if not node.has(Gaussian):
-            scalar = _diagonal(node)
+        if isinstance(node, Grid):
+            rows = node.blocks(transposed)
+            parts = form if len(rows[0]) > 1 else [form]
+            results = [
+                _combine(
+                    *((1, self.apply(x, transposed, p)) for x, p in zip(row, parts, strict=True))
+                )
+                for row in rows
+            ]
+            return results if len(rows) > 1 else results[0]
+        size = cut(node, transposed)
+        compound = any(letter or block < 0 for part in flat(form) for letter, block in part)
+        if not node.has(Gaussian, Grid) and (self.commuting or not leaves(node)):
+            scalar = diagonal(node)
             if compound and self.varies(scalar):
                 form = self.block(form, size)
             return _combine((scalar, form))
+        if is_leaf(node):
+            if compound or any(map(self.varies, form.values())):
+                form = self.block(form, size)
+            return {(Letter.of(node, transposed), block): c for (_, block), c in form.items()}
         if isinstance(node, sp.Transpose):
             return self.apply(node.arg, not transposed, form)
         if isinstance(node, sp.MatAdd):
             return _combine(*((1, self.apply(term, transposed, form)) for term in node.args))
         if isinstance(node, sp.MatPow):
-            for _ in range(abs(node.exp)):
+            for _ in range(abs(int(node.exp))):
                 if node.exp < 0:
                     form = self.block(form, size, (node.base, transposed))
                 else:
@@ -225,26 +223,36 @@ class _Builder:
         scalar = sp.Mul(*(factor for factor in node.args if not factor.is_Matrix))
         return _combine((rationalise(scalar), form))
 
-    def finish(self, results: list[tuple[int, Form]]) -> Pencil:
-        constant, random = {}, {}
+    def output(self, parts: list[tuple[sp.Expr, int, Form]]) -> Output:
+        offset = sp.Add(*(share * form.get((None, source), 0) for share, source, form in parts))
+        coefficients: dict[Entry, sp.Expr] = {}
+        for share, source, form in parts:
+            for (_, i), coefficient in form.items():
+                for j, row in enumerate(self.rows):
+                    if i >= 0 and (None, source) in row:
+                        term = share * coefficient * row[None, source]
+                        coefficients[i, j] = coefficients.get((i, j), 0) - term
+        return Output(offset, coefficients)
+
+    def finish(self, results: list[Any]) -> Pencil:
+        constant: dict[Entry, sp.Expr] = {}
+        fixed: dict[tuple[Letter, int, int], sp.Expr] = {}
+        random: dict[tuple[Letter, int, int], sp.Expr] = {}
         for i, row in enumerate(self.rows):
             for (letter, j), coefficient in row.items():
                 if letter:
-                    random[letter, i, j] = coefficient
+                    kind = random if isinstance(letter.matrix, Gaussian) else fixed
+                    kind[letter, i, j] = coefficient
                 elif j >= 0:
                     constant[i, j] = coefficient
-        outputs = tuple(
-            Output(
-                form.get((None, source), sp.S.Zero),
-                {
-                    (i, j): -coefficient * row[None, source]
-                    for (_, i), coefficient in form.items()
-                    for j, row in enumerate(self.rows)
-                    if i >= 0 and (None, source) in row
-                },
-            )
-            for source, form in results
-        )
+        outputs, inverted = tuple(map(self.output, results)), tuple(self.inverted)
         return Pencil(
-            tuple(self.sizes), constant, random, tuple(self.inverted), self.covariances, outputs
+            tuple(self.sizes),
+            constant,
+            fixed,
+            random,
+            inverted,
+            self.covariances,
+            outputs,
+            self.commuting,
         )

@@ -1,4 +1,4 @@
-"""The two kinds of matrix that expressions are made of."""
+"""The two kinds of matrix that expressions are made of, beside SymPy's own."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate

@@ -37,7 +37,7 @@ class System:
         return [equation.lhs - equation.rhs for equation in self.equations]
 
 
-def _symbol(letter: str, entry: Entry) -> sp.Symbol:
+def entry_name(letter: str, entry: Entry) -> sp.Symbol:
     separator = "" if max(entry) < 9 else "_"
     return _Unknown(f"{letter}_{entry[0] + 1}{separator}{entry[1] + 1}")
 
@@ -83,9 +83,10 @@ def scalarize(system: Dyson) -> System:
             shared[entry] = 1, first.setdefault(mark.tobytes() if mark.any() else entry, entry)
     kept = list(first.values())
     varying = {entry for entry in kept if np.ptp(series[:, :, *entry], axis=1).any()}
-    G = {entry: sign * _symbol("G", own) for entry, (sign, own) in shared.items()}
+    G = {entry: sign * entry_name("G", own) for entry, (sign, own) in shared.items()}
     g = {
-        e: sign * _symbol("g" if own in varying else "G", own) for e, (sign, own) in shared.items()
+        e: sign * entry_name("g" if own in varying else "G", own)
+        for e, (sign, own) in shared.items()
     }
 
     # Z - H(G), by rows, each entry as a list of terms.

@@ -33,17 +33,20 @@ class Skeleton:
     """A formula's structure in integers, which networks of different sizes share.
 
     Labels below ``sources`` are source tensors, and the rest are weights. A term is a graph that
-    starts with its source tensor. ``axes`` numbers the size of each weight's axes.
+    starts with its source tensor. ``axes`` numbers the size of each weight's axes. A negative
+    label is a fixed tensor, which is neither counted nor paired. In a ``joint`` cumulant, each
+    copy has another source.
     """
 
     sources: int
     terms: tuple[Graph, ...]
     axes: tuple[Legs, ...]
-    symmetries: tuple[Symmetry | None, ...]
+    symmetries: tuple[tuple[int, Symmetry | None], ...]
+    joint: bool = False
 
     @cached_property
     def symmetric(self) -> dict[int, Symmetry]:
-        return {label: s for label, s in enumerate(self.symmetries) if s is not None}
+        return {label: s for label, s in self.symmetries if s is not None}
 
     @cached_property
     def parities(self) -> tuple[int, ...]:
@@ -53,8 +56,14 @@ class Skeleton:
         """One bit for each weight tensor, set if it is open an odd number of times."""
         bits = 0
         for label, _ in graph:
-            bits ^= (label >= self.sources) << label
+            bits ^= 1 << label if label >= self.sources else 0
         return bits
+
+    def copies(self, graph: Graph) -> list[int]:
+        return [label for label, _ in graph if 0 <= label < self.sources]
+
+    def is_open(self, graph: Graph) -> bool:
+        return any(label >= self.sources for label, _ in graph)
 
     def closable(self, copies: int) -> list[set[int]]:
         """For each number of copies left, the parities that they can cancel."""
@@ -66,7 +75,11 @@ class Skeleton:
     def next_terms(self, graph: Graph, closable: set[int]) -> list[int]:
         """The terms whose copy leaves parities that the copies after it can cancel."""
         bits = self.parity(graph)
-        return [term for term, parity in enumerate(self.parities) if bits ^ parity in closable]
+        terms = [term for term, parity in enumerate(self.parities) if bits ^ parity in closable]
+        if self.joint:  # it starts from the first source
+            unused = set(range(self.sources)).difference(self.copies(graph)) if graph else {0}
+            return [term for term in terms if self.terms[term][0][0] in unused]
+        return terms
 
     def pair(self, graph: Graph, first: int, second: int) -> tuple[Graph, list[int]]:
         """Pair two weights. Returns what is left, and the sizes of the indices that close."""
@@ -109,7 +122,7 @@ class Alphabet:
                 for term in self.terms
             ),
             tuple(tuple(next(numbers) for _ in w.shape) for w in weights),
-            tuple(feature.letter.symmetry for feature in features),
+            tuple(enumerate(feature.letter.symmetry for feature in features)),
         )
 
     def coefficient(self, copies: Iterable[int], closed: Iterable[int]) -> sp.Expr:
@@ -123,8 +136,18 @@ class Alphabet:
         )
 
 
-class _TooMuchWorkError(Exception):
-    pass
+class TooMuchWorkError(Exception):
+    """The caller words the refusal."""
+
+
+def exponents(skeleton: Skeleton, packed: int) -> tuple[list[int], list[int]]:
+    """A tally's monomial as the terms that were copied, and the sizes of the closed indices."""
+    used, terms = [], len(skeleton.terms)
+    while packed:
+        slot = (packed.bit_length() - 1) // _BITS
+        count, packed = divmod(packed, 1 << _BITS * slot)
+        used += [slot] * count
+    return [slot for slot in used if slot < terms], [slot - terms for slot in used if slot >= terms]
 
 
 def _children(skeleton: Skeleton, graph: Graph, allowed: list[int]) -> Iterator[tuple[Graph, int]]:
@@ -132,28 +155,29 @@ def _children(skeleton: Skeleton, graph: Graph, allowed: list[int]) -> Iterator[
     first = next(place for place, (label, _) in enumerate(graph) if label >= skeleton.sources)
     options = [(graph, first + 1, 0)]
     options += [(skeleton.with_copy(graph, t), len(graph), 1 << _BITS * t) for t in allowed]
-    for whole, start, exponents in options:
+    for whole, start, packed in options:
         for second in range(start, len(whole)):
             if whole[second][0] == graph[first][0]:
                 rest, closed = skeleton.pair(whole, first, second)
-                yield rest, exponents + sum(1 << _BITS * (len(skeleton.terms) + a) for a in closed)
+                yield rest, packed + sum(1 << _BITS * (len(skeleton.terms) + a) for a in closed)
 
 
 @lru_cache(maxsize=256)
-def _grow(skeleton: Skeleton, order: int, limit: float) -> tuple[dict[Graph, Tally], int]:
+def grow(skeleton: Skeleton, order: int, limit: float) -> tuple[dict[Graph, Tally], int]:
     """The diagrams on ``order`` copies, and the work: tensors in all the partial diagrams tried."""
     closable, work = skeleton.closable(order), 0
     done: dict[Graph, Tally] = {}
     level = {
         canonical(skeleton.terms[term], skeleton.symmetric)[0]: Counter({1 << _BITS * term: 1})
         for term in skeleton.next_terms((), closable[order - 1])
-        if order == 1 or len(skeleton.terms[term]) > 1  # a constant is connected to nothing
+        if order == 1
+        or skeleton.is_open(skeleton.terms[term])  # a constant is connected to nothing
     }
     with progress(desc=f"order {order}", unit=" diagrams") as bar:
         while level:
             following: dict[Graph, Tally] = {}
             for graph, tally in level.items():
-                left = order - sum(label < skeleton.sources for label, _ in graph)
+                left = order - len(skeleton.copies(graph))
                 if graph[-1][0] < skeleton.sources:
                     done.setdefault(canonical(graph, skeleton.symmetric)[0], Counter()).update(
                         tally
@@ -161,15 +185,15 @@ def _grow(skeleton: Skeleton, order: int, limit: float) -> tuple[dict[Graph, Tal
                     continue
                 allowed = skeleton.next_terms(graph, closable[left - 1]) if left else []
                 for (child, step), ways in Counter(_children(skeleton, graph, allowed)).items():
-                    if len(child) < order and all(label < skeleton.sources for label, _ in child):
+                    if not skeleton.is_open(child) and len(skeleton.copies(child)) < order:
                         continue  # closed before it reached every copy: not connected
                     work += len(child)
                     key = canonical(child, skeleton.symmetric, exact=False)[0]
                     into = following.setdefault(key, Counter())
-                    for exponents, count in tally.items():
-                        into[exponents + step] += count * ways
+                    for packed, count in tally.items():
+                        into[packed + step] += count * ways
                 if work > limit:
-                    raise _TooMuchWorkError
+                    raise TooMuchWorkError
                 bar.update()
             level = following
     return done, work
@@ -178,9 +202,9 @@ def _grow(skeleton: Skeleton, order: int, limit: float) -> tuple[dict[Graph, Tal
 def _estimate(skeleton: Skeleton, order: int) -> float:
     """log10 of the work, extrapolated from the lower orders that are quick to do."""
     works: list[int] = []
-    with contextlib.suppress(_TooMuchWorkError):
+    with contextlib.suppress(TooMuchWorkError):
         for lower in range(2 - order % 2, order + 1, 2):
-            works.append(_grow(skeleton, lower, _PROBE_WORK)[1] + lower)
+            works.append(grow(skeleton, lower, _PROBE_WORK)[1] + lower)
             if sum(works) > _PROBE_WORK:
                 break
     if len(works) < 2:
@@ -190,12 +214,12 @@ def _estimate(skeleton: Skeleton, order: int) -> float:
 
 
 def _grow_within(skeleton: Skeleton, order: int, max_work: float) -> dict[Graph, Tally]:
-    with contextlib.suppress(_TooMuchWorkError):
+    with contextlib.suppress(TooMuchWorkError):
         if order**2 <= max_work:
-            with contextlib.suppress(_TooMuchWorkError):
-                return _grow(skeleton, order, min(_PROBE_WORK, max_work))[0]
+            with contextlib.suppress(TooMuchWorkError):
+                return grow(skeleton, order, min(_PROBE_WORK, max_work))[0]
             if _estimate(skeleton, order) <= math.log10(max_work):
-                return _grow(skeleton, order, max_work)[0]
+                return grow(skeleton, order, max_work)[0]
     raise ValueError(
         f"order={order} is past the limit max_work={max_work:g} for this network (work of 1e5 "
         "takes a few seconds); lower order, or raise max_work."
@@ -207,15 +231,13 @@ def connected(
 ) -> list[tuple[Polynomial, int]]:
     """The cumulant's diagrams: each with its coefficient, and the number of pairings in it."""
     alphabet = Alphabet(expansion)
-    terms, slots = len(expansion.terms), len(expansion.terms) + len(alphabet.sizes)
     grown = _grow_within(alphabet.skeleton, order, max_work)
     labellings, diagrams = math.factorial(order - 1), []
     for graph, tally in grown.items():
-        parts = []
-        for packed, count in tally.items():
-            used = [a for a in range(slots) for _ in range((packed >> _BITS * a) % (1 << _BITS))]
-            copies, closed = used[:order], [slot - terms for slot in used[order:]]
-            parts.append(count * labellings * alphabet.coefficient(copies, closed))
+        parts = [
+            count * labellings * alphabet.coefficient(*exponents(alphabet.skeleton, packed))
+            for packed, count in tally.items()
+        ]
         factors = tuple((expansion.features[label].letter, legs) for label, legs in graph)
         diagram = Polynomial.monomial(factors) * sp.Add(*parts)
         diagrams.append((diagram, tally.total() * labellings))

@@ -1,0 +1,90 @@
+"""The fixed point of a pencil with fixed matrices, as equations in their traces.
+
+The matrices do not commute, so ``Z - H(G)`` is inverted by block elimination. Scalar pivots go
+first, and the inverse of each other pivot gets a name.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import sympy as sp
+
+from .dyson import Dyson
+from .scalarize import System, entry_name
+
+Words = dict[tuple[sp.MatrixExpr, ...], sp.Expr]  # a sum of products of matrices
+_SHORT = 60  # operations in a coefficient that is worth factoring
+
+
+def _tidy(coefficient: sp.Expr) -> sp.Expr:
+    return sp.factor(coefficient) if sp.count_ops(coefficient) < _SHORT else coefficient
+
+
+def _add(total: Words, word: tuple[sp.MatrixExpr, ...], coefficient: sp.Expr) -> None:
+    total[word] = total.get(word, 0) + coefficient
+    if total[word] == 0:
+        del total[word]
+
+
+def _product(word: tuple[sp.MatrixExpr, ...], size: sp.Expr) -> sp.MatrixExpr:
+    return sp.MatMul(*word) if len(word) > 1 else word[0] if word else sp.Identity(size)
+
+
+def in_traces(system: Dyson, sizes: tuple[sp.Expr, ...]) -> System:
+    """An equation for each named inverse, then one for each entry of G that is needed."""
+    n, sizes = system.order, sizes * (system.order // len(sizes))
+    needed = {link[2:] for link in system.self_energy}.union(
+        *(o.coefficients for o in system.outputs)
+    )
+    G = {entry: entry_name("G", entry) for entry in sorted(needed)}
+
+    M: dict[tuple[int, int], Words] = defaultdict(dict)
+    for entry, value in system.constant.items():
+        _add(M[entry], (), value)
+    for (letter, i, j), value in system.fixed.items():
+        _add(M[i, j], (letter.as_matrix(),), value)
+    for (i, l, j, k), value in system.self_energy.items():
+        _add(M[i, l], (), -value * G[j, k])
+    # A border, whose Schur complement is the inverse.
+    for j, k in G:
+        M[n + j, j], M[k, n + k] = {(): sp.S.NegativeOne}, {(): sp.S.One}
+
+    named: list[sp.Eq] = []
+
+    def cost(entry: tuple[int, int]) -> Any:
+        return set(M[entry]) != {()}, entry[0] != entry[1], -entry[0]
+
+    while pivots := [
+        (i, l) for (i, l), x in M.items() if x and max(i, l) < n and sizes[i] == sizes[l]
+    ]:
+        i, l = min(pivots, key=cost)
+        pivot = M.pop((i, l))
+        middle: tuple[sp.MatrixExpr, ...] = ()
+        if set(pivot) != {()}:
+            middle = (sp.MatrixSymbol(f"R_{len(named) + 1}", sizes[i], sizes[i]),)
+            terms = [_tidy(c) * _product(word, sizes[i]) for word, c in pivot.items()]
+            total = sp.MatAdd(*terms) if len(terms) > 1 else terms[0]
+            named.append(sp.Eq(middle[0], sp.Inverse(total), evaluate=False))
+        scale = -1 if middle else -1 / pivot[()]
+        column = {row: M.pop((row, col)) for row, col in list(M) if col == l}
+        line = {col: M.pop((row, col)) for row, col in list(M) if row == i}
+        for row, left in column.items():
+            for col, right in line.items():
+                for a, x in left.items():
+                    for b, y in right.items():
+                        _add(M[row, col], a + middle + b, scale * x * y)
+
+    def traced(j: int, k: int) -> sp.Expr:
+        return sp.Add(
+            *(
+                _tidy(c / sizes[j]) * sp.Trace(_product(word, sizes[j])) if word else _tidy(c)
+                for word, c in M[n + j, n + k].items()
+            )
+        )
+
+    equations = (*named, *(sp.Eq(x, traced(*entry), evaluate=False) for entry, x in G.items()))
+    values = tuple(
+        output.offset + sp.Add(*(c * G[entry] for entry, c in output.coefficients.items()))
+        for output in system.outputs
+    )
+    return System({symbol: entry for entry, symbol in G.items()}, {}, equations, values)

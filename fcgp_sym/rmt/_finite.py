@@ -1,0 +1,67 @@
+"""The order after the leading one, which tells when the sizes are too small for a trace.
+
+A real Gaussian matrix also pairs with itself, untransposed. Those pairings close into ladders with
+a twist, and add ``tr(S log(1 - T)) / 2`` to the mean of ``log det Q``. T is the map that carries
+fluctuations, with no complex conjugate, and S exchanges the ladder's two sides. A trace is a
+derivative of ``log det Q`` in Q.
+"""
+
+import numpy as np
+import sympy as sp
+
+from .._base.errors import ConvergenceError
+from ._evaluation import Problem, Solution
+
+_STEP = sp.Rational(1, 1000)
+_ROUNDING = 1e-9
+_MOST_LETTERS = 90
+
+
+def next_order(solution: Solution, by: tuple[sp.Symbol, ...] = ()) -> complex:
+    """An estimate of the term of order 1/size in a trace, or in its derivative ``by`` symbols."""
+    try:
+        with np.errstate(all="ignore"):
+            term = (
+                _differences(Problem(solution.problem.pencil), solution, by)
+                if by
+                else _term(solution)
+            )
+    except (ValueError, ConvergenceError, np.linalg.LinAlgError):
+        return 0j  # singular within a step, or beyond floats: there is nothing to estimate from
+    return complex(term) if np.isfinite(term) else 0j
+
+
+def _differences(problem: Problem, at: Solution, by: tuple[sp.Symbol, ...]) -> complex:
+    def derivative(values: dict[sp.Symbol, sp.Expr], by: tuple[sp.Symbol, ...]) -> complex:
+        if not by:
+            return _term(Solution(problem, [values[x] for x in problem.parameters], at.fixed))
+        step = _STEP * (values[by[0]] or 1)
+        near, far = (derivative(values | {by[0]: values[by[0]] + h}, by[1:]) for h in (0, step))
+        return (far - near) / complex(step) if abs(far - near) > _ROUNDING * abs(near) else 0
+
+    return derivative(at.values, by)
+
+
+def _term(solution: Solution) -> complex:
+    pencil, root = solution.pencil, solution.root
+    if root is None or not pencil.random:
+        return 0
+    sizes = [solution.number(size) for size in solution.problem.pencil.sizes]
+    if len(pencil.random) > _MOST_LETTERS:  # count the pairings, rather than sum their ladders
+        return sum(root.terms[0]) * len(pencil.random) / min(sizes)
+    # The change in the resolvent as Q changes by C. Entries that vanish by pattern change too.
+    C = np.zeros_like(root.G)
+    for (i, j), c in solution.problem.pencil.outputs[0].coefficients.items():
+        C[j, i] = (complex if solution.is_complex else float)(c.xreplace(solution.values)) / sizes[
+            i
+        ]
+    point, g = pencil.fixed_point(C != 0), root.g
+    direct = point.unknowns(pencil.layout.mean_of_product(pencil.layout.times(g, -C), g))
+    du = np.linalg.solve(np.eye(len(direct)) - point.jacobian(g), direct)
+    change = pencil.layout.times(g, point.scalars(du) - C) @ g
+    ladder = pencil.ladder(lambda coefficient: coefficient)
+    T = ladder.jacobian(g, g.mT)
+    dT = ladder.jacobian(change, g.mT) + ladder.jacobian(g, change.mT)
+    twist = np.lexsort((ladder.j, ladder.k))  # the place of (k, j), for each unknown (j, k)
+    terms = -np.linalg.solve(np.eye(len(T)) - T, dT)[twist].diagonal() / 2
+    return terms.sum() if abs(terms.sum()) > _ROUNDING * abs(terms).sum() else 0

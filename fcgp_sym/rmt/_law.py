@@ -1,0 +1,114 @@
+"""An expression at some values: the first moments of its spectrum, and its Stieltjes transform."""
+
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .._algebra.pencil import Gaussian, linearize
+from .._base.checks import exact
+from .._base.precision import mp, to_mpf, working
+from ._evaluation import Problem, Solution
+from ._low_rank import has_low_rank, without_low_rank
+from ._path import DIGITS, Points, Stieltjes
+from ._physical import NumericPencil
+from ._trace import matrix_expression
+
+_FAR = 30  # widths from zero, past which a spectrum is moved there
+_MP_COST = 1000  # of the largest pencil that mpmath helps with
+
+
+def not_real() -> ValueError:
+    return ValueError(
+        "expr has no real spectrum at these values. It must be symmetric, or a product of a "
+        "positive and a symmetric matrix; for its singular values, use expr.T * expr."
+    )
+
+
+def _turned(expr: sp.MatrixExpr) -> sp.MatrixExpr:
+    """The cyclic order of a product that has the fewest Gaussian blocks; all have one spectrum.
+
+    In ``B (A + B)^-1`` both B act on one vector. In the other order they do not, and cancel.
+    """
+    if not isinstance(expr, sp.MatMul):
+        return expr
+    scalar, factors = expr.as_coeff_matrices()
+    starts = [k for k, factor in enumerate(factors) if k and factor.rows == expr.rows]
+    orders = [expr, *(sp.MatMul(scalar, *factors[k:], *factors[:k]) for k in starts)]
+    return min(orders, key=lambda order: len(linearize(order).random))
+
+
+class Law:
+    """``solution`` is that of the bulk, without parts up to ``max_rank``; ``full`` has them too.
+
+    Positions are counted from ``shift``, so that a spectrum far from zero keeps its digits.
+    """
+
+    def __init__(self, expr: sp.MatrixExpr, values: Any, max_rank: int | None = 0) -> None:
+        if not matrix_expression(expr).has(Gaussian):
+            raise ValueError(
+                "expr has no Gaussian matrix, so its spectrum is discrete: no density."
+            )
+        linearize(expr)  # shape errors then name the user's own expression
+        self.values, self.max_rank, self.spiked = values, max_rank, False
+        # The first blocks of this pencil are the inverse, so z enters as -z on their diagonal.
+        self.full = self.solution = self._solution(sp.MatPow(_turned(expr), -1))
+        if self.full.is_complex:
+            raise not_real()
+        self.size = self.full.number(expr.rows)
+        if has_low_rank(self.full, self.size, max_rank):
+            self.full = Problem(linearize(sp.MatPow(expr, -1), commuting=False)).at(values)
+            self.solution, self.spiked = without_low_rank(self.full, self.size, max_rank), True
+
+        first = self._solution(expr)
+        mean = float(np.sum(first.root.terms[0]) if first.root else first.trace(None))
+        centred = sp.MatAdd(expr, -exact("The mean", mean) * sp.Identity(expr.rows))
+        self.variance, norm = (
+            self._solution(sp.MatMul(centred, other)).trace(None)
+            for other in (centred, sp.Transpose(centred))
+        )
+        self.symmetric = abs(self.variance - norm) <= 1e-9 * norm
+        self.width = norm**0.5 or abs(mean) or 1.0
+        self.shift = mean if abs(mean) > _FAR * self.width else 0.0
+        self.mean = mean - self.shift
+
+    def _solution(self, expr: sp.MatrixExpr) -> Solution:
+        solution = Problem(linearize(expr, commuting=not self.spiked)).at(self.values)
+        return without_low_rank(solution, self.size, self.max_rank) if self.spiked else solution
+
+    def _shifted(self, pencil: NumericPencil, number: Any) -> Stieltjes:
+        (output,) = self.solution.problem.pencil.outputs
+        shares = {
+            i: number(c.xreplace(self.full.values)) for (i, _), c in output.coefficients.items()
+        }
+        corner = Stieltjes(pencil, shares).corner
+        shift = mp.mpf(self.shift) if number is to_mpf else self.shift
+        return Stieltjes(replace(pencil, Z=pencil.Z - corner * shift), shares)
+
+    def precise(self) -> Stieltjes:
+        """At the working precision."""
+        return self._shifted(self.solution.numeric(*self.solution.precise()), to_mpf)
+
+    def in_floats(self, solution: Solution) -> Stieltjes:
+        rounded = self._shifted(solution.pencil, float)
+        if not (self.shift and solution.fits_mpmath):
+            return rounded
+        with working(DIGITS):
+            Z = self._shifted(solution.numeric(*solution.precise()), to_mpf).pencil.Z.astype(float)
+        return Stieltjes(
+            replace(rounded.pencil, Z=Z), dict(zip(rounded.top, rounded.shares, strict=True))
+        )
+
+    @cached_property
+    def stieltjes(self) -> Stieltjes:
+        path = self.in_floats(self.solution)
+        if self.solution.fits_mpmath and self.solution.cost <= _MP_COST:
+            path.sharper = cache(self.precise)
+        return path
+
+    @cached_property
+    def above(self) -> Points:
+        """The solution high above the spectrum, where every path starts."""
+        return self.stieltjes.start(self.mean + 8j * self.width)

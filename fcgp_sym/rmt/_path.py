@@ -1,0 +1,263 @@
+"""The Stieltjes transform ``s(z) = tr (expr - z)^-1 / size``, followed along paths in z.
+
+Near the real axis, s and the unknowns follow power laws in the distance to the nearest edge or
+atom. So each step is predicted by the power law that has their first two derivatives, and is kept
+only if Newton's method ends well within the distance to the next root.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base.errors import ConvergenceError
+from .._base.precision import mp, working
+from ._condensed import condensed
+from ._layout import Dense, solve
+from ._newton import FixedPoint
+from ._physical import NumericPencil, physical_start
+
+_SHORTEST_STEP = 1 / 40
+_ACCURACY = 1e-9
+DIGITS = 60
+
+to_mpmath = np.frompyfunc(mp.convert, 1, 1)
+
+
+def imag(x: np.ndarray) -> np.ndarray:
+    """The imaginary part, which NumPy does not take of objects."""
+    return np.frompyfunc(lambda z: z.imag, 1, 1)(x) if x.dtype == object else x.imag
+
+
+def lost() -> ConvergenceError:
+    return ConvergenceError(
+        "The spectrum has details that floats cannot resolve, such as a narrow band far from the "
+        "others. Take a multiple of the identity off expr, or bring its scales closer together."
+    )
+
+
+class Points(NamedTuple):
+    """Solutions at some z. A row of v holds the unknowns and then s; dv and ddv are derivatives.
+
+    ``unit`` is the natural size of each entry, and ``noise`` the rounding error in s. A ``sharp``
+    point took mpmath to solve.
+    """
+
+    z: np.ndarray
+    v: np.ndarray
+    dv: np.ndarray
+    ddv: np.ndarray
+    unit: np.ndarray
+    noise: np.ndarray
+    sharp: np.ndarray
+
+    def take(self, which: Any) -> "Points":
+        return Points._make(field[which] for field in self)
+
+    def put(self, which: Any, points: "Points") -> None:
+        for field, values in zip(self, points, strict=True):
+            field[which] = values
+
+    @property
+    def s(self) -> np.ndarray:
+        return self.v[:, -1]
+
+    def norm(self, v: np.ndarray) -> np.ndarray:
+        return (abs(v) / self.unit).max(axis=-1)
+
+    @property
+    def reach(self) -> np.ndarray:
+        """About the distance to the nearest singularity."""
+        return self.norm(self.dv) / self.norm(self.ddv)
+
+
+def _ill_conditioned(here: Points) -> bool:
+    """Whether Newton's method may fail for want of digits, and not for a step that is too long."""
+    return bool((here.noise > 1e-11 * (abs(here.s) + abs(here.z * here.dv[:, -1]) / 1e4)).any())
+
+
+class Stieltjes:
+    """The pencil of an inverse, with the ``shares`` that its first blocks have of the size.
+
+    Where floats leave too few digits, the same in mpmath, ``sharper()``, takes over.
+    """
+
+    sharper: Callable[[], "Stieltjes"] | None = None
+    of_density = False  # whether the digits that count are those of the imaginary part
+
+    def __init__(self, pencil: NumericPencil, shares: dict[int, Any]) -> None:
+        self.pencil, self.top, self.shares = (
+            pencil,
+            np.array([*shares]),
+            np.array([*shares.values()]),
+        )
+        self.diagonal = np.diag(np.isin(range(pencil.order), self.top) * 1)
+        self.corner = pencil.layout.expand(self.diagonal)
+        self.point, self.dense = pencil.fixed_point(), isinstance(pencil.layout, Dense)
+        self.precise = pencil.Z.dtype == object
+        self.eps = mp.eps * 1 if self.precise else np.finfo(float).eps
+
+    @cached_property
+    def _quick(self) -> FixedPoint:
+        return condensed(self.point, self.top) if self.dense and not self.precise else self.point
+
+    @cached_property
+    def _phases(self) -> np.ndarray:
+        return np.exp(2j * np.pi * np.random.default_rng(0).random(self._quick.Z.shape[1:]))
+
+    def at(self, z: np.ndarray, point: FixedPoint | None = None) -> FixedPoint:
+        point = copy.copy(point or self.point)
+        point.Z = point.Z - z[:, None, None, None] * point.layout.expand(self.diagonal)
+        return point
+
+    def start(self, z: complex) -> Points:
+        """The physical solution at one z that is far from the spectrum."""
+        high = replace(self.pencil, Z=self.pencil.Z - z * self.corner)
+        if found := self.solve(np.array([z]), self.point.unknowns(physical_start(high))[None], 40):
+            return found
+        raise lost()
+
+    def solve(self, z: np.ndarray, guess: np.ndarray, iterations: int = 7) -> Points | None:
+        point = self.at(z, self._quick)
+        if (u := point.newton(guess, iterations + 6 * self.precise)) is None:
+            return None
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                return self._points(point, z, u)
+        except (np.linalg.LinAlgError, FloatingPointError, ZeroDivisionError):
+            return None
+
+    def _traced(self, G: np.ndarray) -> np.ndarray:
+        return np.column_stack([self.point.unknowns(G), G[:, self.top, self.top] @ self.shares])
+
+    def _points(self, point: FixedPoint, z: np.ndarray, u: np.ndarray) -> Points:
+        g, layout = point.resolvent(u), point.layout
+        unit = self._traced(point.spread(u, g))
+        unit = np.where(unit == 0, 1, unit)
+        # The equation for u, with s as one more unknown that nothing reads.
+        count = unit.shape[1]
+        slopes = np.zeros((len(z), count, count), dtype=g.dtype)
+        slopes[:, :-1, :-1] = point.jacobian(g)
+        slopes[:, -1, :-1] = self.shares @ point.jacobian(g, g, (self.top, self.top))
+        identity = np.broadcast_to(np.eye(count, dtype=int), slopes.shape)
+        inverse = solve((identity - slopes) * unit[:, None] / unit[..., None], identity)
+
+        def response(direct: np.ndarray) -> np.ndarray:
+            return (inverse @ (direct / unit)[..., None])[..., 0] * unit
+
+        def through(left: np.ndarray) -> np.ndarray:
+            return response(self._traced(layout.mean_of_product(left, g)))
+
+        v = self._traced(point.mean(g))
+        known = np.column_stack([u, v[:, -1]])
+        last = response(v - known)  # one more of Newton's steps
+        dv = through(layout.times(g, self.diagonal))
+        slope = self.diagonal + point.scalars(dv[:, :-1])
+        ddv = through(2 * layout.times(layout.times(g, slope) @ g, slope))
+        # The response to a rounding of each entry of the pencil, and of z.
+        rounding = abs(through(g @ (point.magnitude(u) * self._phases))) + abs(z[:, None] * dv)
+        noise = self.eps * (rounding + abs(v))[:, -1] + abs(last[:, -1]) / 10
+        return Points(z, known + last, dv, ddv, unit, noise, np.zeros(len(z), dtype=bool))
+
+    def _in_mpmath(self, z: np.ndarray, guess: np.ndarray) -> Points | None:
+        assert self.sharper
+        with working(DIGITS):
+            if (found := self.sharper().solve(to_mpmath(z), to_mpmath(guess))) is None:
+                return None
+        v, dv, ddv = (x.astype(complex) for x in found[1:4])
+        noise = found.noise.astype(float) + self.eps * abs(
+            v[:, -1].imag if self.of_density else v[:, -1]
+        )
+        return Points(
+            z, v, dv, ddv, abs(v) + self.eps * found.unit.astype(float), noise, ~found.sharp
+        )
+
+    def _solve_near(self, here: Points, z: np.ndarray, guess: np.ndarray) -> Points | None:
+        """Solve in floats, but for the points that were sharp or that come out too noisy."""
+        new, sharp = here.take(np.arange(len(z))), here.sharp.copy()
+        if not sharp.all():
+            if found := self.solve(z[~sharp], guess[~sharp]):
+                new.put(~sharp, found)
+            elif self.sharper and _ill_conditioned(here):
+                sharp[:] = True
+            else:
+                return None
+        if self.sharper:
+            size, band = abs(new.s), self.of_density & (new.s.imag > 30 * new.noise)
+            sharp |= new.noise > _ACCURACY * np.where(band, new.s.imag, size)
+        if sharp.any():
+            if (found := self._in_mpmath(z[sharp], guess[sharp])) is None:
+                return None
+            new.put(sharp, found)
+        return new
+
+    def step(self, here: Points, z: np.ndarray, centre: Any) -> Points | None:
+        """One step to z, with power laws in the distance from ``centre``."""
+        move, arm = (z - here.z)[:, None], (here.z - centre)[:, None]
+        guess = here.v + move * (here.dv + move * here.ddv / 2)
+        if (z != centre).all():
+            power = 1 + arm * here.ddv / np.where(here.dv == 0, 1, here.dv)
+            lawful = (abs(power) < 4) & (abs(power) > 1e-6)
+            power = np.where(lawful, power, 1)
+            ratio = (z - centre)[:, None] / arm
+            guess = np.where(lawful, here.v + here.dv * arm * (ratio**power - 1) / power, guess)
+        if (new := self._solve_near(here, z, guess[:, :-1])) is None:
+            return None
+        miss = ((abs(new.v - guess) / new.unit)[:, :-1]).max(axis=-1, initial=0)
+        near = miss <= new.norm(new.dv) * new.reach / 2 + 1e3 * self.eps
+        upper = imag(new.s) >= -100 * new.noise - self.eps * abs(new.s)
+        return new if (near & upper).all() else None
+
+    def walk(
+        self, here: Points, z: Any, centre: Any, shortest: float = _SHORTEST_STEP
+    ) -> Points | None:
+        """Go to z on a spiral around ``centre``, in as many steps as it takes."""
+        z = np.broadcast_to(np.asarray(z, dtype=here.z.dtype), here.z.shape)
+        arm, ratio, done, share = here.z - centre, (z - centre) / (here.z - centre), 0.0, 1.0
+        while done < 1:
+            ahead = min(1, done + share)
+            if new := self.step(here, z if ahead == 1 else centre + arm * ratio**ahead, centre):
+                here, done, share = new, ahead, 1.5 * share
+            elif (share := (ahead - done) / 2) < shortest:
+                return None
+        return here
+
+    def land(self, here: Points, lowest: Any) -> Points:
+        """Come straight down to the real axis. A point stops above it where it is singular.
+
+        That is at the height ``lowest``, or where rounding blurs the height.
+        """
+        here, falling = here.take(np.arange(len(here.z))), np.ones(len(here.z), dtype=bool)
+
+        def move(which: np.ndarray, share: float) -> np.ndarray:
+            """Lower the points to a share of their height; return those that failed."""
+            if not len(which):
+                return which
+            part = here.take(which)
+            x = part.z.real
+            z = x + 1j * share * part.z.imag
+            if new := self.walk(part, z, x) if share else self.step(part, z, x):
+                here.put(which, new)
+                return which[:0]
+            if len(which) == 1:
+                return which
+            return np.concatenate([move(half, share) for half in np.array_split(which, 2)])
+
+        while falling.any():
+            move(np.flatnonzero(falling & (here.z.imag < here.reach / 30)), 0)
+            y = here.z.imag
+            falling &= (y > lowest) & (here.noise < 1e-4 * y * abs(here.dv[:, -1]))
+            falling[move(np.flatnonzero(falling), 1 / 16)] = False
+        return here
+
+    def physical(self, here: Points) -> bool:
+        """Whether fluctuations do not grow, which proves the root and that z is no eigenvalue.
+
+        The test is made in floats, so it leaves out the points that floats do not resolve.
+        """
+        here = here.take(~here.sharp & (here.noise < 1e-12 * abs(here.s)))
+        g = self.at(here.z).resolvent(here.v[:, :-1])
+        return bool((self.pencil.contraction(g) < 1 + 1e-4).all())

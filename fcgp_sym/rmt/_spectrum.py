@@ -1,0 +1,140 @@
+"""The limiting spectrum of an expression: its bands, atoms and outliers."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from .._algebra.pencil import Gaussian
+from .._base.checks import fits_in_memory, integer, real_array
+from .._base.precision import handed_back, mp, working
+from .._base.progress import progress
+from ._arrays import array_of, is_symmetric, length, on_arrays
+from ._law import Law
+from ._outliers import Outlier, outliers
+from ._singular import refined
+from ._support import Panel, Support
+
+
+class Atom(NamedTuple):
+    """An eigenvalue that a share ``mass`` of all the eigenvalues have."""
+
+    position: Any
+    mass: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The eigenvalues of an expression for large sizes. Make it with ``rmt.spectrum``.
+
+    - ``edges``: the ends of the bands in rising order, two for each; ``bands`` has them in pairs.
+    - ``atoms``: a ``(position, mass)`` for each eigenvalue that a share of all eigenvalues have.
+    - ``outliers``: a ``(position, overlap)`` for each eigenvalue that a part of low rank puts
+      outside the bands. The overlap is the squared length of its eigenvector's projection on the
+      directions of low rank. Outliers have no mass.
+    """
+
+    edges: tuple[Any, ...]
+    atoms: tuple[Atom, ...]
+    outliers: tuple[Outlier, ...]
+    _panels: tuple[Panel, ...] = field(repr=False)  # those with a density, counted from _shift
+    _shift: float = field(repr=False)
+    _expr: sp.MatrixExpr = field(repr=False)
+    _values: dict[Any, Any] = field(repr=False)  # exact numbers, and the fixed matrices
+
+    @property
+    def bands(self) -> tuple[tuple[Any, Any], ...]:
+        """The intervals on which the density is positive."""
+        return tuple(zip(self.edges[::2], self.edges[1::2], strict=True))
+
+    def density(self, x: Any) -> Any:
+        """The density of the bands at the points x. It integrates to one minus the atoms' mass."""
+        points = np.atleast_1d(real_array("x", x)) - self._shift
+        density = np.zeros(points.shape)
+        for panel in self._panels:
+            low, high = sorted(panel[:2])
+            inside = (low <= points) & (points <= high)
+            density[inside] = panel.density(points[inside])
+        return density.reshape(np.shape(x))[()]
+
+    def sample(self, draws: int = 1, *, seed: int = 0) -> np.ndarray:
+        """The eigenvalues of sampled matrices of the given sizes, in a rising row for each draw."""
+        numbers = {x: value for x, value in self._values.items() if not x.is_Matrix}
+
+        def number(scalar: sp.Expr) -> float:
+            return float(scalar.xreplace(numbers))
+
+        generator = np.random.default_rng(integer("seed", seed, minimum=0))
+        matrices = sorted(self._expr.atoms(sp.MatrixSymbol), key=str)
+        shapes = {x: [length(size, number) for size in x.shape] for x in matrices}
+        longest = max(length(self._expr.rows, number), *map(max, shapes.values()))
+        fits_in_memory("A sample", (len(matrices) + 5) * longest**2, "lower the sizes")
+        random = [x for x in matrices if isinstance(x, Gaussian)]
+        known = {x: array_of(x, self._values, number).matrix for x in matrices if x not in random}
+        rows = []
+        for _ in progress(range(integer("draws", draws)), desc="draws"):
+            known |= {x: generator.normal(0, number(x.variance) ** 0.5, shapes[x]) for x in random}
+            A = on_arrays(self._expr, known, number)
+            rows.append(np.linalg.eigvalsh(A) if is_symmetric(A) else np.linalg.eigvals(A).real)
+        return np.sort(rows)
+
+    def plot(self, **options: Any) -> Any:
+        """Draw the law over a sampled histogram; see ``plots.spectrum``."""
+        # By its public name, since plots imports this package and not the other way round.
+        return pkgutil.resolve_name("fcgp_sym.plots:spectrum")(self, **options)
+
+
+def spectrum(
+    expr: sp.MatrixExpr,
+    values: Mapping[Any, Any] | None = None,
+    *,
+    dps: int | None = None,
+    max_rank: int | None = None,
+) -> Spectrum:
+    """The spectrum of an expression for large sizes: its density, edges, atoms and outliers.
+
+    ``expr`` and ``values`` are as in ``trace``. The spectrum must be real and bounded: that of a
+    symmetric matrix, or of its product with a positive one. ``dps`` gives the edges and the atoms
+    to that many digits.
+
+    Parts up to ``max_rank`` leave the bands as they are and may cause outliers: a matrix with so
+    few columns, or so few eigenvalues of a fixed matrix that stand apart from its others. The
+    default is under half the square root of the size, and at most 10. With 0, such parts keep
+    their share of the mass, as narrow bands.
+    """
+    law = Law(expr, values, None if max_rank is None else integer("max_rank", max_rank, minimum=0))
+    if dps is not None:
+        integer("dps", dps)
+        if (
+            not all(array.diagonal for array in law.full.basis.arrays.values())
+            if law.full.basis
+            else False
+        ):
+            raise ValueError(
+                "dps needs fixed matrices that are diagonal; pass np.diag of the eigenvalues, or "
+                "leave dps out."
+            )
+    support = Support(law)
+    edges, masses = support.edges, dict(sorted(support.atoms.items()))
+    positions = {x: float(x + law.shift) for x in (*edges, *masses)}
+    if dps is not None:
+        with working(3 * dps + 40):
+            path = law.precise()
+            for x in progress(positions, desc="edges"):
+                reach = min(abs(p.stop - p.start) for p in support.panels if p.start == x)
+                position, mass = refined(path, support.singular[x], reach, dps + 3)
+                with mp.workdps(dps + 2):
+                    positions[x] = position + law.shift
+                    masses |= {x: +mass} if x in masses else {}
+    return Spectrum(
+        handed_back(tuple(positions[x] for x in edges)),
+        tuple(Atom(*handed_back((positions[x], mass))) for x, mass in masses.items()),
+        outliers(law, support.gaps) if law.spiked else (),
+        tuple(panel for panel in support.panels if panel.coefficients.size),
+        law.shift,
+        expr,
+        law.full.values | law.full.fixed,
+    )
