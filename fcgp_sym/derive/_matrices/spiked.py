@@ -16,7 +16,7 @@ from ..._algebra.pencil import (
     scalarize,
 )
 from ..._codegen.scalar import lambdify
-from .._core.derivation import Derivation, Step, equation
+from .._core.derivation import Derivation, Step, equation, recorded
 
 r, z, Q, T, g = sp.symbols("r z Q T g", positive=True)
 
@@ -122,6 +122,7 @@ def _along_spike(W: Gaussian) -> sp.Expr:
     return sp.factor(entry.subs({Sigma.eigenvalue: Q, G: bulk}))
 
 
+@recorded("derive.spiked_spectrum")
 @cache
 def spiked_spectrum() -> SpikedLaw:
     """Derive the spectrum that models ``Sigma_W`` (Naveh & Ringel, IV.4 and App. G).
