@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import _sampling
 from .._base.errors import ConvergenceError
+from .._methods.cavity import has_bulk
 from .._methods.method import MSE, Task
 from .._methods.posterior import Posterior
 from .table import METHODS, fit, why_not, with_order
@@ -77,8 +78,7 @@ def _candidates(task: Task) -> tuple[list[str], list[str]]:
     if degree == 2:
         return ["renormalised", "one-loop", "self-consistent"], ["cavity", "gp"]
     # Without a bulk of small channels the cavity is itself a sampler, and a slower one.
-    channels = task.net.layers.channels
-    if channels and not channels.shared and channels.count >= 12:
+    if has_bulk(task.net):
         return ["renormalised", "cavity"], ["one-loop", "gp"]
     return ["renormalised"], ["cavity", "one-loop", "gp"]
 

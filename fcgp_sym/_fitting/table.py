@@ -5,8 +5,9 @@ from typing import Any
 
 from .._methods import cavity, gp, one_loop, saddle, self_consistent
 from .._methods.method import MSE, Method, Task
-from .._methods.posterior import Posterior
+from .._methods.posterior import LIMIT, Posterior
 from .._networks.network import Network
+from .gp_error import add_width_error
 
 METHODS: dict[str, Method] = {
     m.METHOD.name: m.METHOD for m in (gp, saddle, one_loop, self_consistent, cavity)
@@ -51,6 +52,10 @@ def fit(name: str, task: Task, **options: Any) -> Posterior:
         raise ValueError(f"noise must be positive for method={name!r}, not 0.")
     post = method.fit(task, **options)
     post._options = options
+    if post._is_gp:
+        if post.info["error"]["mean"] > LIMIT or post.info["error"]["std"] > LIMIT:
+            post.info["warnings"].append("The kernel's Monte Carlo error is large; raise draws.")
+        add_width_error(post)
     return post
 
 

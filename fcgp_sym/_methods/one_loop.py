@@ -51,7 +51,8 @@ class OneLoopPosterior(Regression):
         self.info["test_mean_warning"] = f"{doubt} Widen the network, or use method='auto'."
 
     def _doubt(self, error: dict[str, float], where: str = "") -> str | None:
-        doubts = [self.info.get("test_mean_warning"), super()._doubt(error, where)]
+        fine = self._harmless and self.validity().correction_to_discrepancy <= _MAX_CORRECTION
+        doubts = [not fine and self.info.get("test_mean_warning"), super()._doubt(error, where)]
         return " ".join(filter(None, doubts)) or None
 
     def _shift(self) -> np.ndarray:

@@ -142,9 +142,13 @@ class Posterior(Stateful):
             mean.shape
         ) ** 0.5
 
+    @property
+    def _is_gp(self) -> bool:
+        return (self.info.get("order"), self.info["loss"]) == (2, MSE)
+
     def _doubt(self, error: dict[str, float], where: str = "") -> str | None:
         """A warning's text, if an error is past the limit. Who asks for the GP needs none."""
-        if (self.info.get("order"), self.info["loss"]) == (2, MSE) and "why" not in self.info:
+        if self._is_gp and "why" not in self.info:
             return None
         parts = [
             f"its {text} by {f'about {size:.0%}' if size < 1 else 'its whole size'}"

@@ -20,13 +20,15 @@ from .method import CROSS_ENTROPY, MSE, Method, Task
 from .model import Model, polynomial_model
 from .mse import Design
 from .newton import Solution
-from .next_order import NextOrder
+from .next_order import NextOrder, estimate
 from .posterior import Posterior, Validity, ratio
 
 _BLOCK_ENTRIES = 2**24
 # Past this ratio, the tail of a geometric series is larger than the last term kept.
 _SHRINKING = 0.5
 _NEGLIGIBLE_TAIL = 1e-3
+_GROWING = "The series is not shrinking"
+_HARMLESS = 0.03
 _WEAK = 1e-4  # a nonlinearity below this is integrated along the path from 0 to T, by this rule:
 _PATH = [(0.5 + node / 2, weight / 2) for node, weight in zip(*leggauss(3), strict=True)]
 
@@ -161,7 +163,7 @@ class Regression(Saddle):
 
     def _judge(self) -> None:
         """Estimate the error on stand-ins for new points."""
-        if self.info["order"] == 2:
+        if self._is_gp:
             return
         table_of = getattr(self._model, "rough_table", self._model.table)
         try:
@@ -170,9 +172,16 @@ class Regression(Saddle):
             table = table_of(self._train[:16])
         self._variance_change = self._next.variance_change(table)
         self.info["error"] = self._errors(self._changes @ table.T, self._variance_change)
+        if self._harmless:
+            self.info["warnings"] = [w for w in self.info["warnings"] if _GROWING not in w]
+
+    @property
+    def _harmless(self) -> bool:
+        """Whether predictions are so firmly set by the data that a poor series cannot move them."""
+        return max(self.info["error"].values()) < _HARMLESS
 
     def _predicted(self, points: np.ndarray, with_std: bool) -> tuple[Any, Any, dict[str, float]]:
-        if self.info["order"] == 2:
+        if self._is_gp:
             return super()._predicted(points, with_std)
         moments, changes, variance_change = [], [], self._variance_change
         for number, table in enumerate(self._tables(points)):
@@ -186,12 +195,20 @@ class Regression(Saddle):
         return np.concatenate(means), np.concatenate(stds) if with_std else None, error
 
     def _error_at(self, points: np.ndarray, *moments: Any) -> dict[str, float]:
-        return self.info["error"] if self.info["order"] == 2 else self._predicted(points, True)[2]
+        return self.info["error"] if self._is_gp else self._predicted(points, True)[2]
 
     def _errors(self, changes: np.ndarray, variance_change: np.ndarray) -> dict[str, float]:
-        mean, loop, *_ = changes
-        c, v = ratio(loop, mean), float(np.sqrt(np.mean(variance_change**2)))
-        return {"mean": min(c * (v if self.info["one_loop"] else 1), 10), "std": min(v / 2, 10)}
+        mean, loop, tadpole, last = changes
+        prior = self._model.at(0 * self._saddle_T).gradient
+        signal = abs(self._saddle_T @ (self._saddle_slope - prior))
+        return estimate(
+            correction=ratio(loop, mean),
+            tadpole=ratio(tadpole, mean),
+            signal=signal / (abs(self._next.fitted) or 1),
+            variance=np.sqrt(np.mean(variance_change**2, axis=1)),
+            last=(ratio(last, mean), self.info["last_term"] if last.any() else 0),
+            one_loop=self.info["one_loop"],
+        )
 
 
 class SaddleClassifier(Classifier, Saddle):
@@ -249,7 +266,7 @@ def _report_truncation(info: dict[str, Any], terms: dict[int, np.ndarray]) -> No
     tail = sizes[last] ** 2 / (before - sizes[last]) if before > sizes[last] else math.inf
     if last > 2 and sizes[last] > _SHRINKING * before and tail > _NEGLIGIBLE_TAIL:
         info["warnings"].append(
-            f"The series is not shrinking: its term of order {last} is {sizes[last]:.2g} times the "
+            f"{_GROWING}: its term of order {last} is {sizes[last]:.2g} times the "
             f"kernel's, and the one before {before:.2g} times. Widen the network or use fc.sample."
         )
 
