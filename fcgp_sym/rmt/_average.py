@@ -114,9 +114,9 @@ def _mean(f: _Function, law: Spectrum) -> np.ndarray:
             )
         return values * panel.mass(t)[:, None]
 
-    scale = sum(abs(term(panel, _GRID)) * _GRID[:, None] for panel in law._panels).max(axis=0)
+    scale = np.max([abs(term(p, _GRID)) * _GRID[:, None] for p in law._panels], axis=(0, 1))
     scale[scale == 0] = 1
-    estimate, error = sum(_integral(partial(term, panel), scale) for panel in law._panels)
+    estimate, error = np.sum([_integral(partial(term, p), scale) for p in law._panels], axis=0)
     diverges = (error > _LEAST_ACCURACY * scale).any()
     for panel in law._panels:  # rounding cuts off a divergence at an edge that is not zero
         closest = 10 * np.spacing(abs(panel.start + law._shift)) / abs(panel.stop - panel.start)

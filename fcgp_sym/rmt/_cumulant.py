@@ -90,7 +90,7 @@ class Cumulant(Derivation):
 
 def _tidy(polynomial: sp.Expr) -> sp.Expr:
     traces = {trace: sp.Dummy() for trace in sorted(polynomial.atoms(sp.Trace), key=str)}
-    plain = sp.factor_terms(sp.expand(polynomial.xreplace(traces)))
+    plain = sp.factor_terms(sp.together(sp.expand(polynomial.xreplace(traces))))
     return plain.xreplace({name: trace for trace, name in traces.items()})
 
 

@@ -101,7 +101,8 @@ def _hover(path: Stieltjes, here: Points, x: float, end: float) -> Points:
 
 def _from_end(spikes: _Spikes, end: float, reach: float, unbounded: bool) -> list[Any]:
     """The outliers between one end of a gap and ``end + reach``: (cell, position, overlaps)."""
-    law, path, found = spikes.law, spikes.bulk, []
+    law, path = spikes.law, spikes.bulk
+    found: list[Any] = []
     top = abs(reach) * _RATIO**_FARTHEST if unbounded else abs(reach)
     first = path.walk(law.above, end + reach + 1j * abs(reach), end + reach)
     if first is None:

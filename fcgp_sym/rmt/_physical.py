@@ -88,7 +88,7 @@ def physical_start(pencil: NumericPencil) -> np.ndarray:
 
     The equations for the rest are linear, so Newton's method has no other root to go to.
     """
-    present = pencil.layout.weights.any(axis=0)
+    present = np.count_nonzero(pencil.layout.weights, axis=0) > 0
     norms = pencil.magnitudes() * present * present[:, None]
     labels = connected_components(norms > 0, connection="strong")[1]
     G = np.zeros(norms.shape, dtype=pencil.Z.dtype)
@@ -153,8 +153,8 @@ def _follow(pencil: NumericPencil) -> np.ndarray:
         if plain.newton(np.zeros(0), 1) is None:
             raise _singular()
         return plain.mean(plain.resolvent(np.zeros(0)))
-    if isinstance(pencil.layout, Dense) and (G := _guess(pencil, plain)) is not None:
-        return G
+    if isinstance(pencil.layout, Dense) and (guess := _guess(pencil, plain)) is not None:
+        return guess
     doubled = pencil.doubled()
     Z, identity = doubled.Z, np.eye(doubled.Z.shape[-1])
     t, step = 4.0, 1.0  # each stage divides t by exp(step)

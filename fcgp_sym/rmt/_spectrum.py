@@ -87,6 +87,19 @@ class Spectrum:
         return pkgutil.resolve_name("fcgp_sym.plots:spectrum")(self, **options)
 
 
+def _check_digits(law: Law) -> None:
+    """A decomposition in floats has no further digits, but the bulk needs none of a thin matrix."""
+    if basis := law.solution.basis:
+        thin, arrays = basis.sizes[basis.thin], basis.arrays.values()
+        if not (
+            law.solution.fits_mpmath and all(A.diagonal or min(A.shape) in thin for A in arrays)
+        ):
+            raise ValueError(
+                "dps needs fixed matrices that are diagonal; pass np.diag of the eigenvalues, or "
+                "leave dps out."
+            )
+
+
 def spectrum(
     expr: sp.MatrixExpr,
     values: Mapping[Any, Any] | None = None,
@@ -108,15 +121,7 @@ def spectrum(
     law = Law(expr, values, None if max_rank is None else integer("max_rank", max_rank, minimum=0))
     if dps is not None:
         integer("dps", dps)
-        if (
-            not all(array.diagonal for array in law.full.basis.arrays.values())
-            if law.full.basis
-            else False
-        ):
-            raise ValueError(
-                "dps needs fixed matrices that are diagonal; pass np.diag of the eigenvalues, or "
-                "leave dps out."
-            )
+        _check_digits(law)
     support = Support(law)
     edges, masses = support.edges, dict(sorted(support.atoms.items()))
     positions = {x: float(x + law.shift) for x in (*edges, *masses)}

@@ -112,20 +112,20 @@ class Support:
             self.tried += 1
             if (
                 hover is None
-                or self.tried > _MOST_PANELS
+                or self.tried > _MOST_PANELS + 100 * self.path.pencil.Z[..., 0].size
                 or hi - lo < 1e-13 * abs(cut) + 1e-60 * self.law.width
             ):
                 raise self._failure()
             if not (self.law.symmetric or self.path.physical(hover)):
                 raise not_real()
             if not (isinstance(left, Singular) and isinstance(right, Singular)):
-                ends = (right, lo) if isinstance(right, Singular) else (left, hi)
-                if self._resolve(hover, *ends, attempt):
+                end, stop = (right, lo) if isinstance(right, Singular) else (left, hi)
+                if self._resolve(hover, end, stop, attempt):
                     self.bar.update()
                     continue
                 found = hunt(self.path, hover, left, right)
                 if found is left or found is right:
-                    cut, attempt = found.x + (ends[1] - found.x) / 6.3, attempt + 1
+                    cut, attempt = found.x + (stop - found.x) / 6.3, attempt + 1
                 elif found:
                     cut = self.singular[found.x] = found
             waiting += [(left, cut, hover, attempt), (cut, right, hover, attempt)]

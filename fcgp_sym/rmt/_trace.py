@@ -73,7 +73,7 @@ class Trace(Derivation):
         return self._system.equations
 
     @cached_property
-    def expr(self) -> sp.Expr:  # type: ignore[override]
+    def expr(self) -> sp.Expr:
         return self._system.values[0]
 
     @cached_property
