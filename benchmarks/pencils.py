@@ -21,7 +21,7 @@ def derive_and_evaluate(name, expr):
     """The derivation is timed once, with SymPy's cache empty."""
     sp.core.cache.clear_cache()
     made = []
-    taken = seconds(lambda: made.append(rmt.trace(expr)), repeat=1)
+    taken = seconds(lambda: (made.append(rmt.trace(expr)), made[0].equations), repeat=1)
     report(f"{name}: pencil and equations", taken, "s", at_most=1)
     slowest = max(seconds(lambda at=at: made[0].evaluate(at)) for at in SIZES)
     report(f"{name}: one evaluation, slowest of 9 shapes", 1e3 * slowest, "ms", at_most=50)
