@@ -27,6 +27,13 @@ def _inverse(matrix: np.ndarray) -> np.ndarray:
     return 1 / matrix if matrix.shape[-1] == 1 else np.linalg.inv(matrix)
 
 
+def _over(left: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """``left`` times the inverse, without forming it, which would lose digits."""
+    rows = left.reshape(-1, len(matrix)) if matrix.ndim == 2 else left
+    found = np.linalg.solve(matrix.mT, rows.mT).mT
+    return found.reshape(left.shape) if matrix.ndim == 2 else found
+
+
 _OPERATIONS: dict[type, Callable[..., Any]] = {
     sp.Add: operator.add,
     sp.Mul: operator.mul,
@@ -50,6 +57,9 @@ def _product(expr: sp.MatMul) -> Callable[[Values], Any]:
     if len(factors) == 2 and isinstance(factors[0], sp.Inverse):
         matrix, side = _compiled(factors[0].arg), _compiled(factors[1])
         return lambda values: np.linalg.solve(matrix(values), side(values))
+    if len(factors) == 2 and isinstance(factors[1], sp.Inverse):
+        side, matrix = _compiled(factors[0]), _compiled(factors[1].arg)
+        return lambda values: _over(side(values), matrix(values))
     cut = 1 if expr.cols == 1 else -1  # A column is multiplied from the right.
     left, right = (_compiled(sp.MatMul(*part)) for part in (factors[:cut], factors[cut:]))
     return lambda values: times(left(values), right(values))

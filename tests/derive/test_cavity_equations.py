@@ -51,7 +51,7 @@ def test_gaussian_channels_meet_the_equations():
     assert S_x == pytest.approx(S[x, t])
     assert eq.S_xx(S_x=S_x, **known) == pytest.approx(S[x, x])
     known = {"L_x": Sigma_L[x, t], "L_xx": Sigma_L[x, x], "Sigma_L": Sigma_L[t, t]}
-    beta = eq.beta(K_x=C * S_x, D_L=D_L)
+    beta = eq.beta(K_x=C * S_x, K=C * S[t, t], N=N)
     found = eq.covariance(beta=beta, K_x=C * S_x, K_xx=C * S[x, x], **known)
     assert found == pytest.approx(K[x, x] - K[x, t] @ G @ K[t, x])
     # Noise in the bulk's mean that follows the training points is cancelled.

@@ -228,7 +228,7 @@ class Cavity(Posterior):
             S_x = eq.S_x(**values)
             K_x = K_x + C * S_x
             K_xx = K_xx + C * eq.S_xx(S_x=S_x, Sigma_xx=bulk.corner, **values) if spread else 0
-        beta = eq.beta(K_x=K_x, D_L=known["D_L"])
+        beta = eq.beta(K_x=K_x, K=C * known["S"], N=plan.N)
         if corrected:
             values = {"l": means["leaders"], "m": means["bulk"], "y": plan.y, "N": plan.N, "u": u}
             mean = eq.mean(beta=beta.reshape(len(mean), -1), m_x=mean, C=C, **values)

@@ -227,6 +227,7 @@ def predictions() -> Part:
     slope, rest = linear(Sigma_x.T + Sigma * middle * columns - columns, columns)
     side = sp.MatMul(rest.T, sp.Inverse(expanded(slope.T)))
     corner = Sigma_xx + S_x * middle * Sigma_x.T
+    gain = sp.MatMul(K_x, cavities().formulas["lead_precision"])
     # Given the leaders, the rest is a Gaussian process; its mean is linear in their outputs.
     moves = g_x - beta * g
     moments = {g_x * g_x.T: L_xx, g_x * g.T: L_x, g * g_x.T: L_x.T, g * g.T: Sigma_L}
@@ -244,10 +245,10 @@ def predictions() -> Part:
             "process, with the kernel K. Average over the leaders, whose output has the "
             "covariances Sigma_L, L_x and L_xx. The mean is the sum m_x of all the means; the term "
             "in beta vanishes at the solution, and cancels Monte Carlo noise.",
-            _stated(beta=K_x * D_L, f=mean, V=covariance),
+            _stated(beta=gain, f=mean, V=covariance),
         ),
     ]
-    formulas = {"S_x": side, "S_xx": corner, "beta": K_x * D_L, "mean": mean}
+    formulas = {"S_x": side, "S_xx": corner, "beta": gain, "mean": mean}
     return Part(steps, formulas | {"covariance": covariance})
 
 

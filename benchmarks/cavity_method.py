@@ -1,0 +1,146 @@
+"""The cavity method's errors against sampling, and its time and memory.
+
+    python benchmarks/cavity_method.py errors [NAME ...]    the table of errors
+    python benchmarks/cavity_method.py cost [N ...]         time and memory, beside HMC and deepbays
+    python benchmarks/cavity_method.py remake [NAME ...]    sample the references again
+
+A name is data-activation-widths, with "-mf" for mean-field scaling. The references are Hamiltonian
+Monte Carlo with the readout integrated out, on up to 200 test points, with their standard errors.
+"""
+
+import importlib.util
+import sys
+import time
+import tracemalloc
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import sampling_cost
+from _harness import report
+from sklearn import datasets
+from threadpoolctl import threadpool_limits
+
+import fcgp_sym as fc
+
+FILE = Path(__file__).with_suffix(".npz")
+
+
+def data(name, n=96):
+    """Training points, their targets, and test points."""
+    rng = np.random.default_rng(0)
+    if name == "cubic":
+        X = rng.normal(size=(n + 200, 16))
+        y = X[:, 0] + (X[:, 0] ** 3 - 3 * X[:, 0]) / (2 * 6**0.5)
+    else:
+        load = getattr(datasets, "load_" + name.replace("cancer", "breast_cancer"))
+        X, y = load(return_X_y=True)
+        X, y = X - X.mean(0), y % 2 if name == "digits" else y
+        X, y = X / (X.std() if name == "digits" else X.std(0)), (y - y.mean()) / y.std()
+        n = {"wine": 60, "diabetes": 80}.get(name, 100)
+        rows = rng.permutation(len(y))[: n + 200]
+        X, y = X[rows], y[rows]
+    return X[:n], y[:n], X[n:]
+
+
+def problem(name):
+    """The network, the noise and the data. Mean-field scaling divides variances by the width."""
+    source, activation, widths, *mean_field = name.split("-")
+    widths, (X, y, X_test) = tuple(map(int, widths.split("x"))), data(source)
+    scale = 1 / widths[-1] if mean_field else 1
+    var_w = 2 if activation == "relu" and len(widths) > 1 else 1
+    net = fc.MLP(X.shape[1], widths, activation=activation, var_a=scale, var_w=var_w)
+    return net, 0.1 * scale, X, y, X_test
+
+
+def percent(found, reference, standard_error):
+    """The relative 2-norm of the difference, less what the reference's own error explains."""
+    excess = np.sum((found - reference) ** 2) - np.sum(standard_error**2)
+    return 100 * max(excess, 0) ** 0.5 / np.linalg.norm(reference)
+
+
+def errors(*names):
+    references = dict(np.load(FILE))
+    print("| problem | GP: mean | std | cavity: mean | std | its estimate | sampled to | CPU s |")
+    for name in names or references:
+        (net, noise, X, y, X_test), cells = problem(name), []
+        mean, std, mean_error, std_error = references[name]
+        for method in "gp", "cavity":
+            start = time.process_time()
+            post = fc.solve(net, X, y, noise=noise, method=method)
+            spent, found = time.process_time() - start, post.predict(X_test, return_std=True)
+            cells += [f"{percent(found[0], mean, mean_error):.1f}"]
+            cells += [f"{percent(found[1], std, std_error):.1f}"]
+        cells.append(", ".join(f"{100 * size:.1f}" for size in post.info["error"].values()))
+        own = percent(mean + mean_error, mean, 0 * mean), percent(std + std_error, std, 0 * std)
+        print(f"| {name} | {' | '.join(cells)} | {own[0]:.1f}, {own[1]:.1f} | {spent:.0f} |")
+
+
+def remake(*names):
+    references = dict(np.load(FILE))
+    for name in names or references:
+        net, noise, X, y, X_test = problem(name)
+        post = fc.sample(net, X, y, noise=noise, draws=5000)
+        own = [post.standard_error(X_test, of=of) for of in ("mean", "std")]
+        references[name] = np.float32([*post.predict(X_test, return_std=True), *own])
+    np.savez(FILE, **references)
+
+
+def hamiltonian_seconds(width, X, y, X_test):
+    """2,000 draws of 30 steps, from the time of 100. It inverts a matrix of the width's size."""
+    with mock.patch.multiple(sampling_cost, WARMUP=0, DRAWS=100):
+        start = time.process_time()
+        sampling_cost.plain(sampling_cost.dense, [(X.shape[1], width)], X, y, X_test)
+    return 20 * (time.process_time() - start)
+
+
+def deepbays_mean(name, X, y, X_test):
+    """Its renormalised kernel. The package imports GPU and image libraries that this never uses."""
+    unused = """cupy cupy.cuda torchvision torchvision.transforms torch torch.nn torch.optim
+    torch.autograd torch.backends torch.backends.cudnn torch.nn.functional torch.nn.init"""
+    with mock.patch.dict(sys.modules, {module: mock.MagicMock() for module in unused.split()}):
+        from deepbays.rkgp import FC_1HL
+    net, noise, *_ = problem(name)
+    width = int(net.layers.channels.count)
+    start = time.process_time()
+    model = FC_1HL(width, noise, l1=0.1 / noise, act=name.split("-")[1])
+    model.preprocess(X, y)
+    model.optimize()
+    return model.predict(X_test).real, time.process_time() - start
+
+
+def cost(*sizes):
+    fc.solve(fc.FCN(1, 1, activation="tanh"), [1], [1], method="cavity")  # imports and derives
+    for n in map(int, sizes or (100, 300, 1000)):
+        X, y, X_test = data("cubic", n)
+        for width, scale in [(16, 1), (64, 1 / 64)][: 2 if n <= 100 else 1]:
+            net = fc.FCN(16, width, activation="tanh", var_a=scale)
+            if n > 100:  # Tracing would slow the small fits, which are traced in a second run.
+                tracemalloc.start()
+            start = time.process_time()
+            fc.solve(net, X, y, noise=0.1 * scale, method="cavity")
+            spent, what = time.process_time() - start, f"cavity, tanh {width}, n = {n}:"
+            if n <= 100:
+                tracemalloc.start()
+                fc.solve(net, X, y, noise=0.1 * scale, method="cavity")
+            report(f"{what} CPU time", spent, "s")
+            report(f"{what} peak memory", tracemalloc.get_traced_memory()[1] / 1e6, "MB")
+            tracemalloc.stop()
+            ratio = spent / hamiltonian_seconds(width, X, y, X_test)
+            report(f"{what} over 2,000 HMC draws", ratio, "x", at_most=0.5 if n <= 100 else None)
+        if importlib.util.find_spec("deepbays"):
+            report(
+                f"deepbays, erf 16, n = {n}", deepbays_mean("cubic-erf-16", X, y, X_test)[1], "s"
+            )
+    for name, (mean, _, own, _) in np.load(FILE).items():
+        if importlib.util.find_spec("deepbays") and "tanh" not in name and "x" not in name:
+            found = deepbays_mean(name, *problem(name)[2:])[0]
+            report(f"deepbays, {name}: error of the mean", percent(found, mean, own), "%")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", fc.ApproximationWarning)
+    with threadpool_limits(1):
+        for command in sys.argv[1:2] or ["errors", "cost"]:
+            {"errors": errors, "cost": cost, "remake": remake}[command](*sys.argv[2:])

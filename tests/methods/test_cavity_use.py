@@ -1,0 +1,134 @@
+"""The cavity method's result, its awkward inputs, and the forces on its particles."""
+
+import pickle
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+
+import numpy as np
+import pytest
+import sympy as sp
+from cavity_cases import NETWORKS, data, error, typed
+
+import fcgp_sym as fc
+from fcgp_sym._fitting.state import restore, state
+from fcgp_sym._methods.cavity import has_bulk
+from fcgp_sym._methods.cavity.channel import compiled
+from fcgp_sym._methods.cavity.sites import Sites
+
+NET = fc.FCN(4, 16, activation="tanh")
+X, Y, X_TEST = data(NET, n=8)
+
+
+def cavity(net=NET, X=X, y=Y, noise=0.2, **options):
+    return fc.solve(net, X, y, noise=noise, method="cavity", **options)
+
+
+@cache
+def fitted():
+    return cavity()
+
+
+@pytest.mark.parametrize("leads", [0.0, 1.0])
+@pytest.mark.parametrize("name", [name for name in NETWORKS if name != "wide"])
+def test_the_force_is_the_gradient_of_the_log_weight(name, leads):
+    net, rng = NETWORKS[name](), np.random.default_rng(0)
+    channel, points = compiled(net), data(net, n=3)[0]
+    rows, features = 3 * channel.outputs, channel.bind(points, 4)
+    root, b = rng.normal(size=(rows, rows)), rng.normal(size=(rows, 1))
+    label = {"e": leads, "theta": 0.3, "nu": -1.0, "C": 8, "k": 2}
+
+    def at(x):
+        h, pullback = features(x)
+        sites = Sites(channel, h, 2, root @ root.T).feel(b)
+        return sites.log_weight(label).sum(), pullback(sites.force(label))
+
+    x, along = rng.normal(size=(2, 4, channel.size))
+    slope = (at(x + 1e-6 * along)[0] - at(x - 1e-6 * along)[0]) / 2e-6
+    assert np.vdot(at(x)[1], along) == pytest.approx(slope, rel=1e-5)
+
+
+def test_the_parts_of_a_result_agree():
+    post = fitted()
+    mean, covariance = post.predict(X, return_cov=True)
+    assert Y - mean == pytest.approx(post.discrepancy)
+    assert covariance == pytest.approx(post.covariance)
+    assert np.linalg.eigvalsh(covariance).min() > 0
+    assert post.predict(X_TEST[3:5]) == pytest.approx(post.predict(X_TEST)[3:5])
+    assert {name: a.shape for name, a in post.channels(5).items()} == {"a": (5,), "w": (5, 4)}
+    assert has_bulk(NET)
+    assert not has_bulk(fc.FCN(4, 8, activation="tanh"))
+
+
+def test_seeds_differ_by_the_monte_carlo_error():
+    first, second = fitted(), cavity(seed=1)
+    gap = error(first.predict(X_TEST), second.predict(X_TEST))
+    expected = np.hypot(*(post.info["monte_carlo"]["mean"] for post in (first, second)))
+    assert expected / 4 < gap < 3 * expected
+
+
+def test_an_executor_changes_nothing():
+    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
+        post = cavity(executor=executor)
+    assert np.array_equal(post.predict(X_TEST), fitted().predict(X_TEST))
+
+
+def test_a_result_with_many_inputs_is_small_and_comes_back(tmp_path):
+    """With more inputs than points, the particles keep only their part in the data's span."""
+    net = fc.FCN(40, 50_000, activation="relu")
+    X, y, X_test = data(net, n=12)
+    post = cavity(net, X, y)
+    gp = fc.solve(net, X, y, noise=0.2, method="gp").predict(X_test, return_std=True)
+    predicted = post.predict(X_test, return_std=True)
+    assert error(predicted[0], gp[0]) < 0.03
+    assert error(predicted[1], gp[1]) < 0.02
+    fc.save(post, tmp_path / "fit.fcgp")
+    assert (tmp_path / "fit.fcgp").stat().st_size < 10e6
+    assert state(post)["found"]["basis"].shape == (12, 40)
+    for again in fc.load(tmp_path / "fit.fcgp"), pickle.loads(pickle.dumps(post)):
+        assert np.array_equal(again.predict(X_test, return_std=True), predicted)
+    saved = state(post)
+    with pytest.raises(ValueError, match="'bulk_D' must have the shape"):
+        restore(saved | {"found": saved["found"] | {"bulk_D": np.eye(2)}})
+
+
+def test_tiny_noise_and_repeated_points():
+    post = cavity(X=X[[0, 1, 2, 3, 0]], y=Y[[0, 1, 2, 3, 0]], noise=1e-12)
+    mean, std = post.predict(X[:4], return_std=True)
+    assert mean == pytest.approx(Y[:4], abs=1e-4)
+    assert std.max() < 1e-4
+    assert post.predict(X_TEST, return_std=True)[1].mean() > 0.1
+
+
+def test_one_point_with_a_target_of_zero():
+    mean, std = cavity(X=X[:1], y=[0.0]).predict(X_TEST, return_std=True)
+    gp = fc.solve(NET, X[:1], [0.0], noise=0.2, method="gp").predict(X_TEST, return_std=True)
+    assert not mean.any()
+    assert error(std, gp[1]) < 0.03
+
+
+def test_a_change_of_units_changes_nothing():
+    net = fc.FCN(4, 16, activation="tanh", var_w=1e-6, var_a=1e8)
+    post = cavity(net, 1e3 * X, 1e4 * Y, noise=0.2e8)
+    assert error(post.predict(1e3 * X_TEST), 1e4 * fitted().predict(X_TEST)) < 0.02
+
+
+def test_targets_far_outside_the_prior_warn():
+    with pytest.warns(fc.ApproximationWarning, match="'cavity' may be off"):
+        cavity(y=300 * Y, noise=0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"net": typed(lambda a, z, v: a * sp.sign(z) * v)}, "not continuous"),
+        ({"net": fc.FCN(4, 16, activation=sp.Heaviside)}, "not continuous"),
+        ({"net": fc.Network(sp.tanh(NET.expr))}, "not a sum over identical channels"),
+        ({"net": typed(lambda a, z, v: a * sp.log(z))}, "NaN"),
+        ({"executor": "threads"}, "executor must be"),
+        ({"populations": 1}, "populations must be"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        cavity(**options)
