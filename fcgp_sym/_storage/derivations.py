@@ -1,5 +1,7 @@
 """A derivation that was read from a file."""
 
+import inspect
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -28,7 +30,8 @@ class Loaded(Derivation):
         found: Any = getattr(owner, function, None)
         if getattr(found, "recorded", None) != name:
             raise ValueError(f"This derivation was made by {name!r}, which this version lacks.")
-        return found(**arguments)
+        call = inspect.BoundArguments(inspect.signature(found), OrderedDict(arguments))
+        return found(*call.args, **call.kwargs)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
