@@ -88,6 +88,19 @@ def with_fluctuations(
     return math.inf, math.inf, math.inf, math.inf
 
 
+def of_test_error(
+    values: Mapping[str, Any], norm: float, beside: float, mse: float, gain: float, modes: float
+) -> float:
+    """The relative error of a linear CNN's test error. Few spare points make that fluctuate."""
+    better = with_fluctuations(values, norm, gain, beside)[3]
+    # The check itself rounds away a test error below about 1e-11 of the target's power.
+    return (
+        abs(mse - better) / max(better, 1e-10 * norm**2) + 4 / max(values["n"] - modes, 1)
+        if better < math.inf
+        else 1
+    )
+
+
 def of_eq_16(values: Mapping[str, Any], norms: Any, found: Any) -> dict[str, np.ndarray]:
     """The relative errors of each channel's ``(alpha_train, alpha_test, Q)``, and of its mean."""
     got, norms = np.array(found, float), np.array(norms, float)

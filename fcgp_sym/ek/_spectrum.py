@@ -41,7 +41,7 @@ class LearningCurve:
 
     @property
     def learned(self) -> np.ndarray:
-        return _compiled(False)["fraction"](self.eigenvalues, np.asarray(self.s)[..., None])
+        return fraction(self.eigenvalues, np.asarray(self.s)[..., None])
 
 
 @cache
@@ -84,7 +84,24 @@ class Spectrum:
         return math.exp(scipy.optimize.brentq(residual, *bracket, xtol=1e-15, maxiter=1000))
 
 
-def _per_mode(name: str, value: Any, modes: int) -> np.ndarray:
+def fraction(lam: Any, s: Any) -> Any:
+    """The share of a mode that is learned."""
+    return _compiled(False)["fraction"](lam, s)
+
+
+def errors_at(
+    kernel: Spectrum, R: float, B: float, s: float, n: float, noise: float, finite_n: bool
+) -> tuple[float, float, float, float]:
+    """The two discrepancies' products with the target, the test error, and the modes fitted.
+
+    R is the mean discrepancy's product with the target, and B its mean square.
+    """
+    V, D = kernel.sums(s)
+    train, test, error, _ = _compiled(finite_n)["results"](V, D, R, B, s, n, noise, 0)
+    return float(train), float(test), float(error), float(D)
+
+
+def per_mode(name: str, value: Any, modes: int) -> np.ndarray:
     array = real_array(name, value)
     if array.shape != (modes,):
         raise ValueError(
@@ -94,14 +111,27 @@ def _per_mode(name: str, value: Any, modes: int) -> np.ndarray:
     return array
 
 
-def _spectrum(eigenvalues: Any) -> np.ndarray:
-    lam = real_array("eigenvalues", eigenvalues)
+def checked_spectrum(name: str, eigenvalues: Any) -> np.ndarray:
+    lam = real_array(name, eigenvalues)
     if lam.ndim != 1 or not lam.size:
-        raise ValueError(f"eigenvalues must be a list of numbers, not of shape {lam.shape}.")
+        raise ValueError(f"{name} must be a list of numbers, not of shape {lam.shape}.")
     # eigh gives the zeros of a singular kernel as tiny numbers of either sign.
     if lam.min() < -lam.size * np.finfo(float).eps * lam.max():
-        raise ValueError(f"eigenvalues must be zero or positive, but one is {lam.min():g}.")
+        raise ValueError(f"{name} must be zero or positive, but one is {lam.min():g}.")
     return np.maximum(lam, 0)
+
+
+def checked_points(n: Any) -> np.ndarray:
+    points = real_array("n", n)
+    if not points.size or points.min() <= 0:
+        raise ValueError(f"n must be a positive number or an array of them, not {n!r}.")
+    return points.copy()
+
+
+def is_finite_n(q: Any) -> bool:
+    if not np.isscalar(q) or q not in ("exact", 1):
+        raise ValueError(f"q must be 'exact', or 1 for the plain equivalent kernel, not {q!r}.")
+    return q == "exact"
 
 
 def learning_curve(
@@ -129,27 +159,23 @@ def learning_curve(
     - ``q``: 1 is Eq. 15, ``s = noise / n``, which needs the posterior variance to be far below the
       noise. "exact" solves ``s = (noise + variance) / n``, the limit of many Gaussian features.
     """
-    lam = _spectrum(eigenvalues)
-    g = _per_mode("coefficients", coefficients, len(lam))
+    lam = checked_spectrum("eigenvalues", eigenvalues)
+    g = per_mode("coefficients", coefficients, len(lam))
     if not g.any():
         raise ValueError("coefficients are all zero; alpha is relative to the target, so give one.")
     counts = np.ones(len(lam))
     if multiplicities is not None:
-        counts = _per_mode("multiplicities", multiplicities, len(lam))
+        counts = per_mode("multiplicities", multiplicities, len(lam))
         if counts.min() < 1:
             raise ValueError(f"multiplicities must be at least 1, but one is {counts.min():g}.")
-    points = real_array("n", n)
-    if not points.size or points.min() <= 0:
-        raise ValueError(f"n must be a positive number or an array of them, not {n!r}.")
-    if not np.isscalar(q) or q not in ("exact", 1):
-        raise ValueError(f"q must be 'exact', or 1 for the plain equivalent kernel, not {q!r}.")
+    points, finite_n = checked_points(n), is_finite_n(q)
     ridge = float(positive("noise", noise))
     scatter = float(positive("label_noise", label_noise, or_zero=True))
 
-    f, kernel = _compiled(q == "exact"), Spectrum(lam, counts)
+    f, kernel = _compiled(finite_n), Spectrum(lam, counts)
     with np.errstate(all="ignore"):
         s = f["side"](0, points.ravel(), ridge)
-        if q == "exact":
+        if finite_n:
             s = np.array([kernel.effective(at, ridge) for at in progress(points.ravel())])
         sums = [[*kernel.sums(at), *np.sum(f["by_target"](lam, g, at), axis=1)] for at in s]
         V, D, R, B = np.transpose(sums)
@@ -162,7 +188,7 @@ def learning_curve(
             "At this noise the error's peak, where n equals the number of modes, is too sharp to "
             "resolve; raise noise, or move n off the peak."
         )
-    if q == 1 and V.max() > ridge:
+    if not finite_n and V.max() > ridge:
         warnings.warn(
             f"The posterior variance reaches {V.max() / ridge:.2g} times the noise, so the plain "
             "equivalent kernel learns too fast; use q='exact'.",

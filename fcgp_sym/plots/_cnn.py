@@ -31,7 +31,7 @@ def alpha_curve(
     ax = axes(ax)
     (line,) = ax.plot(C, alpha, label=label)
     if sampled is not None:
-        dots(ax, *_points(sampled), color=line.get_color())
+        dots(ax, *sampled_points(sampled), color=line.get_color())
     ax.set(xlabel="channels $C$", ylabel=rf"$\alpha_\mathrm{{{split}}}$")
     ax.set_xscale("log", base=2)
     return with_legend(ax, label)
@@ -49,7 +49,7 @@ def alpha_agreement(
 
     The arguments are those of ``alpha_curve``. The prediction is interpolated in ``log C``.
     """
-    (C, alpha), (at, values, errors) = _line(theory, _alpha(split)), _points(sampled)
+    (C, alpha), (at, values, errors) = _line(theory, _alpha(split)), sampled_points(sampled)
     if at.min() < C[0] or at.max() > C[-1]:
         raise ValueError(
             f"sampled has a C outside {C[0]:g} to {C[-1]:g}; widen theory's list of C."
@@ -79,7 +79,7 @@ def feature_strength(
     ax = axes(ax)
     (line,) = ax.plot(C, Q, label="$Q$")
     if sampled is not None:
-        dots(ax, *_points(sampled), color=line.get_color(), label="$Q$, sampled")
+        dots(ax, *sampled_points(sampled), color=line.get_color(), label="$Q$, sampled")
     ax.plot(C, np.broadcast_to(theory.edges[1], C.shape), label=r"bulk's edge $\lambda_+$")
     for number, (name, value) in enumerate((critical or {}).items()):
         at, style = float(positive("critical", value)), _CRITICAL_STYLES[number % 4]
@@ -107,8 +107,10 @@ def _line(theory: PhaseDiagram, name: str) -> tuple[np.ndarray, np.ndarray]:
     return theory.C, getattr(theory, name)
 
 
-def _points(sampled: Sampled) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def sampled_points(sampled: Sampled, key: str = "C") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     pairs = real_array("sampled", list(sampled.values()) if isinstance(sampled, Mapping) else [])
     if pairs.shape[1:] != (2,) or pairs[:, 1].min() < 0:
-        raise ValueError("sampled must map each C to a pair (value, error), as {8: (0.35, 0.01)}.")
+        raise ValueError(
+            f"sampled must map each {key} to a pair (value, error), as {{8: (0.35, 0.01)}}."
+        )
     return real_array("sampled", list(sampled)), pairs[:, 0], pairs[:, 1]

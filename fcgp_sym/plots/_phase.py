@@ -6,29 +6,45 @@ import numpy as np
 
 from .._base.checks import real_array
 from ..transition._phase import PhaseDiagram
+from ..transition._specialisation import KURTOSIS, SpecialisationDiagram
 from ..transition._spectrum import SpikedSpectrum
 from ._axes import axes
 
 
-def phase_diagram(diagram: PhaseDiagram, *, ax: Any = None) -> Any:
+def phase_diagram(diagram: PhaseDiagram | SpecialisationDiagram, *, ax: Any = None) -> Any:
     """Draw the outlier's overlap with the teacher over (C, n). Returns the axes.
 
     One line is where the outlier leaves the bulk, and the other where Q meets the bulk's edge.
     Hatching marks where the data narrow the bulk, which the spiked model leaves out.
+
+    For a single-index teacher, the colour is the test error over the GP's, and the line is where
+    channels specialise. Hatching then marks where the equations may be off by over 10%.
     """
-    if not isinstance(diagram, PhaseDiagram) or not _is_grid(diagram.C, diagram.n):
+    if not isinstance(diagram, PhaseDiagram | SpecialisationDiagram) or not _is_grid(
+        diagram.C, diagram.n
+    ):
         raise ValueError(
             "diagram must be what transition.phase_diagram returns for a grid of at least two C "
             "and two n, as in phase_diagram(N=60, S=60, C=C, n=n[:, None])."
         )
     ax, grid = axes(ax), (diagram.C, diagram.n)
-    filled = ax.contourf(*grid, diagram.overlap, np.linspace(0, 1, 11), cmap="Blues")
-    ax.figure.colorbar(filled, ax=ax, label="squared overlap of the outlier with $w^*$")
+    if isinstance(diagram, SpecialisationDiagram):
+        shown, title = np.minimum(diagram.mse / diagram.gp_mse, 1), "test error over the GP's"
+        excess = np.log(np.maximum(diagram.kurtosis, 1e-3) / KURTOSIS)
+        excess = np.where(diagram.specialised, abs(excess), excess)
+        margins, colours = {"channels specialise": (excess, "solid")}, "Blues_r"
+    else:
+        shown, title = diagram.overlap, "squared overlap of the outlier with $w^*$"
+        margins, colours = (
+            {
+                "an outlier leaves the bulk": (diagram.margin, "solid"),
+                "$Q$ meets the bulk's edge": (np.log(diagram.Q / diagram.edges[1]), "dashed"),
+            },
+            "Blues",
+        )
+    filled = ax.contourf(*grid, shown, np.linspace(0, 1, 11), cmap=colours)
+    ax.figure.colorbar(filled, ax=ax, label=title)
     ax.contourf(*grid, diagram.in_range, [-0.5, 0.5], colors="none", hatches=["/"])
-    margins = {
-        "an outlier leaves the bulk": (diagram.margin, "solid"),
-        "$Q$ meets the bulk's edge": (np.log(diagram.Q / diagram.edges[1]), "dashed"),
-    }
     crossed = {label: pair for label, pair in margins.items() if pair[0].min() < 0 < pair[0].max()}
     for label, (margin, style) in crossed.items():
         ax.contour(*grid, margin, [0], colors="C3", linestyles=style)

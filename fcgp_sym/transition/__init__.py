@@ -1,7 +1,20 @@
 """The feature-learning transition in the spectrum of the hidden weights."""
 
-from ._critical import critical_channels
+from ._chaos import FixedPoint, critical_variance, fixed_point
+from ._critical import critical_channels, critical_points
 from ._phase import PhaseDiagram, phase_diagram
+from ._specialisation import SpecialisationDiagram
 from ._spectrum import SpikedSpectrum, spectrum
 
-__all__ = ["PhaseDiagram", "SpikedSpectrum", "critical_channels", "phase_diagram", "spectrum"]
+__all__ = [
+    "FixedPoint",
+    "PhaseDiagram",
+    "SpecialisationDiagram",
+    "SpikedSpectrum",
+    "critical_channels",
+    "critical_points",
+    "critical_variance",
+    "fixed_point",
+    "phase_diagram",
+    "spectrum",
+]

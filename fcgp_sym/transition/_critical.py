@@ -12,7 +12,8 @@ from .._networks.network import Network
 from .._numerics.roots import real_roots, to_digits
 from ..derive._large_data import printed, transition
 from ..ek._white import NET, by_name, gaussian_process, require_underfit, teacher_norms
-from ._sizes import sizes
+from . import _specialisation
+from ._sizes import refuse_beside, sizes
 
 
 def critical_channels(
@@ -21,6 +22,7 @@ def critical_channels(
     n: Any = None,
     *,
     noise: Any = 1,
+    teacher: Any = None,
     teacher_norm: Any = 1,
     criterion: str = "spike",
     q: Any = "exact",
@@ -28,18 +30,26 @@ def critical_channels(
     var_w: Any = 1,
     dps: int | None = None,
 ) -> Any:
-    """The largest C, as a real number, at which a linear CNN's weights show the teacher's filter.
+    """The largest C, as a real number, at which the hidden weights show the teacher's filter.
 
     Call it as ``critical_channels(net, n=...)``, where the network's own C plays no part, or with
     the sizes ``(N, S, n)``.
 
-    - ``criterion``: "spike" is where an outlier leaves the bulk of the spectrum, and "edge" where
-      Q meets the bulk's edge; that may never happen, which raises ``NoRootError``. "printed" is
-      Naveh & Ringel's Eq. 18, which needs N = S and has no dependence on the teacher's norm.
+    - ``criterion``: for a linear CNN, "spike" is where an outlier leaves the bulk of the spectrum,
+      and "edge" where Q meets the bulk's edge; that may never happen, which raises ``NoRootError``.
+      "printed" is Naveh & Ringel's Eq. 18, which needs N = S and ignores the teacher's norm.
+    - ``teacher``: a link, as in ``fc.ek.solve``, gives the width at which a nonlinear network's
+      channels specialise. The criterion is then "kurtosis" unless it is "coexistence"; see
+      ``critical_points``.
     - ``teacher_norm``: a sequence gives an array, with one transition for each singular value.
     - ``q`` and ``dps``: as in ``fc.ek.solve``.
     """
     net, N = (N, None) if isinstance(N, Network) else (None, N)
+    if teacher is not None:
+        shape, link = _specialisation.read(net or N, teacher, teacher_norm, any_C=True)
+        refuse_beside(S=S, var_a=var_a, var_w=var_w)
+        criterion = "kurtosis" if criterion == "spike" else criterion
+        return _specialisation.critical(shape, link, positive("n", n), noise, criterion, q, dps)
     values = sizes(net, N=N, S=S, var_a=var_a, var_w=var_w) | {"n": n, "noise": noise}
     N, S = (integer(name, values[name]) for name in "NS")
     values = {name: positive(name, value) for name, value in values.items()}
@@ -60,6 +70,31 @@ def critical_channels(
 
         found = [critical(norm) for norm in norms]
     return np.array(found) if several else found[0]
+
+
+def critical_points(
+    net: Network,
+    *,
+    teacher: Any,
+    noise: Any = 1,
+    teacher_norm: Any = 1,
+    criterion: str = "kurtosis",
+    q: Any = "exact",
+    dps: int | None = None,
+) -> Any:
+    """The least n, as a real number, at which a nonlinear network's channels specialise.
+
+    - "kurtosis": the excess kurtosis of a channel's overlap with the teacher reaches 1, in the full
+      equations. It is zero while all channels share one Gaussian, and jumps when a few leave it.
+    - "coexistence": the filters' density has a second peak as high as the first, to leading order
+      in the fan-in. It needs a polynomial link and an activation such as erf, and allows ``dps``.
+
+    The two agree for a large fan-in. The other arguments are those of ``fc.ek.solve``.
+    """
+    if teacher is None:
+        raise ValueError("teacher must be the link of a single-index teacher, as in z + z**3.")
+    shape, link = _specialisation.read(net, teacher, teacher_norm, any_C=False)
+    return _specialisation.critical(shape, link, None, noise, criterion, q, dps)
 
 
 @cache

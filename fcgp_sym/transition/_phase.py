@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from .._base.checks import positive
 from .._base.progress import progress
 from .._networks.network import Network
 from .._numerics.roots import to_digits
 from ..ek import _white
 from ..ek._error import of_eq_16
-from ._sizes import sizes
+from . import _specialisation
+from ._sizes import refuse_beside, sizes
 from ._spectrum import MOST_NARROWING, SpikedSpectrum, bulk_narrowing, positive_arrays
 
 _GP_NAMES = ("N", "S", "n", "noise", "var_a", "var_w")
@@ -60,18 +62,27 @@ def phase_diagram(
     C: Any = None,
     n: Any,
     noise: Any = 1,
+    teacher: Any = None,
     teacher_norm: Any = 1,
     var_a: Any = 1,
     var_w: Any = 1,
     q: Any = "exact",
-) -> PhaseDiagram:
+) -> Any:
     """Solve the linear CNN's Eq. 16 and its weight spectrum on arrays (Naveh & Ringel, IV.4).
 
     All the numbers broadcast, so ``C=C, n=n[:, None]`` gives a grid with one row for each n. C need
     not be whole. ``noise`` is a variance, ``teacher_norm`` the teacher's root mean square, and
     ``q`` is as in ``ek.solve``. A network stands for N, S and the variances, and for C
     unless that is given.
+
+    With a network and a ``teacher``'s link, this gives a ``SpecialisationDiagram``, and only C and
+    n may be arrays.
     """
+    if teacher is not None:
+        shape, link = _specialisation.read(net, teacher, teacher_norm, any_C=C is not None)
+        refuse_beside(N=N, S=S, var_a=var_a, var_w=var_w)
+        C, n = positive_arrays(C=shape.C if C is None else C, n=n)
+        return _specialisation.diagram(shape, link, C, n, float(positive("noise", noise)), q)
     given = sizes(net, N=N, S=S, C=C, var_a=var_a, var_w=var_w)
     given |= {"n": n, "noise": noise, "teacher_norm": teacher_norm}
     values = dict(zip(given, positive_arrays(**given), strict=True))

@@ -8,6 +8,13 @@ from .._networks.network import Network, require_network
 from ..derive._large_data.equations import linear_windows
 
 
+def refuse_beside(**given: Any) -> None:
+    """Refuse a size or a variance that comes beside a network, which has its own."""
+    for name, value in given.items():
+        if name != "C" and not (value is None or (name.startswith("var") and np.all(value == 1))):
+            raise ValueError(f"net has its own {name}; leave {name}={value!r} out.")
+
+
 def sizes(net: Network | None, **given: Any) -> dict[str, Any]:
     """The ``given`` values; those of N, S, C, var_a and var_w come from the network, if any.
 
@@ -18,9 +25,7 @@ def sizes(net: Network | None, **given: Any) -> dict[str, Any]:
             raise ValueError(f"Give {' and '.join(missing)}, or a network such as fc.LinearCNN.")
         return given
     found = linear_windows(require_network(net)).values
-    for name, value in given.items():
-        if name != "C" and not (value is None or (name.startswith("var") and np.all(value == 1))):
-            raise ValueError(f"net has its own {name}; leave {name}={value!r} out.")
+    refuse_beside(**given)
     if given.get("C", 0) is not None:
         found["C"] = given.get("C")
     found = {name: found[name] for name in given}

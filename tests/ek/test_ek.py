@@ -33,6 +33,12 @@ def test_linear_equation_is_eq_16_with_the_norm_kept():
     assert sp.cancel(equation.rhs - expected) == 0
 
 
+def test_the_last_step_prints_the_derived_equation():
+    found = derive.ek_equations(fc.LinearCNN())
+    x = next(symbol for symbol in found.rhs.free_symbols if symbol.name == "x")
+    assert sp.cancel(found.steps[-1].expr.rhs.doit() - found.rhs.subs(x, found.load)) == 0
+
+
 def test_a_users_own_copy_gets_the_same_answer():
     p, v = (
         fc.weights("p", (8, 30), variance=sp.Rational(1, 240)),

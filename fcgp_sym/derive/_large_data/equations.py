@@ -1,14 +1,18 @@
 """The equivalent-kernel (EK) equations: the saddle point in the limit of many data."""
 
 from functools import lru_cache
+from typing import Any
 
 import sympy as sp
 
 from ..._base.checks import integer
+from ..._networks.activations import formula
 from ..._networks.network import Network, require_network
 from .._core.derivation import recorded
+from .deep import DeepLinearEK
 from .linear import LinearEK
 from .quadratic import QuadraticEK
+from .single_index import SingleIndexEK
 from .windows import Windows, windows
 
 
@@ -40,16 +44,49 @@ def quadratic_equations(net: Network) -> QuadraticEK:
     return QuadraticEK(net, windows(net))
 
 
-@recorded("derive.ek_equations")
-def ek_equations(net: Network, *, teacher_channels: int = 1) -> LinearEK | QuadraticEK:
-    """Derive the large-data equations (Naveh & Ringel, Eq. 16 and App. I).
+def link_of(shape: Windows, teacher: Any) -> sp.Expr | None:
+    """The teacher's link as a formula in z. Only a teacher of the network's own kind has none."""
+    if teacher is None:
+        if shape.linear or shape.var_a is None:
+            return None
+        raise ValueError(
+            "net is nonlinear, so it has no closed large-data equations without a single-index "
+            "teacher; give its link, as in teacher=z + z**3 for a SymPy symbol z."
+        )
+    if shape.var_a is None:
+        raise ValueError("A sum of squares has a teacher of its own kind; leave teacher out.")
+    return formula(teacher, "teacher, the link of a single-index teacher,")
 
-    A teacher with several channels gives one equation for each of its singular values. The result
-    lambdifies to the residual of each equation, as a function of its symbols by name. For a sum
-    of squares, ``.asymptotics`` is the solution's leading term for large n.
+
+_single_index = lru_cache(maxsize=256)(SingleIndexEK)
+_deep = lru_cache(maxsize=256)(DeepLinearEK)
+
+
+@recorded("derive.ek_equations")
+def ek_equations(
+    net: Network, *, teacher: Any = None, teacher_channels: int = 1, covariance: bool = False
+) -> LinearEK | QuadraticEK | SingleIndexEK | DeepLinearEK:
+    """Derive the large-data equations (Naveh & Ringel, Eq. 16 and App. I, and beyond).
+
+    - ``teacher``: the link of a single-index teacher, as an expression in one symbol, for a
+      two-layer network with any activation. ``.weak`` is then the expansion in Hermite modes.
+    - ``teacher_channels``: a linear CNN's teacher gives one equation for each singular value.
+    - ``covariance``: for a linear network of any depth, let the inputs have one.
+
+    An equation in closed form lambdifies to its residual, as a function of its symbols by name. For
+    a sum of squares, ``.asymptotics`` is the solution's leading term for large n.
     """
     shape, teachers = windows(require_network(net)), integer("teacher_channels", teacher_channels)
+    link, scaled = link_of(shape, teacher), covariance or len(shape.widths) > 1
     require_channels(shape, teachers)
+    if covariance and not shape.linear:
+        raise ValueError("covariance needs a net that is linear in its input.")
+    if teachers > 1 and (scaled or link is not None):
+        raise ValueError("teacher_channels needs two layers, and no teacher or covariance.")
+    if scaled:  # of a link, such a network sees the linear part, whose norm stays a symbol
+        return _deep(net, shape, bool(covariance))
+    if link is not None:
+        return _single_index(net, shape, link)
     if shape.var_a is None:
         return quadratic_equations(net)
     return linear_equation(net) if teachers == 1 else linear_equation(net, teachers)

@@ -4,15 +4,25 @@ import sympy as sp
 
 from ..._algebra.wick.sectors import sectors
 from ..._algebra.wick.terms import expand
+from ..._base.display import factors, terms
 from ..._networks.builtin import LinearCNN
 from ..._networks.network import Network
 from .._core.derivation import Derivation, Step, equation
 from .._cumulants.cgf import ring_series
 from .._cumulants.series import unit_denominator, z
-from .average import ANSATZ, average, dot, in_data, input_letter, lam, q, s, x
+from .average import ANSATZ, alpha, average, dot, in_data, input_letter, lam, q, s, x
 from .spectrum import best_mode
 from .teacher import GaussianInputs, outer_product, scalar
 from .windows import Windows
+
+
+def _as_printed(unfitted: sp.Expr, shift: sp.Expr, load: sp.Expr) -> sp.Eq:
+    """The right side in the paper's three terms: the plain kernel's, the factor's and the shift."""
+    plain, cube = sp.factor(unfitted.subs(q, 1)), sp.Pow(alpha / s, 3, evaluate=False)
+    gap = terms(1, factors(-1, load / (alpha / s) ** 2, sp.Pow(alpha / s, 2, evaluate=False)))
+    size = sp.cancel(shift * (1 - x)).subs(x, load) / cube.doit()
+    last = factors(terms(1 - unfitted, -1), size, cube, sp.Pow(gap, -1, evaluate=False))
+    return equation(alpha, terms(plain, factors(terms(1, -q), -unfitted.diff(q)), last))
 
 
 class LinearEK(Derivation):
@@ -93,7 +103,7 @@ class LinearEK(Derivation):
                 "A Gaussian process fits the fraction q lambda / (lambda + s) of the shifted "
                 "target, where q corrects for finite n. For teacher_norm = 1 this is Naveh & "
                 "Ringel, Eq. 16:",
-                equations,
+                _as_printed(unfitted, in_load(0), self.load) if teachers == 1 else equations,
                 assumed="the factor q, Naveh and Ringel, Sec. E.2",
             ),
         ]

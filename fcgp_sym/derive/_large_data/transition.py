@@ -1,6 +1,7 @@
 """The condition for a feature to stand out of the hidden weights' spectrum."""
 
 from functools import lru_cache
+from typing import Any
 
 import sympy as sp
 
@@ -12,7 +13,8 @@ from .._cumulants.series import only_root, z
 from .._matrices import spiked
 from .._shift.weights import weight_covariance
 from .average import alpha, in_data, lam, x
-from .equations import linear_equation
+from .equations import linear_equation, link_of
+from .hermite_modes import Coexistence
 from .windows import windows
 
 r = spiked.r
@@ -82,6 +84,15 @@ def _transition(net: Network, criterion: str) -> Transition:
 
 
 @recorded("derive.critical_channels")
-def critical_channels(net: Network, *, criterion: str = "spike") -> Transition:
-    """Derive the condition on the width at the transition (compare Naveh & Ringel, Eq. 18)."""
+def critical_channels(
+    net: Network, *, teacher: Any = None, criterion: str = "spike"
+) -> Transition | Coexistence:
+    """Derive the condition on the width at the transition (compare Naveh & Ringel, Eq. 18).
+
+    With a ``teacher``'s link, it is the condition for channels to specialise, by "coexistence".
+    """
+    if teacher is not None:
+        choice("criterion", "coexistence" if criterion == "spike" else criterion, ["coexistence"])
+        shape = windows(require_network(net))
+        return Coexistence(shape, link_of(shape, teacher))
     return _transition(require_network(net), choice("criterion", criterion, CRITERIA))

@@ -55,7 +55,7 @@ class Windows:
 
     def steps(self, net: Network) -> list[Step]:
         """The opening of a derivation, which says how an unusual spelling was read."""
-        if self.hidden == "w" and net.input.shape in ((self.S,), (self.N, self.S)):
+        if self.hidden.startswith("w") and net.input.shape in ((self.S,), (self.N, self.S)):
             return [network_step(net)]
         reading = (
             f"With {self.hidden} as the hidden weights, it has {self.C} channels on {self.N} "

@@ -1,0 +1,64 @@
+"""The large-data theory of a network on a teacher: its learning curve, and what its channels do."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._base.checks import real_array
+from ..ek._error import LIMIT
+from ..ek._teacher import Curve, TeacherSolution
+from ._axes import axes
+from ._cnn import sampled_points
+from ._marks import dots
+
+
+def ek_curve(
+    curve: Curve,
+    sampled: Mapping[Any, tuple[float, float]] | None = None,
+    *,
+    label: str = "network",
+    ax: Any = None,
+) -> Any:
+    """Draw the test error against n, beside that of the Gaussian process. Returns the axes.
+
+    ``curve`` is what ``ek.solve`` returns for a list of n, with a teacher or a spectrum. Open
+    circles mark where it may be off by over 10%. ``sampled`` maps n to ``(mse, error)``.
+    """
+    if not isinstance(curve, Curve) or np.ndim(curve.n) != 1:
+        raise ValueError(
+            "curve must be what ek.solve returns for a list of n, with a teacher or a spectrum, as "
+            "in ek.solve(net, n=np.geomspace(100, 1e4, 20), teacher=z + z**3)."
+        )
+    ax, order = axes(ax), np.argsort(curve.n)
+    (line,) = ax.plot(curve.n[order], curve.mse[order], label=label)
+    style = {"color": line.get_color()}
+    ax.plot(curve.n[order], curve.gp_mse[order], linestyle="dashed", label="its GP", **style)
+    if (rough := curve.info["error"]["mse"] > LIMIT).any():
+        ax.plot(curve.n[rough], curve.mse[rough], "o", fillstyle="none", label="rough", **style)
+    if sampled is not None:
+        dots(ax, *sampled_points(sampled, "n"), label="sampled", **style)
+    ax.set(xscale="log", yscale="log", xlabel="training points $n$", ylabel="test error")
+    ax.legend()
+    return ax
+
+
+def overlap_density(solution: TeacherSolution, overlaps: Any = None, *, ax: Any = None) -> Any:
+    """Draw the density of a channel's overlap with the teacher, at each n. Returns the axes.
+
+    The scale is logarithmic, because specialised channels are few. ``overlaps`` are sampled values
+    of ``sqrt(S) w.w*``, drawn as a histogram.
+    """
+    if not isinstance(solution, TeacherSolution):
+        raise ValueError("solution must be what ek.solve returns for a teacher's link.")
+    ax, at = axes(ax), solution.overlaps
+    if overlaps is not None:
+        values = real_array("overlaps", overlaps).ravel()
+        ax.hist(values, 80, density=True, color="0.8", label="sampled")
+    densities = solution.density(at).reshape(-1, len(at))
+    for n, density in zip(np.ravel(solution.n), densities, strict=True):
+        ax.plot(at, density, label=f"$n$ = {n:g}")
+    ax.set(xlabel=r"overlap $\sqrt{S}\, w \cdot w^*$", ylabel="density", yscale="log")
+    ax.set_ylim(1e-6 * densities.max(), 2 * densities.max())
+    ax.legend()
+    return ax
