@@ -24,7 +24,8 @@ X, Y = rmt.gaussian("X", n, m, variance=1 / m), rmt.gaussian("Y", n, k, variance
 A = rmt.gaussian("A", n, n, variance=1 / n)
 W, V, WIGNER = X * X.T, Y * Y.T, (A + A.T) / sqrt(2)
 B, C, D, u = (MatrixSymbol(name, n, size) for name, size in zip("BCDu", (n, n, m, 1), strict=True))
-ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(200, 200)))[0]
+# Not from seed 0, which draws the samples.
+ROTATION = np.linalg.qr(np.random.default_rng(7).normal(size=(200, 200)))[0]
 PROFILE = rmt.gaussian("P", [50, 150], [100, 100], variance=np.array([[1, 0], [2, 3]]) / 200)
 
 
