@@ -49,8 +49,8 @@ def rule(
 
     The panels are cut further at ``cuts``; each row of those gives a rule of its own.
     """
-    cuts = np.sort(np.clip(np.nan_to_num(cuts), -reach, reach))
-    cuts = cuts[..., (abs(cuts) < reach).any(axis=tuple(range(cuts.ndim - 1)))]
+    inside = np.abs(cuts) < reach
+    cuts = np.sort(np.where(inside, cuts, reach))[..., : inside.sum(axis=-1).max(initial=0)]
     even = np.linspace(-reach, reach, 2 * math.ceil(reach / step) + 1)
     even = np.broadcast_to(even, (*cuts.shape[:-1], len(even)))
     x, weights = panels(np.sort(np.concatenate([even, cuts], axis=-1)), nodes)
@@ -125,6 +125,8 @@ def _profile(f: sp.Expr, octave: int) -> Profile:
 
     if (parts := pieces(f)) is not None:
         kinks = np.array([float(end) for _, _, end in parts[:-1]])
+        if all(piece.is_polynomial(z) for piece, _, _ in parts):
+            ends = ends[[0, -1]]
     else:
         fine = resolve(function, ends, lambda *at: allowed(*at) / 100, closed=True)[0]
         middle, width = (fine[1:] + fine[:-1]) / 2, np.diff(fine)

@@ -17,7 +17,7 @@ from scipy.linalg.blas import dger
 
 from .._codegen import printers
 from .._codegen.activation import compiled
-from .._networks.activations import z
+from .._networks.activations import pieces, z
 from . import gaussian_near, gaussian_table
 from .gaussian import REACH, Profile, expectation, profile, rule, within_reach
 from .gaussian_near import OCTAVE, in_octaves
@@ -26,7 +26,8 @@ from .gaussian_table import Orthant, Phi, closed_pair
 TOLERANCE = 1e-12
 # A correlation within rounding of 1 counts as 1, since a kink would magnify that error to its root.
 _ROUNDING = 1e-15
-_MOST_CANCELLATION = 1e5
+# Kinks away from zero make quadrature so slow that a closed form may then lose more digits.
+_MOST_CANCELLATION, _WITH_KINKS = 1e5, 1e8
 _TINY = 1e-60
 _TERMS, _GRADED_TERMS, _BLOCK_ROWS = 1024, 256, 128
 
@@ -58,7 +59,8 @@ class Family:
             return False
         law = self.mean, self.mean, self.std, self.std, np.ones(len(self.std))
         value, size = (form(*law).max() for form in forms)
-        return bool(size <= _MOST_CANCELLATION * value < np.inf)
+        kinks = any(end.is_finite and end != 0 for _, _, end in pieces(self.f) or ())
+        return bool(size <= (_WITH_KINKS if kinks else _MOST_CANCELLATION) * value < np.inf)
 
     @cached_property
     def profile(self) -> Profile:
@@ -127,7 +129,7 @@ def _octave(f: sp.Expr, octave: int) -> np.ndarray:
 class Pair:
     """Called with covariances, it gives ``E f(z1[i]) g(z2[j])``; i and j broadcast against them.
 
-    The error is about ``TOLERANCE`` times ``sqrt(E f^2 E g^2)``, and at most 1e-10 times that.
+    The error is about ``TOLERANCE`` times the largest ``sqrt(E f^2 E g^2)``.
     """
 
     def __init__(self, left: Family, right: Family) -> None:
