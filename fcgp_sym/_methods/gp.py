@@ -15,7 +15,8 @@ from .._networks.network import Network
 from .._numerics.gaussian_pair import TOLERANCE
 from .._numerics.kernel import Sampled, source_of
 from . import saddle
-from .method import Method, Task
+from .gp_classifier import GPClassifier
+from .method import CROSS_ENTROPY, MSE, Method, Task
 from .posterior import Posterior, Validity, ratio
 
 _BLOCK_ENTRIES, _FEW_FEATURES, _MANY_ROWS = 2**24, 1024, 3000
@@ -215,7 +216,7 @@ def seconds(task: Task) -> float:
 def fit(task: Task, *, draws: int | None = None) -> Posterior:
     draws = None if draws is None else integer("draws", draws, minimum=64)
     if not _by_features(task):
-        return GaussianProcess(task, draws)
+        return (GaussianProcess if task.loss == MSE else GPClassifier)(task, draws)
     post = saddle.fit(replace(task, order=2))
     post.info["method"], post._task = "gp", replace(task, executor=None)
     return post
@@ -234,5 +235,6 @@ METHOD = Method(
     cost="one kernel and its factorisation",
     error="of order 1/width; it learns no features",
     options=("draws",),
+    losses=(MSE, CROSS_ENTROPY),
     zero_noise=True,
 )

@@ -12,9 +12,8 @@ from .._base.checks import positive
 from .._codegen.features import Features
 from .._networks.network import Network
 from ..derive._cumulants.cgf import MAX_WORK
-from . import activation, cross_entropy, mse
+from . import activation, mse
 from .activation_refine import refine
-from .classifier import Classifier
 from .fluctuations import Fluctuations
 from .method import CROSS_ENTROPY, MSE, Method, Task
 from .model import Model, polynomial_model
@@ -107,6 +106,9 @@ class Saddle(Posterior):
                 "1/width is outside its range; drop one_loop or order, or use fc.sample."
             )
         return covariance
+
+    def _judge(self) -> None:
+        """Set ``info["error"]``."""
 
 
 class Regression(Saddle):
@@ -211,22 +213,6 @@ class Regression(Saddle):
         )
 
 
-class SaddleClassifier(Classifier, Saddle):
-    _name = "Classifier"
-
-    @cached_property
-    def _fluctuations(self) -> Fluctuations:
-        raise ValueError("Fluctuations are derived for loss='mse' only; use predict_proba.")
-
-
-def _classify(task: Task, model: Model, table: np.ndarray) -> Saddle:
-    discrepancy, solution = cross_entropy.saddle(model, table, task.targets, task.noise)
-    post = SaddleClassifier(task, model, Design(table), solution, discrepancy)
-    assert task.classes is not None
-    post.classes = task.classes
-    return post
-
-
 def on_model(
     task: Task,
     solve: Callable[[Task, Model, np.ndarray], Saddle],
@@ -250,8 +236,7 @@ def on_model(
         post = fit(polynomial_model(task.net, task.order, float(positive("max_work", max_work))))
     else:
         raise ValueError("nodes is for activations that are not polynomial; leave it out.")
-    if isinstance(post, Regression):
-        post._judge()
+    post._judge()
     return post
 
 
@@ -295,7 +280,9 @@ def seconds(task: Task) -> float:
 
 
 def fit(task: Task, *, nodes: int | None = None, max_work: float = MAX_WORK) -> Posterior:
-    return on_model(task, Regression if task.loss == MSE else _classify, nodes, max_work)
+    from .saddle_classifier import SaddleClassifier  # which is a Saddle
+
+    return on_model(task, Regression if task.loss == MSE else SaddleClassifier, nodes, max_work)
 
 
 METHOD = Method(
