@@ -7,7 +7,7 @@ the first entries of t and the last. The two ranges may overlap.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -101,38 +101,30 @@ def products(net: Network, formula: sp.Expr) -> list[Product]:
     return [term for term in found if all(w.variance != 0 for w, _ in term.weights)]
 
 
-class ChannelForm:
+class Form:
     """R, ``b`` and the offset as programs. Each output of each point is one observation.
 
-    ``place`` says where each of a channel's tensors lies in theta.
+    ``place`` says where each of a channel's tensors lies in theta, and ``linear`` where the others
+    lie in eta, which has ``width`` entries.
     """
 
-    def __init__(self, net: Network) -> None:
-        channels = net.layers.channels
-        assert channels is not None
-        self._net, self.channels = net, int(channels.count)
-        own, rest = products(net, channels.output), products(net, channels.rest)
-        own = [term if term.weights else term * Product(channels.count) for term in own]
-        self._terms = [([w for w, _ in term.weights], _program(net, term)) for term in own + rest]
-
-        left, right = zip(
-            *(tensors for tensors, _ in self._terms if len(tensors) == 2), strict=True
-        )
+    def __init__(self, net: Network, terms: list[Product]) -> None:
+        self._net = net
+        self._terms = [([w for w, _ in term.weights], _program(net, term)) for term in terms]
+        pairs = [tensors for tensors, _ in self._terms if len(tensors) == 2]
+        left, right = ([pair[side] for pair in pairs] for side in (0, 1))
         order = sorted(dict.fromkeys(left + right), key=lambda w: (w in right) - (w in left))
         self.place = _layout(order)
         self._rows, self._columns = (_layout(w for w in order if w in s) for s in (left, right))
-        self._shared = _layout(tensors[0] for tensors, _ in self._terms if len(tensors) == 1)
+        self.linear = _layout(tensors[0] for tensors, _ in self._terms if len(tensors) == 1)
         self.sizes: Sizes = _length(self.place), _length(self._rows), _length(self._columns)
+        self.width = _length(self.linear)
 
     def __call__(self, X: np.ndarray, name: str = "X") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """R, ``b`` and the offset at checked points."""
         n = len(X) * math.prod(self._net.output_shape)
-        R, b, offset = (
-            np.zeros((n, *self.sizes[1:])),
-            np.zeros((n, _length(self._shared))),
-            np.zeros(n),
-        )
-        targets = [(offset, []), (b, [self._shared]), (R, [self._rows, self._columns])]
+        R, b, offset = np.zeros((n, *self.sizes[1:])), np.zeros((n, self.width)), np.zeros(n)
+        targets = [(offset, []), (b, [self.linear]), (R, [self._rows, self._columns])]
         for tensors, program in self._terms:
             with np.errstate(all="ignore"):
                 value = program({self._net.input.name: X})[0]
@@ -147,7 +139,19 @@ class ChannelForm:
         return R, b, offset
 
 
-channel_form: Callable[[Network], ChannelForm] = lru_cache(maxsize=64)(ChannelForm)
+@lru_cache(maxsize=64)
+def channel_form(net: Network) -> Form:
+    channels = net.layers.channels
+    assert channels is not None
+    own = products(net, channels.output)
+    own = [term if term.weights else term * Product(channels.count) for term in own]
+    return Form(net, own + products(net, channels.rest))
+
+
+@lru_cache(maxsize=64)
+def affine_form(net: Network, formula: sp.Expr) -> Form:
+    """Of a part of the network that is at most linear in its weights."""
+    return Form(net, products(net, formula) if formula != 0 else [])
 
 
 def _layout(tensors: Iterable[Weights]) -> dict[Weights, slice]:

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from .._methods import cavity, gp, one_loop, saddle, self_consistent
+from .._methods import cavity, gp, one_loop, renormalised, saddle, self_consistent
 from .._methods.method import MSE, Method, Task
 from .._methods.posterior import LIMIT, Posterior
 from .._networks.network import Network
 from .gp_error import add_width_error
 
 METHODS: dict[str, Method] = {
-    m.METHOD.name: m.METHOD for m in (gp, saddle, one_loop, self_consistent, cavity)
+    m.METHOD.name: m.METHOD for m in (gp, saddle, one_loop, self_consistent, renormalised, cavity)
 }
 SERIES = ("saddle", "one-loop")  # the methods that take an order
 

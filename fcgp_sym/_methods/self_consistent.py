@@ -16,9 +16,12 @@ from .._codegen.forms import channel_form
 from .._networks.network import Network
 from ..derive._narrow import self_consistent as theory
 from .method import Method, Task
-from .posterior import Posterior
+from .posterior import Posterior, ratio
 from .self_consistent_channels import Channels, Fields, Forms, Solution, factor_of
+from .self_consistent_error import error_terms
 from .sigma_w import SigmaW
+from .whitened import Whitened
+from .width_error import on_stand_ins
 
 _NEGLIGIBLE = math.log(1e3)  # a node of the quadrature this far below the best ends it
 _CROWDED = 0.25
@@ -26,42 +29,20 @@ _SQUEEZED, _STRETCHED = 0.3, 1.5  # variances over the prior's
 _BLOCK_ENTRIES = 2**22
 
 
-class _Whitened:
-    """The data as few independent observations of the channels, with noise of variance one.
+def _whitened(task: Task) -> tuple[Whitened, Forms]:
+    """The data as few independent observations of the channels."""
+    form = channel_form(task.net)
+    size, rows, columns = form.sizes
+    floats = 8 * task.rows * rows * columns + 8 * min(task.rows, rows * columns) ** 2
+    fits_in_memory("The self-consistent solution", floats + 80 * size**2, "use fewer points")
+    R, b, offset = form(task.points)
+    data = Whitened(R.reshape(len(R), -1), b, (task.targets.ravel() - offset)[:, None], task.noise)
+    return data, Forms((data.s[:, None] * data.directions).reshape(-1, rows, columns), form.sizes)
 
-    Weights outside the channels are exactly Gaussian, so they count as noise. Given the channels'
-    ``M = sum_c theta_c theta_c'``, they have the mean ``shared - slope.M``, and the covariance
-    ``I - explained' explained``. ``log_density`` is the part of the evidence that M leaves alone.
-    """
 
-    def __init__(self, task: Task) -> None:
-        form, sigma = channel_form(task.net), math.sqrt(task.noise)
-        size, rows, columns = form.sizes
-        floats = 8 * task.rows * rows * columns + 8 * min(task.rows, rows * columns) ** 2
-        fits_in_memory("The self-consistent solution", floats + 80 * size**2, "use fewer points")
-        R, b, offset = form(task.points)
-
-        U, s, self.directions = np.linalg.svd(b, full_matrices=False)
-        data, total = (
-            np.column_stack([R.reshape(len(R), -1), task.targets.ravel() - offset]),
-            np.hypot(s, sigma),
-        )
-        along, self.kept = U.T @ data, sigma / total
-        fitted = self.directions.T * (s / total**2) @ along
-        self.slope, self.shared = (
-            Forms(fitted[:, :-1].reshape(-1, rows, columns), form.sizes),
-            fitted[:, -1],
-        )
-        data = (data - U @ ((1 - self.kept)[:, None] * along)) / sigma
-
-        U, s, Vt = np.linalg.svd(data[:, :-1], full_matrices=False)
-        s[s < s[0] * max(data.shape) * np.finfo(float).eps] = 0
-        rank = max(1, np.count_nonzero(s))
-        self.A = Forms((s[:rank, None] * Vt[:rank]).reshape(rank, rows, columns), form.sizes)
-        self.y = data[:, -1] @ U[:, :rank] * (s[:rank] > 0)
-        unfitted = data[:, -1] - U[:, :rank] @ self.y if np.count_nonzero(s) < len(R) else s[:0]
-        volume = len(R) * math.log(2 * math.pi * task.noise) / 2 - np.log(self.kept).sum()
-        self.log_density = -volume - unfitted @ unfitted / 2
+def _channels(net: Network) -> int:
+    assert net.layers.channels is not None
+    return int(net.layers.channels.count)
 
 
 class SelfConsistent(Posterior):
@@ -69,7 +50,7 @@ class SelfConsistent(Posterior):
 
     _advice = "Check with fc.sample."
 
-    def __init__(self, task: Task, found: dict[str, Any], data: _Whitened | None = None) -> None:
+    def __init__(self, task: Task, found: dict[str, Any], data: Any = None) -> None:
         super().__init__(task, "self-consistent")
         if data is not None:
             self._data = data
@@ -77,7 +58,7 @@ class SelfConsistent(Posterior):
         self._p, self._m, self._G = (
             found[key] for key in ("probabilities", "means", "covariances")
         )
-        self._counts = _counts(channel_form(task.net).channels, self._G.shape[1])
+        self._counts = _counts(_channels(task.net), self._G.shape[1])
         self._totals = (
             self._m[:, :, None] * self._m[:, None] + np.moveaxis(self._G, 1, 3) @ self._counts
         )
@@ -89,19 +70,20 @@ class SelfConsistent(Posterior):
         return f"SelfConsistent(n={len(self.discrepancy)}, crowding={self.info['crowding']:.2f})"
 
     @cached_property
-    def _data(self) -> _Whitened:
-        return _Whitened(self._task)
+    def _data(self) -> tuple[Whitened, Forms]:
+        return _whitened(self._task)
 
     def _read(self, points: np.ndarray) -> tuple[Forms, np.ndarray, np.ndarray]:
         """The forms, with the other weights' response taken in; the mean; and what those add."""
-        data, (R, b, offset) = self._data, channel_form(self.net)(points, "X_test")
-        A = Forms(R - data.slope.mixed(b) if b.size else R, data.A.sizes)
-        along = b @ data.directions.T
-        spread = np.hstack([b - along @ data.directions, along * data.kept])
-        return A, A("mean", M=self._total) + b @ data.shared + offset, spread
+        (data, known), (R, b, offset) = self._data, channel_form(self.net)(points, "X_test")
+        flat, mean, spread = data.elsewhere(R.reshape(len(R), -1), b)
+        A = Forms(flat.reshape(R.shape), known.sizes)
+        return A, A("mean", M=self._total) + mean[:, 0] + offset, spread
 
     def _blocks(self, points: np.ndarray) -> Iterator[np.ndarray]:
-        step = max(1, _BLOCK_ENTRIES // (self._data.A.R[0].size * math.prod(self.net.output_shape)))
+        step = max(
+            1, _BLOCK_ENTRIES // (self._data[1].R[0].size * math.prod(self.net.output_shape))
+        )
         return (points[start : start + step] for start in range(0, len(points), step))
 
     def _factors(self, A: Forms, spread: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -111,7 +93,7 @@ class SelfConsistent(Posterior):
         observation: what the best linear predictor misses of the channels, plus the noise that it
         passes on. The prior less the explained part would cancel.
         """
-        known = self._data.A
+        known = self._data[1]
         yield spread, spread
         for p, m, G, total in zip(self._p, self._m, self._G, self._totals, strict=True):
             response = known.response(self._counts, G)
@@ -135,10 +117,27 @@ class SelfConsistent(Posterior):
 
     def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = len(points) * math.prod(self.net.output_shape)
-        fits_in_memory("The covariance", 8 * rows * self._data.A.R[0].size, "use return_std")
+        fits_in_memory("The covariance", 8 * rows * self._data[1].R[0].size, "use return_std")
         with np.errstate(over="ignore", invalid="ignore"):
             A, mean, spread = self._read(points)
             return mean, sum((L @ R.T for L, R in self._factors(A, spread)), np.zeros(()))
+
+    def _judge(self, symmetric: Solution) -> None:
+        before = SelfConsistent(self._task, _mixture(np.zeros(1), [symmetric]), self._data)
+        points, (mean, std, _) = on_stand_ins(self._task, lambda X: self._predicted(X, True))
+        old_mean, old_std, _ = before._predicted(points, True)
+        moved = min(ratio(mean - old_mean, mean), 1), min(ratio(std - old_std, std), 1)
+        self._solution["error_terms"] = error_terms(symmetric, _channels(self.net), *moved)
+        self.info["error"] = self._error_at(points, mean, std)
+
+    def _error_at(
+        self, points: np.ndarray, mean: np.ndarray, std: np.ndarray | None
+    ) -> dict[str, float]:
+        if std is None:  # the variance costs far more than the mean
+            return self.info["error"]
+        own, per_spread, of_std = map(float, self._solution["error_terms"])
+        spread = min(ratio(std, mean), 1) if mean.any() else 0
+        return {"mean": min(own + per_spread * spread, 1), "std": min(of_std, 1)}
 
     def _weight_covariance(self) -> np.ndarray:
         sigma, form, channels = SigmaW(self.net), channel_form(self.net), self.net.layers.channels
@@ -147,7 +146,7 @@ class SelfConsistent(Posterior):
         ((w, span),) = ((w, span) for w, span in form.place.items() if w.name == sigma.name)
         variances, modes = np.linalg.eigh(self._total[span, span] * float(w.variance))
         draws = modes.T.reshape(-1, *map(int, w.shape))
-        return sigma.mean(draws, variances / form.channels, channels.axes[w.name])
+        return sigma.mean(draws, variances / _channels(self.net), channels.axes[w.name])
 
     def _log_evidence(self) -> float:
         return self._solution["log_evidence"]
@@ -183,9 +182,9 @@ def self_consistent(net: Network, X: Any, y: Any, *, noise: float = 1.0) -> Self
 
 
 def fit(task: Task) -> SelfConsistent:
-    data, C = _Whitened(task), channel_form(task.net).channels
-    size = data.A.sizes[0]
-    channels = Channels(data.A, data.y, (C,), np.eye(size), np.zeros(size))
+    (data, A), C = _whitened(task), _channels(task.net)
+    size = A.sizes[0]
+    channels = Channels(A, data.y[:, 0], (C,), np.eye(size), np.zeros(size))
     with progress(desc="self-consistent", unit="solve") as bar, np.errstate(all="ignore"):
         start = Fields(np.zeros(len(data.y)), np.zeros((1, size, size)), np.zeros(size))
         symmetric = channels.solve(start)
@@ -194,13 +193,9 @@ def fit(task: Task) -> SelfConsistent:
         log_weights, nodes = np.array([C * size / 2 - symmetric.free_energy]), [symmetric]
         if gains[-1] > 1:
             log_weights, nodes = _integrate(channels, symmetric, bar)
-    found = {
-        "probabilities": scipy.special.softmax(log_weights),
-        "means": np.array([node.moments.m for node in nodes]),
-        "covariances": np.array([node.moments.G for node in nodes]),
-        "log_evidence": float(scipy.special.logsumexp(log_weights) + data.log_density),
-    }
-    post = SelfConsistent(task, found, data)
+    found = _mixture(log_weights + data.log_density, nodes)
+    post = SelfConsistent(task, found, (data, A))
+    post._judge(symmetric)
     crowding = float(np.sum((1 - 1 / np.maximum(gains[:-1], 1)) ** 2) / C)
     steps = sum(node.steps for node in [symmetric, *nodes])
     post.info |= {"nodes": len(nodes), "steps": steps, "crowding": crowding}
@@ -215,6 +210,16 @@ def fit(task: Task) -> SelfConsistent:
             "strong feature. The weights are then far from Gaussian; check with fc.sample."
         )
     return post
+
+
+def _mixture(log_weights: np.ndarray, nodes: list[Solution]) -> dict[str, Any]:
+    return {
+        "probabilities": scipy.special.softmax(log_weights),
+        "means": np.array([node.moments.m for node in nodes]),
+        "covariances": np.array([node.moments.G for node in nodes]),
+        "log_evidence": float(scipy.special.logsumexp(log_weights)),
+        "error_terms": np.zeros(3),
+    }
 
 
 def _counts(C: int, kinds: int) -> tuple[int, ...]:
@@ -265,8 +270,11 @@ def _integrate(
 
 def restore(task: Task, found: dict[str, Any]) -> SelfConsistent:
     size, nodes = channel_form(task.net).sizes[0], np.size(found.get("probabilities"))
-    shapes = [np.shape(found.get(key)) for key in ("probabilities", "means", "covariances")]
-    if shapes not in ([(nodes,), (nodes, size), (nodes, kinds, size, size)] for kinds in (1, 2)):
+    keys = "probabilities", "means", "error_terms", "covariances"
+    shapes, wanted = [np.shape(found.get(key)) for key in keys], [(nodes,), (nodes, size), (3,)]
+    if "log_evidence" not in found or shapes not in (
+        [*wanted, (nodes, k, size, size)] for k in (1, 2)
+    ):
         raise ValueError(f"The saved moments have the shapes {shapes}, which do not fit net.")
     return SelfConsistent(task, found)
 
