@@ -127,7 +127,7 @@ def _channel_axes(layers: tuple[Layer, ...], sources: dict[Link, int]) -> list[l
         for n, layer in enumerate(layers):
             for link in layer.links:
                 below = axes[sources[link]] if link in sources else []
-                read = link.source.indices if link in sources else ()
+                read = () if link.source is None else link.source.indices
                 held = () if link.weight is None else link.weight.indices
                 others = [i for a, i in enumerate(read) if a not in below]
                 mixed = sp.Tuple(link.gain, *others, *(i for i in held if not i.is_Symbol))
@@ -226,7 +226,7 @@ class Moments:
     def _path(self, n: int, link: Link, below: int | None) -> Path:
         own = [self.layers[n].channels[a][0] for a in self.axes[n]]
         inner, place, source, gain = [], (), None, link.gain
-        if below is not None:
+        if below is not None and link.source is not None and link.activation is not None:
             read = link.source.indices[: len(_limits(self.layers[below]))]
             inner = [read[a] for a in self.axes[below]]
             place = tuple(i for a, i in enumerate(read) if a not in self.axes[below])
@@ -273,8 +273,8 @@ class Moments:
             for field in left, right:
                 if jumps(field.f):
                     raise _NoRecursion(f"{field.f} jumps, so the tangent kernel is infinite")
-            slopes = (Field(layer, slope(f)) for layer, f in (left, right))
-            return Gaussian(*slopes, self.node(COV, *plain))
+            first, second = (Field(layer, slope(f)) for layer, f in (left, right))
+            return Gaussian(first, second, self.node(COV, *plain))
         if kind == RAW and averaged:
             return Gaussian(left, right, self.node(COV, *plain))
         if kind == RAW:
@@ -313,8 +313,8 @@ class Moments:
 
     def _terms(self, kind: str, a: Path, b: Path) -> list[Term]:
         for one, other in (a, b), (b, a):
-            skip = other.weights is None and other.source is not None
-            if skip and one.weights in self.tensors[other.source.layer]:
+            skipped = other.source if other.weights is None else None
+            if skipped and one.weights is not None and one.weights in self.tensors[skipped.layer]:
                 raise _NoRecursion(f"the weights {one.weights.name} are used in two different ways")
         if a.weights != b.weights:
             return []

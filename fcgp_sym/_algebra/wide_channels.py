@@ -44,7 +44,7 @@ def columns(net: Network) -> tuple[Moments, tuple[Column, ...]] | str:
         return graph
     if reason := _obstacle(graph):
         return reason
-    joined, counts = DisjointSet(range(len(graph.layers))), {}
+    joined, counts = DisjointSet(range(len(graph.layers))), dict[int, sp.Expr]()
     for n, paths in enumerate(graph.paths):
         first: dict[sp.Basic | None, int] = {None: n}
         for path in paths:

@@ -87,17 +87,24 @@ def two_layers(net: Network) -> tuple[Channels, Readout] | None:
     return (found, found.readout) if found.readout.unit.has(Weights) else None
 
 
+def parts_of(net: Network) -> tuple[Channels, Readout]:
+    """``two_layers``, for a network that is known to have them."""
+    found = two_layers(net)
+    assert found is not None
+    return found
+
+
 @lru_cache(maxsize=64)
 def scaled_units(net: Network) -> WhiteFormula:
     """One channel's units, times the readout's standard deviation."""
-    readout = net.layers.channels.readout
+    readout = parts_of(net)[1]
     scaled = sp.sqrt(readout.entry.base.variance) * readout.unit
     return WhiteFormula(scaled, readout.units, net.input.name)
 
 
 def gaussian_rest(net: Network) -> WhiteFormula:
     """The terms beside the channels, for each output."""
-    return WhiteFormula(net.layers.channels.rest, net.layers[-1].channels, net.input.name)
+    return WhiteFormula(parts_of(net)[0].rest, net.layers[-1].channels, net.input.name)
 
 
 class TabulatedUnits:
@@ -108,8 +115,9 @@ class TabulatedUnits:
     """
 
     def __init__(self, net: Network, X: np.ndarray, reach: float | None = None) -> None:
-        readout = net.layers.channels.readout
+        readout = parts_of(net)[1]
         ridge, shape = readout.ridge, (len(X), scaled_units(net).width, -1, 1)
+        assert ridge is not None
         free, gain = (
             (*readout.units, *ridge.pooled),
             sp.sqrt(readout.entry.base.variance) * ridge.gain,
@@ -121,7 +129,7 @@ class TabulatedUnits:
         self._table = np.float32(
             compiled(ridge.activation)((np.arange(_ENTRIES) + 0.5) * step - self.reach)
         )
-        self._slopes = np.float32(slopes.reshape(mean.size, -1) / step)
+        self._slopes = (slopes.reshape(mean.size, -1) / step).astype(np.float32)
         self._start = np.float32((mean.reshape(-1, 1) + self.reach) / step)
         self._gain = np.float32(
             WhiteFormula(gain, free, net.input.name).affine(X)[0].reshape(shape)

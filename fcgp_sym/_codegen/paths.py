@@ -59,7 +59,7 @@ class Grid:
         if self.path.gain.is_number:
             return np.broadcast_to(float(self.path.gain), (self.shape[0], 1, self.shape[1]))
         with np.errstate(all="ignore"):
-            values = self._program({self._input: X} if self.on_data else {})[0]
+            values = self._program({self._input: X} if self.on_data and X is not None else {})[0]
         return values.reshape(-1, *self.shape).swapaxes(0, 1)
 
 
@@ -161,7 +161,7 @@ class Plan:
                 if term.source is not None and isinstance(step, Transfer):
                     asked.setdefault(term.source, []).append(step.read)
         self.pairs = dict(reversed(self.pairs.items()))
-        for source, step in (term for terms in self.terms.values() for term in terms):
-            if source is not None and isinstance(step, Transfer):
-                step.finish(self.pairs[source])
+        for read, step in (term for terms in self.terms.values() for term in terms):
+            if read is not None and isinstance(step, Transfer):
+                step.finish(self.pairs[read])
         self.widest = max(map(len, self.pairs.values()), default=1)

@@ -83,7 +83,7 @@ class _Quartic:
         return self._W.T @ product.reshape(len(V), *self._zero.shape)
 
     def third(self, V: np.ndarray) -> np.ndarray:
-        S = np.tensordot(*2 * [self._W @ V], (0, 0))
+        S = np.tensordot(modes := self._W @ V, modes, (0, 0))
         return self._W.T @ sum((column.third(S) for column in self._columns), self._zero)
 
 

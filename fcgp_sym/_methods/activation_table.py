@@ -23,6 +23,7 @@ from .._codegen.channel import (
     Nodes,
     TabulatedUnits,
     gaussian_rest,
+    parts_of,
     scaled_units,
 )
 from .._networks.network import Network
@@ -229,7 +230,7 @@ class KernelModel(Stateful):
 class TwoLayerModel(KernelModel):
     def __init__(self, net: Network, order: int, points: np.ndarray) -> None:
         units, heads = scaled_units(net), math.prod(net.output_shape)
-        self._channels, self.width = float(net.layers.channels.count), units.width
+        self._channels, self.width = float(parts_of(net)[0].count), units.width
         rows, each = len(points) * heads, heads * units.width
         super().__init__(net, order, points, (order >= 4) * _NODES_PER_ROW * rows * each)
         self.nodes = Nodes(units, points)
@@ -241,7 +242,7 @@ class TwoLayerModel(KernelModel):
         self.count = 0 if self.convex else self.blocks * REPLICAS * self.nodes.block
         self._check_memory(self.count * each, 2 * self.count * units.size)
         self.hessian_flops += 8 * self.count * each
-        ridge = net.layers.channels.readout.ridge
+        ridge = parts_of(net)[1].ridge
         pooled = math.prod(int(last) + 1 for *_, last in ridge.pooled) if ridge else 1
         products = 1 + (units.size + heads) / _PRODUCTS_PER_EVALUATION
         self.work = self.nodes.rank + len(points) * self.width * pooled * products
@@ -268,7 +269,7 @@ class TwoLayerModel(KernelModel):
     @np.errstate(all="ignore")
     def _tabulated(self, sources: np.ndarray) -> tuple[TabulatedUnits, float] | None:
         """Quick units, where they pay and will do; and how much of the shift follows ``K u``."""
-        if self.nodes.rank < MANY_AXES or self.net.layers.channels.readout.ridge is None:
+        if self.nodes.rank < MANY_AXES or parts_of(self.net)[1].ridge is None:
             return None
         quick, (white, p) = TabulatedUnits(self.net, self.points), next(self.nodes.blocks(0))
         both = scaled_units(self.net)(self.points, white), quick(white)
@@ -301,7 +302,7 @@ class TwoLayerModel(KernelModel):
 
     def weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """To order 1/C: the data tilt each channel's prior by ``exp(q / 2)``."""
-        sigma, units, axes = SigmaW(self.net), scaled_units(self.net), self.net.layers.channels.axes
+        sigma, units, axes = SigmaW(self.net), scaled_units(self.net), parts_of(self.net)[0].axes
         if sigma.name not in axes:
             raise ValueError(f"net's input weights {sigma.name} are not those of its channels.")
         pairs = np.einsum("bkm,bkn->mn", self.sources(T), self.sources(slopes), optimize=True)

@@ -5,7 +5,7 @@ The fourth cumulant is the covariance of these contributions.
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, reduce
 from typing import Any
 
@@ -54,7 +54,7 @@ class Contribution:
     and ``right`` are by (point, node), and have one node if they are constant.
     """
 
-    def __init__(self, count: float, terms: list[tuple[np.ndarray, ...]]) -> None:
+    def __init__(self, count: float, terms: Sequence[tuple[np.ndarray, ...]]) -> None:
         self.count, self._terms = count, terms
 
     def times(self, y: np.ndarray, rows: slice = _ALL) -> np.ndarray:

@@ -80,7 +80,7 @@ class Family:
         else:
             laws = np.array([self.mean, self.std])[..., None]
             blocks = np.array_split(laws, 1 + len(self.std) // _BLOCK_ROWS, axis=1)
-            parts = [_hermite(self.f, self.profile.cuts, *block, _TERMS) for block in blocks]
+            parts = [_hermite(self.f, self.profile.cuts, m, s, _TERMS) for m, s in blocks]
         most = max(part.shape[1] for part in parts)
         return np.vstack([np.pad(part, [(0, 0), (0, most - part.shape[1])]) for part in parts])
 
@@ -240,7 +240,7 @@ def _closed(f: sp.Expr, g: sp.Expr, centred: bool, sizes: bool = False) -> Any:
     raw = printers.compiled([t.m1, t.m2, t.s1, t.s2, t.rho], found, "numpy")
 
     def function(*law: np.ndarray) -> np.ndarray:
-        values = sum(map(abs, raw(*law))) if sizes else np.real(raw(*law)[0])
+        values: Any = sum(map(abs, raw(*law))) if sizes else np.real(raw(*law)[0])
         return values if np.shape(values) == law[-1].shape else values + np.zeros(law[-1].shape)
 
     return function

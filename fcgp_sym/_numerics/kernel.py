@@ -69,8 +69,8 @@ def kernel(
     else:
         K = source.matrix(*sides)
         error = np.zeros(K.shape) if return_error else K
-    shape = shape if H == 1 else (shape[0], H, shape[1], H)
-    return (K.reshape(shape), error.reshape(shape)) if return_error else K.reshape(shape)
+    axes = shape if H == 1 else (shape[0], H, shape[1], H)
+    return (K.reshape(axes), error.reshape(axes)) if return_error else K.reshape(axes)
 
 
 def source_of(net: Network, kind: str = "nngp", draws: int | None = None, seed: int = 0) -> Any:
@@ -183,7 +183,7 @@ class Sampled:
         floats = 4 * split * (len(X) * self.outputs - b.start)
         fits_in_memory("The kernel and its error", floats, "use fewer points")
         pivot: Any = None
-        total, squares, mean, power = (np.float64(0),) * 4
+        total, squares, mean, power = np.zeros((4, 1))
         for f in map(self._rows, self._batches(X)):
             if pivot is None:  # near the mean, so that taking the rest of that off costs no digits
                 pivot = 0 if self._tangent else f.mean(axis=1, keepdims=True)

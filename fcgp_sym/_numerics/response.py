@@ -65,7 +65,7 @@ class _Pass:
                     if source is not None and isinstance(step, Transfer):
                         back = _pulled(step, adjoint, len(plan.pairs[source]), block, right)
                         adjoints[source] += back
-                        if term.left.weights is not None:
+                        if term.left.count is not None:
                             back = back / float(term.left.count)
                             yield from self._read(source, plan.pairs[source], back, alone)
                 continue
@@ -121,7 +121,8 @@ class _Pass:
         def average(left: Field, right: Field, i: np.ndarray, j: np.ndarray) -> np.ndarray:
             return Pair(self._block.family(left), self._block.family(right))(c, i, j)
 
-        slopes = average(*(Field(n, slope(f)) for n, f in rule[:2]), i, j)
+        first, second = (Field(n, slope(f)) for n, f in rule[:2])
+        slopes = average(first, second, i, j)
         for (n, f), at, other, there in [
             (rule.left, i, rule.right, j),
             (rule.right, j, rule.left, i),

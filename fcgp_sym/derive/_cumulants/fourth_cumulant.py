@@ -1,5 +1,6 @@
 """The fourth cumulant for any activation: Naveh & Ringel's F.18, and its form in deep networks."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
@@ -10,17 +11,16 @@ from sympy.utilities.iterables import multiset_partitions
 
 from ..._algebra.wick.notation import index_symbols
 from ..._algebra.wide_channels import Column, columns
-from ..._codegen.channel import Nodes, gaussian_rest, scaled_units, two_layers
+from ..._codegen.channel import Nodes, scaled_units, two_layers
+from ..._codegen.on_data import joint_arguments
 from ..._codegen.scalar import lambdify
 from ..._networks.network import Network, require_network
 from ..._networks.structure import Channels, Readout, summed
 from ..._numerics.fluctuation import DeepChannels, Units, covariance
-from .._core.common import OnData, joint_arguments, mu, n, network_step, u
+from .._core.common import OnData, mu, n, network_step, u
 from .._core.derivation import Step, equation, recorded
 from .._kernels.linearised import contribution, linearised_steps
 from .._kernels.notation import Average, on_point
-
-__all__ = ["Average", "fourth_cumulant", "gaussian_rest", "phi"]
 
 PAIRINGS = [p for p in multiset_partitions(range(4), 2) if len(p[0]) == 2]
 phi, q = sp.IndexedBase("phi"), sp.Symbol("q", positive=True)
@@ -57,7 +57,7 @@ def quartic_slope() -> tuple[float, float]:
     """
     means = {Average(q**power): sp.Dummy() for power in (1, 2)}
     term = _one_channel()[1].xreplace(means) / sp.factorial(4)
-    slope = sum(term.diff(mean) * average.args[0].diff(q) for average, mean in means.items())
+    slope = sp.Add(*(term.diff(mean) * average.args[0].diff(q) for average, mean in means.items()))
     return float(slope.diff(q)), float(slope.diff(means[Average(q)]))
 
 
@@ -66,8 +66,8 @@ def _paired(net: Network, form: Callable[[int, int, int], sp.Expr]) -> sp.Expr:
     terms = []
     for pairing in PAIRINGS:
         term = _polarised(*(form(side, a + 1, b + 1) for side, (a, b) in enumerate(pairing)))
-        for pair in pairing if net.output is not None else ():
-            labels = (sp.Symbol(f"{net.output[0]}{point + 1}", integer=True) for point in pair)
+        for head, pair in itertools.product((net.output or ())[:1], pairing):
+            labels = (sp.Symbol(f"{head}{point + 1}", integer=True) for point in pair)
             term *= sp.KroneckerDelta(*labels)
         terms.append(sp.factor_terms(term / len(PAIRINGS)) if net.output else term / len(PAIRINGS))
     return sp.Add(*terms)
@@ -206,7 +206,7 @@ class FourthCumulant(OnData):
         found = two_layers(self.net)
         channel: Any = scaled_units(self.net) if found else DeepChannels(self.net, X)
 
-        def forms(white: np.ndarray) -> Iterator[tuple[float, ...]]:
+        def forms(white: np.ndarray) -> Iterator[Any]:
             for B in (
                 [Units(found[0].count, channel(X, white))] if found else channel.on_points(white)
             ):
