@@ -108,4 +108,5 @@ def solve_linear(
     *columns, scale, mean, error = (c.reshape(points.shape)[()] for c in np.transpose(rows))
     info = {"hidden": shape.hidden, "error": {"mean": mean, "mse": error}}
     shares = np.reshape(learned, (*points.shape, -1))
-    return CovarianceSolution(points[()], *columns, info, scale, shares)
+    fields: list[Any] = [points[()], *columns, info, scale, shares]
+    return CovarianceSolution(*fields)

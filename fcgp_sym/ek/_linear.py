@@ -48,7 +48,8 @@ def solve_eq_16(
         return _white.root(values | {"teacher_norm": norm}, *gp)
 
     found = [to_digits(partial(channel, norm), dps) for norm in norms]
-    factors = to_digits(lambda: gaussian_process(values)[2:], dps)
+    q_train, q_test = to_digits(lambda: gaussian_process(values)[2:], dps)
     errors = {k: e if several else e.item() for k, e in of_eq_16(values, norms, found).items()}
     info = {"hidden": shape.hidden, "error": errors}
-    return LinearSolution(*(np.array(found).T if several else found[0]), *factors, info)
+    train, test, Q = np.array(found).T if several else found[0]
+    return LinearSolution(train, test, Q, q_train, q_test, info)

@@ -56,7 +56,9 @@ def solve_squares(
     effective = float(n) * kernel.effective(float(n), float(noise))
     slower = to_digits(lambda: _root(ek)(n, effective, norm), None)[0]
     error = abs(float(found[0]) - slower) / max(1 - slower, 1e-6)
-    return QuadraticSolution(*found, {"hidden": windows(net).hidden, "error": {"mean": error}})
+    return QuadraticSolution(
+        found[0], found[1], {"hidden": windows(net).hidden, "error": {"mean": error}}
+    )
 
 
 @lru_cache(maxsize=256)

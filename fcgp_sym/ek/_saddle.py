@@ -199,7 +199,7 @@ def _better(found: Tilted) -> Mesh:
     """A mesh that mends what this solution shows to be wrong with its own."""
     mesh, nodes = found.mesh, found.nodes
     parts = found.weight, found.weight * nodes.overlap**4, found.along * nodes.square[:, None]
-    mass = sum(part / part.sum() for part in parts)
+    mass = np.sum([part / part.sum() for part in parts], axis=0)
 
     def aliased(axis: int) -> bool:
         """The trapezoid rule's error on a Gaussian with the curvature at each node."""

@@ -62,7 +62,7 @@ def solve(
         require_channels(shape, len(norms))
         if not (np.ndim(q) == 0 and q in ("exact", 1)):
             raise ValueError(f"The equations of this net have no factor q; leave q={q!r} out.")
-        found = [solve_squares(net, at, noise, norms[0], dps) for at in _each(n)]
+        found: list[Any] = [solve_squares(net, at, noise, norms[0], dps) for at in _each(n)]
         result = _stacked(found, np.shape(n))
     elif link is None and not coloured and len(shape.widths) == 1:
         found = [solve_eq_16(shape, at, noise, teacher_norm, q, dps) for at in _each(n)]

@@ -117,8 +117,8 @@ def student(shape: Windows, link: sp.Expr) -> Student:
             f"net's activation {shape.activation} grows faster than its argument. Then the "
             "generating function is infinite, and there is no saddle point; use fc.solve on data."
         )
-    sizes = int(shape.N), int(shape.S), float(shape.C), float(shape.var_a), float(shape.var_w)
-    return Student(*sizes, shape.activation, link)
+    C, var_a, var_w = (float(shape.values[name]) for name in ("C", "var_a", "var_w"))
+    return Student(int(shape.N), int(shape.S), C, var_a, var_w, shape.activation, link)
 
 
 def kurtosis(found: Tilted) -> float:
@@ -176,4 +176,5 @@ def solve_teacher(
     columns = [column.reshape(points.shape)[()] for column in np.transpose(rows)]
     info = {"hidden": shape.hidden, "error": {"mean": columns[7], "mse": columns[8]}}
     learned = dict(zip(degrees, columns[9:], strict=True))
-    return TeacherSolution(points[()], *columns[:6], info, learned, columns[6], tuple(overlaps))
+    fields: list[Any] = [points[()], *columns[:6], info, learned, columns[6], tuple(overlaps)]
+    return TeacherSolution(*fields)

@@ -99,7 +99,7 @@ def critical_points(
 
 @cache
 def _formulas(criterion: str) -> sp.Tuple:
-    condition = transition.critical_channels(NET, criterion=criterion)
+    condition = transition.Transition(NET, criterion)
     return sp.Tuple(condition.fan_in, *condition.coefficients)
 
 

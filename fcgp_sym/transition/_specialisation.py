@@ -79,7 +79,8 @@ def diagram(
         found[:, width == C] = np.array(numbers)[:, place]
     info = {"hidden": shape.hidden, "error": {"mean": found[4], "mse": found[5]}}
     flags = found[6] > KURTOSIS, found[4:6].max(axis=0) <= LIMIT
-    return SpecialisationDiagram(C[()], n[()], *found[:4], *flags, info)
+    fields: list[Any] = [C[()], n[()], *found[:4], *flags, info]
+    return SpecialisationDiagram(*fields)
 
 
 def _first_crossing(margin: Callable[[float], float], start: float, end: float, what: str) -> float:
@@ -97,7 +98,8 @@ def _first_crossing(margin: Callable[[float], float], start: float, end: float, 
 
 
 def _by_kurtosis(shape: Windows, link: sp.Expr, n: Any, noise: float, finite_n: bool) -> float:
-    net, found = student(shape, link), [None]
+    net = student(shape, link)
+    found: list[Any] = [None]  # the last solution, from which the next starts
     # No source has an exponent over 0.01 in the bulk while n^2 / C stays below this.
     square = hermite_table(net.activation, np.sqrt([net.var_w]), 0)[1][0]
     weak = 0.02 * noise**2 / (net.var_a * net.target[1] * square)
@@ -139,7 +141,7 @@ def _by_coexistence(
         least = mp.log(noise / n)
         return mp.exp(bracketed_root(lambda x: size(mp.exp(x)) / n - 1, least - 1, least + 200))
 
-    def peak(C: float, s: float) -> tuple[float, ...]:
+    def peak(C: float, s: float) -> tuple[Any, ...]:
         load, pull = on_grid(unit, 0.5, 1, C, s)[1], -on_grid(unit, 0.5, 0, C, s)[2]
         end = math.copysign(min(abs(pull) / s, (load or 1e-300) ** -0.5), pull) * (1 + 1e-12)
         u = pull and scipy.optimize.brentq(lambda u: on_grid(unit, 0.5, u, C, s)[2], 0, end)

@@ -12,7 +12,9 @@ from fcgp_sym import derive
 
 CNN, FCN = fc.LinearCNN(30, 30, 8), fc.QuadraticFCN(20, 80)
 # These tests are of the equations; test_ek_error.py has those of their warnings.
-pytestmark = pytest.mark.filterwarnings("ignore:At n=.* the large-data equations")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:At n=.* the large-data equations", "ignore:Method .saddle. may be off"
+)
 
 
 def by_name(expr):

@@ -36,9 +36,10 @@ def test_warnings_bound_the_error_of_eq_16(stored):
     results, warned = zip(*(solved(*row) for row in rows), strict=True)
     got, warned = np.array([[r.alpha_train, r.alpha_test, r.Q] for r in results]), np.array(warned)
     errors = true_error(got, exact)
-    assert warned[errors > 0.15].all()
-    assert warned[errors < 0.03].mean() <= 0.05
+    assert errors[~warned].max() < 0.125
+    assert not warned[errors < 0.03].any()
     mean = abs(got - exact)[:, 1] / (1 - exact[:, 1])
+    assert warned[mean < 0.03].mean() < 0.275
     assert np.percentile(abs([r.info["error"]["mean"] for r in results] - mean), 90) < 0.04
 
     names = "N", "S", "C", "n", "noise"

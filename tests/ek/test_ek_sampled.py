@@ -71,7 +71,7 @@ def test_warnings_bound_the_error_on_a_teacher(stored):
         errors.append(abs(found.mse / mse - 1))
         warned.append(warns)
     errors, warned = np.array(errors), np.array(warned)
-    assert errors[~warned].max() < 0.15
+    assert errors[~warned].max() < 0.125
     assert np.median(errors[~warned]) < 0.05
     assert (~warned).sum() >= 10
 

@@ -14,7 +14,9 @@ from sympy import Sum
 
 import fcgp_sym as fc
 
-pytestmark = pytest.mark.filterwarnings("ignore:At n=.* the large-data equations")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:At n=.* the large-data equations", "ignore:Method .saddle. may be off"
+)
 
 I, C, S = (i, 0, 2), (c, 0, 3), (s, 0, 5)
 HALVES, SPLIT = ((c, 0, 1), (j, 0, 1)), ((s, 0, 1), (t, 0, 2))
@@ -53,6 +55,7 @@ def test_a_respelled_cnn(name):
         (fc.LinearCNN(3, 4, 4, stride=6), fc.LinearCNN(3, 4, 4)),
         (fc.LinearCNN(1, 4, 4, pooling=True), fc.FCN(4, 4, activation="linear")),
         (fc.CNN(3, 4, 4, activation=lambda z: 3 * z), fc.LinearCNN(3, 4, 4, var_a=9)),
+        (fc.Network(3 * PLAIN.expr), fc.LinearCNN(3, 6, 4, var_a=9)),
     ],
 )
 def test_windows_that_do_not_overlap(net, plain):
