@@ -15,7 +15,7 @@ SECONDS = 120.0
 # Carlo errors, which are known well and cost much to lower.
 _AIM = {"mean": 0.005, "std": 0.025}
 _CAVITY_AIM = {"mean": 0.012, "std": 0.045}
-_SAMPLING_AIM = 0.006
+_SAMPLING_AIM, _QUADRATIC_SAMPLING_AIM = 0.01, 0.006  # the second are cheap to sample well
 
 
 def auto(task: Task, seconds: float = SECONDS) -> Posterior:
@@ -27,8 +27,6 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
     story: list[str] = []
 
     def attempt(name: str, limit: float = seconds) -> bool:
-        if name not in METHODS:
-            return False
         own = with_order(name, task)
         if not (task.noise or METHODS[name].zero_noise) or why_not(
             name, own.net, own.order, own.loss
@@ -58,7 +56,8 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
         if not results:
             attempt("gp", math.inf)
     if task.noise and (cost <= seconds or not results):
-        results.append(_sampling.fit(task, error=_SAMPLING_AIM, max_seconds=seconds))
+        error = _SAMPLING_AIM if task.net.layers.degree > 2 else _QUADRATIC_SAMPLING_AIM
+        results.append(_sampling.fit(task, error=error, max_seconds=seconds))
         story.append(_account("sampling", results[-1]))
     if not results:
         raise ValueError(f"No method works with noise=0 here: {'; '.join(story)}.")
@@ -72,7 +71,7 @@ def _candidates(task: Task) -> tuple[list[str], list[str]]:
     """The theories to try before sampling, and those to try only if that costs too much."""
     degree = task.net.layers.degree
     if task.loss != MSE:
-        return ["saddle"] * (degree <= 2), ["saddle"] * (degree > 2)
+        return ["saddle"] * (degree <= 2), ["saddle"] * (degree > 2) + ["gp"]
     if degree <= 1:
         return ["gp"], []
     if degree == 2:

@@ -21,6 +21,7 @@ from .mse import Design
 from .newton import Solution
 from .next_order import NextOrder, estimate
 from .posterior import Posterior, Validity, ratio
+from .width_error import on_stand_ins
 
 _BLOCK_ENTRIES = 2**24
 # Past this ratio, the tail of a geometric series is larger than the last term kept.
@@ -168,10 +169,7 @@ class Regression(Saddle):
         if self._is_gp:
             return
         table_of = getattr(self._model, "rough_table", self._model.table)
-        try:
-            table = table_of(self._task.stand_ins())
-        except ValueError:  # the formula is not finite on a mixture of two points
-            table = table_of(self._train[:16])
+        table = on_stand_ins(self._task, table_of)[1]
         self._variance_change = self._next.variance_change(table)
         self.info["error"] = self._errors(self._changes @ table.T, self._variance_change)
         if self._harmless:

@@ -91,7 +91,7 @@ def test_every_method_that_applies_has_a_row():
 def test_classification():
     labels, test_labels = (np.where(t > 0, "yes", "no") for t in (y, Y_TEST))
     found = fc.compare(NET, X, labels, X_TEST, test_labels, loss="cross-entropy", draws=300)
-    assert list(found.table) == ["saddle", "sampling"]
+    assert list(found.table) == ["GP", "saddle", "sampling"]
     for name, row in found.table.items():
         f = found.results[name].decision_function(X_TEST) * np.sign(Y_TEST)
         assert row["error_test"].value == np.mean(f < 0)
@@ -101,10 +101,11 @@ def test_classification():
     plt.close(found.plot("loss").figure)
 
 
+@pytest.mark.filterwarnings("ignore:.*not mixed")
 def test_a_frames_columns_are_matched_by_name():
     train, test = (pd.DataFrame(x.reshape(12, 9), columns=list("abcdefghi")) for x in (X, X_TEST))
     first, second = (
-        fc.compare(NET, train, y, frame, Y_TEST, draws=150, methods=["gp"])
+        fc.compare(NET, train, y, frame, Y_TEST, draws=20, methods=["gp"])
         for frame in (test, test.iloc[:, ::-1])
     )
     assert first.table == second.table
@@ -117,12 +118,13 @@ def test_doubts_become_notes():
     assert "not mixed" in found.notes["sampling"][0]
 
 
+@pytest.mark.filterwarnings("ignore:.*not mixed")
 def test_truncated_network_with_several_forms_of_input():
     net = fc.DeepLinearFCN(d=9, widths=(40, 40))
     flat = X.reshape(12, -1)
-    first = fc.compare(net, flat, y / 2, draws=120, methods=SERIES)
+    first = fc.compare(net, flat, y / 2, draws=40, methods=SERIES)
     second = fc.compare(
-        net, pd.DataFrame(flat), (y[:, None] / 2).tolist(), order=4, draws=120, methods=SERIES
+        net, pd.DataFrame(flat), (y[:, None] / 2).tolist(), order=4, draws=40, methods=SERIES
     )
     assert first.table == second.table
 

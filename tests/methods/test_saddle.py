@@ -144,6 +144,11 @@ def test_no_noise_is_the_limit_of_little(method):
         np.testing.assert_allclose(member(exact), member(near), rtol=1e-6, atol=1e-9)
 
 
+def test_targets_past_double_precision_are_refused_by_name():
+    with pytest.raises(ValueError, match="too large for this prior"):
+        fc.solve(fc.LinearCNN(3, 4, 2), 1e-9 * X, 1e9 * X[:, 0], noise=1e-3)
+
+
 @quiet
 @pytest.mark.parametrize("name", QUADRATIC)
 def test_covariance_on_new_points_is_that_of_the_dense_integral(name):
