@@ -1,6 +1,7 @@
 from . import audit as audit
 from . import derive as derive
 from . import ek as ek
+from . import estimators as estimators
 from . import ntk as ntk
 from . import plots as plots
 from . import rmt as rmt

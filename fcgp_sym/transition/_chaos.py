@@ -74,7 +74,7 @@ def _crossing(gap: Callable[[Any], Any], start: float, stride: float) -> tuple[f
 
 
 def _on_curve(unit: Unit, dps: int | None) -> tuple[Any, float]:
-    """The first ``var_w`` along the critical curve that has the unit's ``var_b``, and about its K."""
+    """The first ``var_w`` along the critical curve that has this ``var_b``, and about its K."""
     curve, bias = critical_curve(unit.phi), float(unit.var_b)
     # Floats lose var_b in rounding where K is much larger, so the walk keeps clear of that.
     ends = _crossing(lambda k: curve(k)[1] - bias - _ROUNDING * k, bias or _TINY, _STRIDE)
