@@ -1,5 +1,6 @@
 """Classification with Gaussian fluctuations about the most probable outputs."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -78,9 +79,8 @@ class Laplace(Classifier):
 
 def errors(mean: np.ndarray, skew: np.ndarray, width: dict[str, float]) -> dict[str, float]:
     """From the loss's first correction to the mean, and the errors of the network's own theory."""
-    own = ratio(skew, mean)
-    own /= 1 + own / 2 if own < np.inf else np.inf
+    own = 2 - 4 / (2 + ratio(skew, mean))  # the first correction overshoots once it is large
     return {
-        "mean": float(np.hypot(own, width["mean"])),
-        "std": float(np.hypot(own / 3, width["std"])),
+        "mean": min(math.hypot(own, width["mean"]), 10),
+        "std": min(math.hypot(own / 3, width["std"]), 10),
     }

@@ -28,4 +28,8 @@ def error_terms(symmetric: Solution, C: int, mean_moved: float, std_moved: float
     mean = 4 * mean_moved * second + 6 * excess + 0.03 * typical**2 / C
     std = 1.7 * std_moved * second + 2.4 * excess + 0.013 * typical / C
     std += featureless * most * (0.6 * typical + 0.2 * most / C)
-    return np.array([mean, featureless * (0.85 * typical**2 + 0.05 * most**2 / C), std])
+    # With no wide direction to hold it up, a narrow one lets the kernel's scale collapse.
+    weak = 1 / max(gains[-1], 1)
+    collapse = (max(1 - gains[0], 0) ** 2 * weak / C) ** 2
+    per_spread = featureless * (0.85 * typical**2 + 0.05 * most**2 / C) + 3 * collapse
+    return np.array([mean + 2 * std_moved * weak**3, per_spread, std + collapse])

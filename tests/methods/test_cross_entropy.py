@@ -193,3 +193,52 @@ def test_skew_is_the_first_correction_to_the_mean_discrepancy():
         at = Softmax(f, np.zeros(1, int))
         expected = (moved - at.discrepancy).sum(axis=0) / 2
         np.testing.assert_allclose(at.skew((root.T @ root)[None])[0], expected, rtol=1e-3)
+
+
+DIGITS = {
+    "C = 4": lambda: fc.LinearCNN(8, 8, 4, outputs=10),
+    "C = 32": lambda: fc.LinearCNN(8, 8, 32, outputs=10),
+    "erf": lambda: fc.MLP(64, (32,), activation="erf", var_a=4, outputs=10),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "figures"),
+    [
+        pytest.param("C = 4", "saddle", (32, 26.5, 15, 10.3), id="C=4"),
+        pytest.param("C = 32", "saddle", (8, 6.3, 4, 1.9), id="C=32"),
+        pytest.param("erf", "gp", (24.6, 13.5, 3.2, 6.4), id="erf"),
+    ],
+)
+def test_digits_against_sampling(stored, name, method, figures):
+    """The table of docs/classification.md, in percent."""
+    X, y = load_digits(return_X_y=True)
+    net, X, y, X_test = DIGITS[name](), X[:100] / 8, y[:100], X[1000:1030] / 8
+
+    def run():
+        draws = fc.sample(net, X, y, loss="cross-entropy", draws=1000)
+        mean, std = draws.decision_function(X_test, return_std=True)
+        p, error = draws.predict_proba(X_test), draws.standard_error(X_test)
+        found = {"mean": mean, "std": std, "p": p, "error": error}
+        return {key: value.round(4) for key, value in found.items()}
+
+    sampled, post = stored(run), fc.solve(net, X, y, loss="cross-entropy", method=method)
+    latent = zip(("mean", "std"), post.decision_function(X_test, return_std=True), strict=True)
+    errors = {k: np.linalg.norm(v - sampled[k]) / np.linalg.norm(sampled[k]) for k, v in latent}
+    distances = [
+        np.abs(post.predict_proba(X_test, averaged=flag) - sampled["p"]).sum(axis=1).mean() / 2
+        for flag in (False, True)
+    ]
+    assert 100 * np.array([*errors.values(), *distances]) == pytest.approx(figures, abs=0.3)
+    assert all(error < post.info["error"][key] < 6 * error for key, error in errors.items())
+
+
+def test_evidence_of_a_wide_network_against_the_integral():
+    """With two points and one output the evidence is an integral in two dimensions."""
+    net, X = fc.MLP(2, (10**6,), activation="erf", var_b=0.2), np.array([[1, 0.5], [-0.3, 2]])
+    x, p = np.polynomial.hermite_e.hermegauss(40)
+    f = np.linalg.cholesky(fc.kernel(net, X)) @ np.reshape(np.meshgrid(x, x), (2, -1))
+    likelihood = (scipy.special.expit(-f[0]) * scipy.special.expit(f[1])) ** 2
+    exact = np.log(np.outer(p, p).ravel() @ likelihood / p.sum() ** 2)
+    post = fc.solve(net, X, [0, 1], loss="cross-entropy", noise=0.5, method="gp")
+    assert post.log_evidence == pytest.approx(exact, abs=0.015)

@@ -160,8 +160,9 @@ def test_data_sets_as_they_load_against_the_exact_mixture(load, C, noise, rows):
         for method in ("self-consistent", "renormalised")
     )
     errors = relative_errors(found, X[1::9], *exact.predict(X[1::9], return_std=True))
-    assert errors["mean"] < max(0.01, found.info["error"]["mean"] * (load is load_breast_cancer))
-    assert errors["std"] < max(0.05, found.info["error"]["std"] * (load is load_breast_cancer))
+    for name, target in [("mean", 0.01), ("std", 0.05)]:
+        # Ten points of this set collapse the kernel's scale, and the estimate must show that.
+        assert errors[name] < (2 * found.info["error"][name] if len(X[rows]) == 10 else target)
     assert found.log_evidence == pytest.approx(exact.log_evidence, abs=1 / C)
 
 
@@ -221,9 +222,8 @@ def test_error_bars_and_their_error_against_sampling(stored, N, S, C, n, noise, 
     errors = relative_errors(post, X[n:], sampled["mean"], sampled["std"])
     floor = np.linalg.norm(sampled["error"]) / np.linalg.norm(sampled["mean"])
     for name, error in errors.items():
-        assert (
-            post.info["error"][name] / 8 < np.clip(error, 0.01, 0.5) < 2 * post.info["error"][name] + 0.015
-        )
+        estimate = post.info["error"][name]
+        assert estimate / 8 < np.clip(error, 0.01, 0.5) < 2 * estimate + 0.015
     if rank < C and size >= 1 and n > N * S:
         assert errors["mean"] < np.hypot(0.01, 1.5 * floor)
         assert errors["std"] < 0.05
