@@ -37,7 +37,8 @@ _ADVICE = (
 @cache
 def _compiled(name: str) -> Contractions:
     polynomial = getattr(pieces(), name)
-    kind = {"as_block": name == "response", "symmetric": name in ("source", "feedback", "stiffness")}
+    symmetric = name in ("source", "feedback", "stiffness")
+    kind = {"as_block": name == "response", "symmetric": symmetric}
     return Contractions(polynomial, polynomial.letters & {A, Z}, **kind)
 
 

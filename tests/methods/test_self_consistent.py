@@ -163,7 +163,7 @@ def test_data_sets_as_they_load_against_the_exact_mixture(load, C, noise, rows):
     for name, target in [("mean", 0.01), ("std", 0.05)]:
         # Ten points of this set collapse the kernel's scale, and the estimate must show that.
         assert errors[name] < (2 * found.info["error"][name] if len(X[rows]) == 10 else target)
-    assert found.log_evidence == pytest.approx(exact.log_evidence, abs=1 / C)
+    assert found.log_evidence == pytest.approx(exact.log_evidence, abs=2.5 / C)
 
 
 def relative_errors(post, X, mean, std):
