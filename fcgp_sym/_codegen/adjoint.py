@@ -108,7 +108,7 @@ def coefficient(root: View, name: str) -> list[Term]:
     The labels of a term are summed, but for those of ``root`` and of the tensor's axes.
     """
     outer = {DRAW, POINT, *root.labels}
-    fresh = (("sum", count) for count in itertools.count())
+    fresh: Iterator[Hashable] = (("sum", count) for count in itertools.count())
     waiting: dict[Node, list[Term]] = defaultdict(list, {root.node: [([], root.labels)]})
     for node, links in _backwards([root], [name]):
         terms = waiting.pop(node, [])

@@ -181,7 +181,9 @@ def fused(roots: Sequence[View]) -> list[View]:
         factors: list[View] = []
         for old, arg in zip(node.args, args, strict=True):
             if arg.node.kind == "product" and uses[old.node] == 1:
-                names = dict(zip(sizes_of(arg.node.args), fresh, strict=False))
+                names: dict[Hashable, Hashable] = dict(
+                    zip(sizes_of(arg.node.args), fresh, strict=False)
+                )
                 names.update(zip(arg.node.labels, arg.labels, strict=True))
                 factors += [factor.renamed(names, names.values()) for factor in arg.node.args]
             else:

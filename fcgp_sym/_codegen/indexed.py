@@ -35,24 +35,6 @@ class LinearTerm(NamedTuple):
     axes: Labels
 
 
-def degree(expr: sp.Basic, tensor: sp.IndexedBase) -> float:
-    """The degree of a formula in one tensor, as written; infinite if it is not a polynomial."""
-    if not expr.has(tensor):
-        return 0
-    if isinstance(expr, sp.Indexed):
-        return 1
-    if isinstance(expr, sp.Sum):
-        return degree(expr.function, tensor)
-    if expr.is_Add or expr.is_Mul:
-        degrees = [degree(argument, tensor) for argument in expr.args]
-        return max(degrees) if expr.is_Add else sum(degrees)
-    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
-        return int(expr.exp) * degree(expr.base, tensor)
-    if isinstance(expr, sp.Piecewise) and not any(case.cond.has(tensor) for case in expr.args):
-        return max(degree(case.expr, tensor) for case in expr.args)
-    return math.inf
-
-
 def definitions_of(layers: Iterable[Layer]) -> list[Definition]:
     """Layers as named tensors for ``Program``."""
     return [(z.entry, (*z.channels, *z.patches), z.preactivation) for z in layers]
@@ -212,10 +194,13 @@ class Program:
         own = {} if -1 in own.values() else own
         outputs = [(self._translated(scales), self._axes)]
         for name, found in terms.items():
-            sizes = {("axis", at): n for at, n in enumerate(shapes[name]) if at != own.get(name)}
-            axes = [("axis", at) for at in range(len(shapes[name]))]
-            axes = [label if label in sizes else self.free_labels[0] for label in axes]
-            J = add((1, multiplied(term, tuple(axes), shapes[name], self._axes)) for term in found)
+            shape = shapes[name]
+            axes = tuple(
+                self.free_labels[0] if at == own.get(name) else ("axis", at)
+                for at in range(len(shape))
+            )
+            J = add((1, multiplied(term, axes, shape, self._axes)) for term in found)
+            sizes = {a: n for a, n in zip(axes, shape, strict=True) if a not in self._free}
             sizes = sizes if own else self._free | sizes
             J = spread(product([number(scales[name]), J]), sizes)
             outputs.append((J, (DRAW, POINT, *sizes)))

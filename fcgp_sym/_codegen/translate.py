@@ -210,12 +210,12 @@ class Translator:
             return _add(terms)._replace(plain=apply(expr.func, u))
         if expr.is_Pow and expr.exp.is_number:
             value = _power(self._value(expr.base, scope), expr.exp)
-            if expr.exp == -1 and (u := _logistic(expr.base)) is not None:
-                return value._replace(plain=apply(fn.expit, self.view(-u, scope)))
+            if expr.exp == -1 and (score := _logistic(expr.base)) is not None:
+                return value._replace(plain=apply(fn.expit, self.view(-score, scope)))
             return value
         if isinstance(expr, sp.log):
-            if (u := _logistic(expr.args[0])) is not None:
-                return _plain(apply(fn.softplus, self.view(u, scope)))
+            if (score := _logistic(expr.args[0])) is not None:
+                return _plain(apply(fn.softplus, self.view(score, scope)))
             value = self._value(expr.args[0], scope)
             rest = ZERO if value.mantissa == ONE else apply(sp.log, value.mantissa)
             return _plain(add([(1, rest), *value.exponent]))

@@ -31,7 +31,7 @@ class Draws(Posterior):
     ``info["method"]`` names the sampler, and ``info["error"]`` is the Monte Carlo error. ``rhat``,
     ``ess`` and ``standard_error`` are the worst values among some outputs and the sizes of the
     weight tensors, and ``mixed`` is the verdict on them. ``log_evidence`` is found by annealing
-    when it is first read, which takes some times as long as the sampling did.
+    when it is first read, which takes a few times as long as NUTS does.
     """
 
     _advice = "Raise draws."

@@ -137,10 +137,10 @@ def restore(task: Task, found: dict[str, Any], **options: Any) -> Draws:
         or 0 in first
     ):
         raise ValueError("The saved draws do not have the shapes of the network's weights.")
-    chains = [
-        Chain(task.net, *({name: a[c] for name, a in parts[kind].items()} for kind in parts))
-        for c in range(first[0])
-    ]
+    chains = []
+    for c in range(first[0]):
+        draws, means, hidden = ({name: a[c] for name, a in part.items()} for part in parts.values())
+        chains.append(Chain(task.net, draws, means, hidden))
     result = _result(task, method, chains)
     result._own_length = bool(found.get("own_length"))
     if "evidence" in found:

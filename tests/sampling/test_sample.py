@@ -11,7 +11,9 @@ from sympy import Sum
 
 import fcgp_sym as fc
 from fcgp_sym._sampling.conditional import conditional
+from fcgp_sym._sampling.likelihood import Likelihood, likelihood
 from fcgp_sym._sampling.model import Problem, compiled
+from fcgp_sym._sampling.nuts import Hamiltonian
 from fcgp_sym._sampling.symmetry import symmetries
 
 i, c, s = sp.symbols("i c s", integer=True)
@@ -145,6 +147,37 @@ def test_conditional_is_the_gaussian_of_the_written_out_formula(name, n):
             ]
             root = np.array([run.draw.ravel() - mean for run in runs])
             np.testing.assert_allclose(root.T @ root @ precision, np.eye(size), atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [2, 9])
+def test_integrated_readout_is_drawn_from_its_gaussian(n):
+    net = fc.CNN(N=2, S=2, C=2, activation="tanh", var_a=3, var_b=0.5, outputs=2)
+    (X, y, _), model = data(net, n), compiled(net)
+    loss = likelihood(problem(net, X, y), model)
+    point = loss(np.random.default_rng(0).normal(size=loss.size))
+    states = [loss.state(point, Variates(unit)) for unit in np.eye(10 + y.size)]
+    at_mean = model.outputs(states[0].weights | states[0].means, X).ravel()
+    root = np.array([model.outputs(state.weights, X).ravel() - at_mean for state in states])
+
+    w = states[0].weights
+    h = np.tanh(X @ w["w"][0].T + w["b"][0]).reshape(n, -1)
+    K = np.kron(0.75 * h @ h.T + 0.5, np.eye(2))
+    gain = K @ np.linalg.inv(K + NOISE * np.eye(2 * n))
+    np.testing.assert_allclose(at_mean, gain @ y.ravel())
+    np.testing.assert_allclose(root.T @ root, K - gain @ K, atol=1e-12)
+
+
+def test_trajectories_keep_a_gaussian_at_a_coarse_step():
+    """For f = w x every step is far from exact, so only the right acceptance rule gives this."""
+    net = fc.Network(fc.weights("w", ()) * fc.inputs("x", ()))
+    loss = Likelihood(Problem(net, np.array([[3.0]]), np.array([2.0]), 1.0), compiled(net))
+    chain, z = Hamiltonian(loss, np.random.default_rng(0)), []
+    chain.step, chain.beta, chain.speeds = 0.9, 0.8, np.array([0.7])
+    for _ in range(10_000):
+        chain.move()
+        z.append(chain.point.z[0])
+    assert np.mean(z) == pytest.approx(0.8 * 6 / 8.2, abs=0.02)
+    assert np.var(z) == pytest.approx(1 / 8.2, rel=0.06)
 
 
 class Variates:
