@@ -179,6 +179,9 @@ def test_trajectories_keep_a_gaussian_at_a_coarse_step():
     assert np.mean(z) == pytest.approx(0.8 * 6 / 8.2, abs=0.02)
     assert np.var(z) == pytest.approx(1 / 8.2, rel=0.06)
 
+    chain.step = 0.01  # the error in the energy is of second order in the step
+    assert min(chain.move() for _ in range(20)) > 1 - 5 * 0.01**2
+
 
 class Variates:
     """Hands out given numbers in place of normal variates."""
