@@ -29,11 +29,11 @@ figures: .venv/with-plot
 	$(BIN)/fcgp-sym figures docs/img
 
 bench: .venv/with-data
-	for name in cumulants solve activations sampling audit pencils ntk; do \
+	for name in cumulants solve activations kernels large_data sampling audit pencils ntk; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 
-api: .venv/with-core
+api: .venv/with-estimators
 	$(BIN)/python docs/make_api.py > docs/api.md
 
 $(BIN)/pip:

@@ -89,7 +89,8 @@ def test_the_posterior(seed):
             if method == "sample":
                 post = fc.sample(net, X[:2], y, noise=noise, draws=300)
             else:
-                post = fc.solve(net, X[:2], y, noise=noise, method=method)
+                budget = {"seconds": 4} if method == "auto" else {}
+                post = fc.solve(net, X[:2], y, noise=noise, method=method, **budget)
             found, std = post.predict(X, return_std=True)
             assert np.isfinite([found, std]).all()
             assert np.all(std >= 0)
