@@ -1,5 +1,6 @@
 """The fourth cumulant of deep networks, and the posterior that follows from it."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -10,6 +11,9 @@ from sympy import Sum
 
 import fcgp_sym as fc
 from fcgp_sym import derive
+from fcgp_sym._codegen.channel import Nodes
+from fcgp_sym._numerics.fluctuation import DeepChannels
+from fcgp_sym.derive._kernels.notation import Average, mu, nu
 
 c, j, s, k = sp.symbols("c j s k", integer=True)
 WIDTH = 300
@@ -118,6 +122,38 @@ def test_printing():
     assert {*map(str, sp.denom(derived.expr.args[0]).free_symbols)} in ({"C1"}, {"C2"})
     assert "Assumed" in repr(derived)
     assert derived.latex() == pickle.loads(pickle.dumps(derived)).latex()
+
+
+def test_the_printed_response():
+    """The mean of z^2 z'^2 is K11 K22 + 2 K12^2, so its change is known."""
+    steps = derive.fourth_cumulant(fc.MLP(activation="quadratic")).steps
+    (change,) = (step.expr[-1].rhs for step in steps if "Differentiate" in step.text)
+    dK, z2 = sp.IndexedBase("dK_2"), sp.IndexedBase("z2", real=True)
+    assert change.coeff(dK[mu, nu]) == 4 * Average(z2[mu] * z2[nu])
+    assert change.coeff(dK[mu, mu]) == Average(z2[nu] ** 2)
+
+
+def test_the_mean_response_is_the_derivative_in_the_weights_variance():
+    """Scaling every variance above the first layer scales every average over channels."""
+
+    def net(scale):
+        x, over = fc.inputs("x", (2,)), (j, 0, 6)
+        w, h = fc.weights("w", (7, 2)), sp.IndexedBase("h", (7,))
+        v, r, a = (fc.weights(n, (7, 7)[: 1 + (n != "a")], variance=scale / 7) for n in "vra")
+        first = sp.erf(Sum(w[c, s] * x[s], (s, 0, 1)))
+        second = Sum(v[c, j] * sp.cos(x[0]) * first.subs(c, j), over) + x[1]
+        third = Sum(r[c, j] * x[1] * h[j], over) - x[0]
+        where = {
+            h[c]: sp.Max(second, 0) + sp.cos(Sum(fc.weights("b", (7, 2))[c, s] * x[s], (s, 0, 1)))
+        }
+        return fc.Network(Sum(a[c] * sp.Max(third, 0), (c, 0, 6)), where=where)
+
+    X, step = points(net(1), 3)[0], sp.Rational(1, 10**4)
+    exact = (fc.kernel(net(1 + step), X) - fc.kernel(net(1 - step), X)) / float(2 * step)
+    channels = DeepChannels(net(1), X)
+    blocks = list(itertools.islice(Nodes(channels, X).blocks(0), 16))
+    found = sum(B.count * B.summed(p) for white, p in blocks for B in channels.on_points(white))
+    assert distance(found / 16, exact) < 0.005
 
 
 def squared_top(f, outputs, C=3000):

@@ -135,6 +135,19 @@ def test_convolutions(size, stride, wraps, pooling, residual):
         np.testing.assert_allclose(fc.kernel(net, X, kind=kind), K, rtol=1e-11)
 
 
+def test_zero_padding_by_a_mask():
+    x, over, S = fc.inputs("x", (4,)), (j, 0, 2), (s, -1, 1)
+    w, v, a = fc.weights("w", (3,)), fc.weights("v", (3, 3, 3)), fc.weights("a", (3,))
+    inside = sp.Heaviside(i + s, 1) * sp.Heaviside(3 - i - s, 1)
+    z = Sum(inside * v[c, j, s + 1] * sp.erf(w[j] * x[sp.Mod(i + s, 4)]), over, S)
+    net = fc.Network(Sum(a[c] * sp.erf(z), (c, 0, 2), (i, 0, 3)))
+    X = np.random.default_rng(0).normal(size=(3, 4))
+    G = averages("erf", np.outer(X, X), X.ravel() ** 2)[0]
+    K = 3 * sum(M @ G @ M.T for M in (np.kron(np.eye(3), np.eye(4, k=k)) for k in (-1, 0, 1)))
+    exact = 3 * averages("erf", K, K.diagonal())[0].reshape(3, 4, 3, 4).sum(axis=(1, 3))
+    np.testing.assert_allclose(fc.kernel(net, X), exact, rtol=1e-11)
+
+
 def spellings(C=48):
     x, S, over = fc.inputs("x", (2, 2)), (s, 0, 1), [(index, 0, C - 1) for index in (c, j)]
     a, w = fc.weights("a", (C,), variance=1 / C), fc.weights("w", (2, C), variance=0.5)
