@@ -138,7 +138,9 @@ def test_a_disguised_polynomial_matches_the_wick_solver(name, one_loop):
     assert distance(found.weight_covariance - prior, exact.weight_covariance - prior) < 0.05
 
 
+@pytest.mark.filterwarnings("ignore:.*may be off")
 def test_cross_entropy():
+    """All three are saddle points, so they share the error that they warn of."""
     plain, disguised = twins("outputs")
     X, _, X_test = problem(plain, 6)
     gp, exact, found = (
