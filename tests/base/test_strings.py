@@ -58,6 +58,8 @@ def test_each_argument(name, tmp_path, monkeypatch):
     parameters = inspect.signature(function).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     good = {p.name: GOOD.get(p.name, 2) for p in named if p.default is p.empty or p.name == "count"}
+    if name == "compare":
+        good["methods"] = ("gp",)
     if name == "Network":
         good["expr"] = w[0] * x[0]
     calls = [((form,), {}) for form in FORMS if len(named) < len(parameters)]
