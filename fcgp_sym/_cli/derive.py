@@ -38,6 +38,7 @@ TOPICS: dict[str, Callable[[Any, int], list[Any]]] = {
     "weights": lambda net, order: [fc.derive.weight_covariance(net)],
     "transition": lambda net, order: [fc.derive.critical_channels(net)],
     "self-consistent": lambda net, order: [fc.derive.self_consistent_equations(net)],
+    "scale-mixture": lambda net, order: [fc.derive.scale_mixture(net)],
     "cavity": lambda net, order: [fc.derive.cavity_equations(net)],
 }
 _ORDER = 4

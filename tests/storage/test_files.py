@@ -74,6 +74,7 @@ def test_a_derivation_keeps_its_conditions(path):
         loaded.lambdify()(0.5)
 
 
+@pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")
 def test_columns_and_labels(path):
     frame, labels = pd.DataFrame(X, columns=["a", "b"]), np.where(y > 0, "cat", "dog")
     post = fc.solve(fc.LinearCNN(1, 2, 500, outputs=2), frame, labels, loss="cross-entropy")
