@@ -28,6 +28,9 @@ class Record:
     ``size`` is that mean, ``noise`` its standard error, and ``drift`` its change from the first
     third to the last, beyond what noise explains. ``slowness`` is the standard error that
     ``SHORTEST`` steps would leave if every snapshot were kept. All are root mean squares.
+
+    Strongly tilted channels settle too slowly for the drift to show it. ``lag`` is the relative
+    error that this leaves, by a rule fitted to sampled networks.
     """
 
     def __init__(self, runs: list[Population], start: float) -> None:
@@ -41,6 +44,7 @@ class Record:
         between = np.mean(every.var(0, ddof=1)) / len(runs)
         change = np.mean((every[:, 2] - every[:, 0]).mean(0) ** 2)
         self.drift = math.sqrt(max(change - 4 * between, 0))
+        self.lag = max(run.tilt() for run in runs) / 7000 * (400 / self.steps) ** 1.5
         self.heat = max(some.heat for run in runs for some in run.particles.values())
 
     def doubt(self) -> float:
@@ -52,7 +56,16 @@ class Record:
         scale = max(self.size, 0.2 * math.sqrt(np.mean(plan.y**2) + plan.noise))
         tolerance = min(0.006 + self.steps / 2e5, 0.012) * scale
         crowded = self.noise > 1.6 * self._avoidable and self.drift < 2 * tolerance
-        return self.doubt() <= tolerance or crowded
+        return (self.doubt() <= tolerance or crowded) and self.lag <= 0.015
+
+
+def _memory(record: Record) -> float:
+    """The correlation of the bulk's weights over the last ``SHORTEST`` steps."""
+    steps = np.array([kept.step for kept in record.snapshots[0]])
+    places = np.abs(steps[-1] - steps[:-1] - SHORTEST).argmin(), -1
+    ends = np.array([[run[i].particles["bulk"] for i in places] for run in record.snapshots], float)
+    ends -= ends.mean(2, keepdims=True)
+    return float(np.mean(ends[:, 0] * ends[:, 1]) / np.mean(ends**2))
 
 
 def judge(result: Cavity, plan: Plan, record: Record) -> None:
@@ -60,8 +73,8 @@ def judge(result: Cavity, plan: Plan, record: Record) -> None:
 
     The std's Monte Carlo error comes from the two halves of the particles. The theory's own error
     is a rule fitted to sampled networks. It grows with the bulk's reaction tr(D Sigma), which
-    vanishes at infinite width, and with the slowness: particles mix slowly where a channel has
-    several separate roles, and there the others' sum is far from Gaussian.
+    vanishes at infinite width, and with the slowness and the memory: particles mix slowly where a
+    channel has several separate roles, and there the others' sum is far from Gaussian.
     """
     halves = [result._estimate(plan.probes, "diagonal", (half,)) for half in (0, 1)]
     means, variances = zip(*halves, strict=True)
@@ -70,11 +83,12 @@ def judge(result: Cavity, plan: Plan, record: Record) -> None:
     # A mean that is zero by symmetry has no relative error; the spread stands in for it.
     scale = (size if plan.y.any() or record.size > 5 * record.noise else spread) or 1
     noise = {"mean": record.noise / scale, "std": rms(stds[0] - stds[1]) / 2 / (spread or 1)}
-    slowness, reaction = record.slowness / scale, 0.0
+    slowness, reaction, stuck = record.slowness / scale, 0.0, 0.0
     if "bulk" in plan.kinds:
         reaction = min(float(np.vdot(result._kept["bulk_D"], result._training["bulk"])), 1)
-    theory = reaction * slowness * (0.8 + 50 * slowness)
-    unsettled = math.hypot(record.drift / scale, max(record.heat - 0.1, 0))
+        stuck = 0.22 * reaction * max(_memory(record) - 0.2, 0)
+    theory = reaction * math.hypot(slowness * (0.8 + 50 * slowness), stuck)
+    unsettled = math.hypot(record.drift / scale, record.lag, max(record.heat - 0.1, 0))
     result._kept["scales"] = np.array([size, spread])
     result.info["monte_carlo"] = noise
     result.info["error"] = {

@@ -162,6 +162,13 @@ class Population:
             self.D["leaders"] = D_L = (D_L + D_L.T) / 2
             self.b["leaders"] = eq.lead_field(C=C, D_L=D_L, mu=self._mu, y=plan.y)
 
+    def tilt(self) -> float:
+        """The variance of u' g in the bulk: how hard the data pull on a channel."""
+        if "bulk" not in self.D:
+            return 0.0
+        u = equations().source(b=self.b["bulk"], D=self.D["bulk"], m=self._m["bulk"])
+        return float(np.vdot(u, self._Sigma["bulk"] @ u))
+
     def _keep(self, sites: dict[str, Sites]) -> None:
         """Add a snapshot. Well past what a result can hold, drop every other."""
         plan, channel, mean = self.plan, self.plan.channel, 0
@@ -170,6 +177,8 @@ class Population:
             h = channel.bind(plan.probes, len(x), gradient=False)(x)[0]
             mean = mean + plan.kinds[name].repeats * channel.gram(h, some.a) / some.count
         particles = {name: some.x.astype(np.float16) for name, some in self.particles.items()}
+        if not all(np.isfinite(part).all() for part in (mean, *particles.values())):
+            raise _diverged()
         self.snapshots.append(Snapshot(self.steps, particles, np.ravel(mean)))
         if len(self.snapshots) > 4 * self._capacity:
             self._stride *= 2

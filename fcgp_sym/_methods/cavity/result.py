@@ -83,10 +83,8 @@ class Cavity(Posterior):
         Each array has an axis of draws, and then its tensor's axes less the channel's. Channels
         that share lower layers come together, as whole tensors.
         """
-        draws, rng = (
-            integer("draws", draws),
-            np.random.default_rng(integer("seed", seed, minimum=0)),
-        )
+        draws, seed = integer("draws", draws), integer("seed", seed, minimum=0)
+        rng = np.random.default_rng(seed)
         plan, names = self._plan, list(self._plan.kinds)
         shares = [kind.repeats * kind.channels / plan.channel.count for kind in plan.kinds.values()]
         parts = []
@@ -242,10 +240,8 @@ class Cavity(Posterior):
     def _moments_at(
         self, points: np.ndarray, with_variance: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        spread, step = (
-            "diagonal" if with_variance else None,
-            max(POINTS // self._plan.channel.outputs, 1),
-        )
+        spread = "diagonal" if with_variance else None
+        step = max(POINTS // self._plan.channel.outputs, 1)
         parts = [self._estimate(points[i : i + step], spread) for i in range(0, len(points), step)]
         means, variances = zip(*parts, strict=True)
         return np.concatenate(means), np.concatenate(variances) if with_variance else None
