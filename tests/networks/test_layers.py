@@ -253,3 +253,8 @@ def test_a_named_sum_of_activations_is_a_layer():
     assert [len(layer.links) for layer in net.layers] == [1, 1, 2, 1, 2, 1, 2, 1]
     typed = fc.Network(net.expr)
     np.testing.assert_allclose(fc.kernel(net, np.eye(2)), fc.kernel(typed, np.eye(2)), atol=1e-9)
+
+
+def test_a_factor_stays_in_the_branch_where_it_has_a_value():
+    entropy = sp.Piecewise((z * sp.log(z), z > 0), (0, True))
+    assert fc.FCN(2, 3, activation=entropy).layers[0].activation == entropy

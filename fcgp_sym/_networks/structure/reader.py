@@ -53,7 +53,8 @@ def _unfolded(cases: sp.Piecewise) -> sp.Expr:
         if factor.is_number or conditions.has(factor):
             continue
         split = [sp.sift(t, lambda t, f=factor: f in sp.Mul.make_args(t), True) for t in branches]
-        everywhere = all(sp.Add(*others) == 0 for _, others in split)
+        # A branch of zero may be there because the factor has no value in that case.
+        everywhere = all(not others or (others == [0] and factor.is_Indexed) for _, others in split)
         if everywhere or (isinstance(factor, sp.Indexed) and isinstance(factor.base, Weights)):
             inside = (sp.Add(*(term / factor for term in having)) for having, _ in split)
             beside = (sp.Add(*others) for _, others in split)
