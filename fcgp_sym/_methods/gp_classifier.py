@@ -84,7 +84,7 @@ class _Gain:
             if whole:
                 total[k::outputs, k::outputs] += prior - white.T @ white
             else:
-                total[:, k, k] += prior.diagonal() - np.vecdot(white, white, axis=0)
+                total[:, k, k] += prior.diagonal() - np.vecdot(white.T, white.T)
         return total
 
 

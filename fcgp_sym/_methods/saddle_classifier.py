@@ -39,7 +39,8 @@ class SaddleClassifier(Laplace, Saddle):
     def _fluctuations(self) -> Fluctuations:
         table, root = self._design.table, self._softmax.root / self.noise**0.5
         seen = (root @ table.reshape(*root.shape[:2], -1)).reshape(table.shape)
-        seen = np.linalg.qr(seen, mode="r") if len(seen) > seen.shape[1] else seen
+        if len(seen) > seen.shape[1]:
+            seen = np.asarray(np.linalg.qr(seen, mode="r"))
         return Fluctuations(Design(seen), self._model.at(self._saddle_T), 1.0)
 
     @cached_property

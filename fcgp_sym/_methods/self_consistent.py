@@ -269,9 +269,9 @@ def _integrate(
 
 
 def restore(task: Task, found: dict[str, Any]) -> SelfConsistent:
-    size, nodes = channel_form(task.net).sizes[0], np.size(found.get("probabilities"))
+    size, nodes = channel_form(task.net).sizes[0], np.size(found.get("probabilities", ()))
     keys = "probabilities", "means", "error_terms", "covariances"
-    shapes, wanted = [np.shape(found.get(key)) for key in keys], [(nodes,), (nodes, size), (3,)]
+    shapes, wanted = [np.shape(found.get(key, ())) for key in keys], [(nodes,), (nodes, size), (3,)]
     if "log_evidence" not in found or shapes not in (
         [*wanted, (nodes, k, size, size)] for k in (1, 2)
     ):
