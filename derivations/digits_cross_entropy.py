@@ -3,6 +3,8 @@
 As C grows, the network becomes logistic regression with the prior variance 1 / (N S).
 """
 
+import warnings
+
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
@@ -15,6 +17,7 @@ import fcgp_sym as fc
 X, y = load_digits(return_X_y=True)
 X, train, test = X / 8, slice(500), slice(1000, None)
 
+warnings.simplefilter("ignore", fc.ApproximationWarning)  # the narrow ones; see classification.md
 nets = {f"C = {C}": fc.LinearCNN(8, 8, C, outputs=10) for C in (2, 16, 128, 10**6)}
 fits = {name: fc.solve(net, X[train], y[train], loss="cross-entropy") for name, net in nets.items()}
 # The default penalty is a prior of variance one, so the inputs carry the 1 / (N S).

@@ -5,6 +5,8 @@ points outnumber the pixels, so the kernel is singular. The data are Alpaydin an
 bundled with scikit-learn.
 """
 
+import warnings
+
 import numpy as np
 from sklearn.datasets import load_digits
 
@@ -13,6 +15,7 @@ import fcgp_sym as fc
 digits = load_digits()
 X, y = digits.images.astype(int), 1 - 2 * (digits.target % 2)
 
+warnings.simplefilter("ignore", fc.ApproximationWarning)  # the narrow ones; see narrow.md
 print("Mean squared error on the last 797 digits\n    n      GP   C = 2   C = 8  C = 64")
 for n in (50, 200, 1000):
     errors = []

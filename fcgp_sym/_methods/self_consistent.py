@@ -24,6 +24,7 @@ from .whitened import Whitened
 from .width_error import on_stand_ins
 
 _NEGLIGIBLE = math.log(1e3)  # a node of the quadrature this far below the best ends it
+_REACH, _ATTEMPTS = 60, 12  # nodes to each side, and spacings to try
 _CROWDED = 0.25
 _SQUEEZED, _STRETCHED = 0.3, 1.5  # variances over the prior's
 _BLOCK_ENTRIES = 2**22
@@ -227,7 +228,7 @@ def _counts(C: int, kinds: int) -> tuple[int, ...]:
 
 
 def _integrate(
-    channels: Channels, symmetric: Solution, bar: Any, fineness: int = 1
+    channels: Channels, symmetric: Solution, bar: Any
 ) -> tuple[np.ndarray, list[Solution]]:
     """The trapezoid rule in ``t = log r``, where ``r = sum_c (v . theta_c)^2`` along the mode v.
 
@@ -240,32 +241,39 @@ def _integrate(
     # The variance of log r is 2 / C for free channels, less what the observations explain.
     coupling = variances[-1] * A("mean", M=np.outer(v, v))
     variance = 2 / C - 4 * coupling @ symmetric.D @ coupling
-    spacing = min(1.0, 1.25 * math.sqrt(max(variance, 1e-14))) / fineness
+    spacing = min(1.0, 1.25 * math.sqrt(max(variance, 1e-14)))
     centre = math.log(C * variances[-1])
 
-    nodes: dict[int, Solution] = {}
-    log_weight: dict[int, float] = {}
-    for direction in (1, -1):
-        for node in range(min(direction, 0), 100 * direction, direction):
-            t = centre + node * spacing
-            pinned = Channels(A, channels.y, counts, modes[:, :-1], math.exp(t / 2) * v)
-            near = nodes.get(node - direction, symmetric)
-            start = pinned.start(symmetric) if near is symmetric else near.moments.fields
-            nodes[node] = pinned.solve(start, near)
-            log_weight[node] = C * t / 2 - nodes[node].free_energy
-            bar.update()
-            if log_weight[node] < max(log_weight.values()) - _NEGLIGIBLE:
-                break
+    for _ in range(_ATTEMPTS):
+        nodes: dict[int, Solution] = {}
+        log_weight: dict[int, float] = {}
+        covered = True
+        for direction in (1, -1):
+            for node in range(min(direction, 0), _REACH * direction, direction):
+                t = centre + node * spacing
+                pinned = Channels(A, channels.y, counts, modes[:, :-1], math.exp(t / 2) * v)
+                near = nodes.get(node - direction, symmetric)
+                start = pinned.start(symmetric) if near is symmetric else near.moments.fields
+                nodes[node] = pinned.solve(start, near)
+                log_weight[node] = C * t / 2 - nodes[node].free_energy
+                bar.update()
+                if log_weight[node] < max(log_weight.values()) - _NEGLIGIBLE:
+                    break
+            else:
+                covered = False
+        logs = np.array(list(log_weight.values()))
+        if not covered:  # rounding spoiled the estimate, as it can for huge targets
+            centre += spacing * max(log_weight, key=log_weight.__getitem__)
+            spacing *= _REACH / 2
+        elif np.exp(logs - logs.max()).sum() < 1.5:  # the peak is narrower than the estimate
+            spacing /= 2
         else:
-            raise ConvergenceError(
-                "The amplitude of the learned feature could not be located; use fc.sample."
-            )
-    logs = np.array(list(log_weight.values()))
-    if np.exp(logs - logs.max()).sum() < 1.5:  # the peak is narrower than the estimate
-        return _integrate(channels, symmetric, bar, 2 * fineness)
-    # Under the prior r is chi-squared, and the other directions' free energy is a half each.
-    prior = C * (len(v) - 1 - math.log(2)) / 2 - math.lgamma(C / 2)
-    return logs + prior + math.log(spacing), list(nodes.values())
+            # Under the prior r is chi-squared, and each other direction's free energy is a half.
+            prior = C * (len(v) - 1 - math.log(2)) / 2 - math.lgamma(C / 2)
+            return logs + prior + math.log(spacing), list(nodes.values())
+    raise ConvergenceError(
+        "The amplitude of the learned feature could not be located; rescale y, or use fc.sample."
+    )
 
 
 def restore(task: Task, found: dict[str, Any]) -> SelfConsistent:

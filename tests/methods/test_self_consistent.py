@@ -351,3 +351,13 @@ def test_warns_when_the_data_only_squeeze_the_weights():
     with pytest.warns(fc.ApproximationWarning) as caught:
         fc.self_consistent(fc.LinearCNN(4, 4, 4), X, y, noise=1e-3)
     assert "squeeze" in str(caught[0].message)
+
+
+@quiet
+def test_huge_targets_converge():
+    """Far beyond the prior's scale the solution grows in proportion to the targets."""
+    rng, net = np.random.default_rng(0), fc.LinearCNN(2, 3, 3, var_b=0.3)
+    X = rng.normal(size=(8, 2, 3))
+    y = X[:, 0, 0] + 0.1 * rng.normal(size=8)
+    large, huge = (self_consistent(net, X, size * y).predict(X + 1) / size for size in (1e4, 1e6))
+    np.testing.assert_allclose(huge, large, atol=1e-3)
