@@ -36,7 +36,8 @@ class Channel:
         units = sum(math.prod(self.shapes[name]) for name in parts.readout)
         most = MOST_UNITS if self.count == 1 else MOST_UNITS // 4
         self.integrated = parts.readout if units <= most else ()
-        self._bind, self._own = program.bind, {}
+        self._bind = program.bind
+        self._own: dict[str, int] = {}
         if self.integrated:
             routine, self._own = program.affine({a: self.scales[a] for a in self.integrated})
             self._bind = routine.bind

@@ -112,8 +112,7 @@ def _count(plan: Plan, kept: dict[str, Any]) -> float:
     """G_k, from one population's worth of the stored particles."""
     eq, noise, spread = equations(), 0.0, 0.0
     for name, kind in plan.kinds.items():
-        label, x = plan.label(name, kept["odds"]), kept[name]
-        assert label is not None
+        label, x = plan.label(name, kept["odds"]) or {}, kept[name]
         sites = x.reshape(-1, kind.channels, plan.size)
         x = sites[:: max(len(x) // 4096, 1)].reshape(-1, plan.size).astype(float)
         some = Sites(plan.channel, plan.bind(len(x))(x)[0], kind.channels, kept[f"{name}_D"])

@@ -42,9 +42,9 @@ class Moments(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Sums over ``count`` sites that give ``Moments``; ``centre`` is the mean in training."""
+    """Sums over some ``sites`` that give ``Moments``; ``centre`` is the mean in training."""
 
-    count: int
+    sites: int
     mean: Any
     centre: Any
     side: Any
@@ -52,8 +52,8 @@ class Sums(NamedTuple):
 
 
 def _moments(parts: list[Sums], spread: str | None) -> Moments:
-    count, *sums = map(sum, zip(*parts, strict=True))
-    m, centre, side, corner = (total / count for total in sums)
+    totals: list[Any] = [sum(column) for column in zip(*parts, strict=True)]
+    m, centre, side, corner = (total / totals[0] for total in totals[1:])
     if not spread:
         return Moments(m, None, None)
     side = side - m @ centre.T
@@ -146,8 +146,8 @@ class Cavity(Posterior):
                 R = eq.of_mean(C=plan.kinds[name].repeats, N=plan.N, D=D)
                 b = eq.bulk_field(R=R, A=A, N=plan.N, m_0=0 * b, l=means["leaders"], y=plan.y)
                 batches[name], means[name] = [], A @ b
-                for (rows, _, _), tau in found:
-                    H = channel.dense(self._features(name, rows, self._train), len(tau))
+                for (rows, old, _), tau in found:
+                    H = channel.dense(self._features(name, rows, self._train), len(old))
                     a = eq.a(tau=tau, H=H, b=b)
                     batches[name].append(Batch(rows, a, eq.Q(a=a, tau=tau)))
             u = eq.source(b=b, D=D, m=means[name])

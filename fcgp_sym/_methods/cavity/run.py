@@ -82,7 +82,7 @@ def restore(task: Task, found: dict[str, Any], populations: int = 2) -> Cavity:
         shapes |= {name: (sites * kind.channels, plan.size)}
         shapes |= {f"{name}_D": (rows, rows), f"{name}_b": (rows, 1)}
     for name, shape in shapes.items():
-        if np.shape(found.get(name)) != shape:
+        if np.shape(found.get(name, ())) != shape:
             raise ValueError(f"The cavity's {name!r} must have the shape {shape}; fit it again.")
     with one_blas_thread():
         return Cavity(task, plan, found)
