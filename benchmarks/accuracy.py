@@ -1,6 +1,6 @@
 """Each approximation against exact sampling, for a linear CNN that learns a one-channel teacher.
 
-Prints the tables of docs/accuracy.md. A star marks a value that came with a warning.
+Prints the tables of docs/accuracy.md.
 """
 
 import argparse
@@ -36,9 +36,7 @@ def show(rows: list[Row], column: str) -> None:
     print("|---" * (len(THEORIES) + 3) + "|")
     for label, C, result in rows:
         cells = [label, str(C)]
-        for name in THEORIES:
-            warned = name in result.notes
-            cells.append(f"{result.table[name][column].value:.4f}" + " \\*" * bool(warned))
+        cells += [f"{result.table[name][column].value:.4f}" for name in THEORIES]
         print(f"| {' | '.join(cells)} | {result.table['sampling'][column]} |")
     print()
 

@@ -1,21 +1,25 @@
 """How the error in the posterior mean falls with width, for each kind of network.
 
 The error is the root mean square distance to the sampled mean, on three training and three test
-points, in thousandths of the prior's standard deviation. Prints the table of docs/accuracy.md.
+points, in thousandths of the prior's standard deviation. The samples are stored in
+``widths.npz``. Prints the table of docs/accuracy.md.
 """
 
 import argparse
-from collections.abc import Callable
-from functools import partial
+import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 from _harness import report
+from problems import Stack
+from references import Chains, hamiltonian
 from scipy.optimize import curve_fit
 
 import fcgp_sym as fc
 
+FILE = Path(__file__).with_suffix(".npz")
+GROUPS = 16  # of chains; the scatter of their means gives the standard errors
 THEORIES = {
     "GP": {"order": 2},
     "order 4": {"order": 4},
@@ -24,77 +28,71 @@ THEORIES = {
 
 
 class Row(NamedTuple):
-    """A network for each width, the narrowest of three widths, and how much to sample each."""
+    """A network at the narrowest of three widths, and the chains in each group."""
 
-    net: Callable[[int], fc.Network]
-    narrowest: int
-    draws: int
-    copies: int = 16
+    stack: Stack
+    chains: int = 3
+    images: bool = False
 
     @property
     def widths(self) -> list[int]:
-        return [self.narrowest * factor for factor in (1, 2, 4)]
+        return [self.stack.widths[0] * factor for factor in (1, 2, 4)]
 
-
-def polynomial(z: sp.Expr) -> sp.Expr:
-    return z + z**2 / 4
+    def at(self, width: int) -> Stack:
+        return self.stack._replace(widths=(width,) * len(self.stack.widths))
 
 
 ROWS = {
-    "overlapping windows": Row(partial(fc.LinearCNN, 2, 2, stride=1), 8, 6000),
-    "biases": Row(partial(fc.LinearCNN, 2, 2, var_b=0.25), 4, 4000),
-    "pooling": Row(partial(fc.LinearCNN, 2, 2, pooling=True), 12, 6000),
-    "2-D images": Row(partial(fc.LinearCNN2D, 2, 2, stride=1), 6, 5000),
-    "deep linear FCN": Row(lambda C: fc.DeepLinearFCN(2, (C, C)), 24, 2500, copies=8),
-    "deep linear CNN": Row(lambda C: fc.DeepLinearCNN(2, 2, (C, C)), 24, 2500, copies=8),
-    "polynomial FCN": Row(partial(fc.FCN, 2, activation=polynomial), 16, 2000, copies=48),
-    "polynomial CNN": Row(partial(fc.CNN, 2, 2, activation=polynomial), 32, 1500, copies=48),
-    "erf FCN": Row(partial(fc.FCN, 2, activation="erf"), 4, 4500, copies=64),
-    "erf CNN": Row(partial(fc.CNN, 2, 2, activation="erf"), 4, 4500, copies=64),
-    "tanh FCN": Row(partial(fc.FCN, 2, activation="tanh"), 4, 4500, copies=64),
-    "tanh CNN": Row(partial(fc.CNN, 2, 2, activation="tanh"), 4, 4500, copies=64),
-    "ReLU FCN": Row(partial(fc.FCN, 2, activation="relu"), 24, 1000, copies=48),
-    "ReLU CNN": Row(partial(fc.CNN, 2, 2, activation="relu"), 24, 1000, copies=48),
+    "overlapping windows": Row(Stack(2, (8,), "linear", 2, stride=1)),
+    "biases": Row(Stack(2, (4,), "linear", 2, var_b=0.25)),
+    "pooling": Row(Stack(2, (12,), "linear", 2, pooling=True)),
+    "2-D images": Row(Stack(4, (6,), "linear", 4), images=True),
+    "deep linear FCN": Row(Stack(2, (24, 24), "linear"), chains=1),
+    "deep linear CNN": Row(Stack(2, (24, 24), "linear", 2), chains=1),
+    "polynomial FCN": Row(Stack(2, (16,), "polynomial")),
+    "polynomial CNN": Row(Stack(2, (32,), "polynomial", 2), chains=2),
+    "erf FCN": Row(Stack(2, (4,), "erf")),
+    "erf CNN": Row(Stack(2, (4,), "erf", 2)),
+    "tanh FCN": Row(Stack(2, (4,), "tanh")),
+    "tanh CNN": Row(Stack(2, (4,), "tanh", 2)),
+    "ReLU FCN": Row(Stack(2, (24,), "relu"), chains=2),
+    "ReLU CNN": Row(Stack(2, (24,), "relu", 2), chains=2),
 }
 
 
-def side_by_side(net: fc.Network, copies: int) -> fc.Network:
-    """Independent copies of a network as the outputs of one, so that a step moves them all."""
-    copy = sp.Symbol("copy", integer=True)
-    stacked = {w: fc.weights(w.name, (copies, *w.shape), variance=w.variance) for w in net.weights}
-    entries = (entry for entry in net.expr.atoms(sp.Indexed) if entry.base in stacked)
-    formula = net.expr.xreplace({e: stacked[e.base][copy, *e.indices] for e in entries})
-    return fc.Network(formula, output=(copy, 0, copies - 1))
-
-
-def errors(net: fc.Network, draws: int, copies: int) -> dict[str, tuple[float, float]]:
-    """Each theory's error, with Monte Carlo error's part taken out, and its standard error."""
+def problem(row: Row, width: int) -> tuple[fc.Network, np.ndarray, np.ndarray, float, float]:
+    """The network, six points of which three train, the targets, the noise and the prior's std."""
+    net = fc.LinearCNN2D(2, 2, width, stride=1) if row.images else row.at(width).network()
     points = np.random.default_rng(0).normal(size=(6, *net.input_shape))
     points /= np.sqrt(np.mean(points.reshape(6, -1) ** 2, 1)).reshape(6, *[1] * (points.ndim - 1))
-    X = points[:3]
-    # With this much noise the posterior is the prior. The GP's does not depend on the width.
-    prior = fc.solve(net, X, np.zeros(3), noise=1e12, order=2).covariance
-    variances, modes = np.linalg.eigh(prior)
-    unit = np.sqrt(variances.mean())
-    y, noise = 5 * np.sqrt(variances[-1]) * modes[:, -1], variances[-1]
+    variances, modes = np.linalg.eigh(fc.kernel(net, points[:3]))
+    mode = modes[:, -1] * np.sign(modes[0, -1])
+    return net, points, 5 * variances[-1] ** 0.5 * mode, variances[-1], variances.mean() ** 0.5
 
-    truth = fc.sample(
-        side_by_side(net, copies),
-        X,
-        np.tile(y[:, None], copies),
-        noise=noise,
-        draws=draws,
-        chains=1,
-    )
-    exact = truth.predict(points).mean(axis=1)
-    floor = np.mean(truth.standard_error(points) ** 2) / copies
-    found = {}
-    for name, options in THEORIES.items():
-        miss = fc.solve(net, X, y, noise=noise, **options).predict(points) - exact
-        slope = np.tile(2 * miss[:, None], copies) / (len(miss) * copies)
-        spread = np.hypot(truth.standard_error(points, coefficients=slope), floor)
+
+def sampled(row: Row, width: int, effort: float) -> np.ndarray:
+    """Each group's mean on the six points."""
+    _, points, y, noise, _ = problem(row, width)
+    if row.images:
+        points = np.lib.stride_tricks.sliding_window_view(points, (2, 2), (1, 2))
+    chains = Chains(row.at(width), np.vstack([points[:3], points]), y)
+    means = hamiltonian(chains, noise, effort, GROUPS * row.chains)[0]
+    return means.reshape(len(means), GROUPS, -1, 6).mean(axis=(0, 2))
+
+
+def errors(name: str, width: int, theories: dict = THEORIES) -> dict[str, tuple[float, float]]:
+    """Each theory's error, with Monte Carlo error's part taken out, and its standard error."""
+    net, points, y, noise, unit = problem(ROWS[name], width)
+    with np.load(FILE) as stored:
+        groups = stored[name][ROWS[name].widths.index(width)].astype(float)
+    floor, found = groups.var(axis=0, ddof=1).mean() / GROUPS, {}
+    for theory, options in theories.items():
+        with warnings.catch_warnings(action="ignore", category=fc.ApproximationWarning):
+            mean = fc.solve(net, points[:3], y, noise=noise, **options).predict(points)
+        miss = mean - groups.mean(axis=0)
+        spread = np.hypot(np.std(groups @ miss / 3, ddof=1) / GROUPS**0.5, floor)
         square = max(np.mean(miss**2) - floor, 0)
-        found[name] = (square**0.5 / unit, ((square + spread) ** 0.5 - square**0.5) / unit)
+        found[theory] = (square**0.5 / unit, ((square + spread) ** 0.5 - square**0.5) / unit)
     return found
 
 
@@ -112,9 +110,10 @@ def exponent(widths: list[int], points: list[tuple[float, float]]) -> tuple[floa
     return p, covariance[1, 1] ** 0.5
 
 
-def measure(row: Row, effort: float = 1) -> dict[str, list[tuple[float, float]]]:
+def measure(network: str) -> dict[str, list[tuple[float, float]]]:
     """For each theory, its errors at the row's widths and then their exponent."""
-    found = [errors(row.net(width), round(effort * row.draws), row.copies) for width in row.widths]
+    row = ROWS[network]
+    found = [errors(network, width) for width in row.widths]
     series = {name: [at_width[name] for at_width in found] for name in THEORIES}
     return {name: [*points, exponent(row.widths, points)] for name, points in series.items()}
 
@@ -126,16 +125,25 @@ def thousandths(points: list[tuple[float, float]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(ROWS)}")
-    parser.add_argument("--effort", type=float, default=1, help="a factor on the number of draws")
+    parser.add_argument(
+        "--remake", type=float, nargs="?", const=0.5, help="sample again, at this effort, and stop"
+    )
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"no such rows: {', '.join(unknown)}")
+    if options.remake:
+        means = {
+            name: [sampled(row, width, options.remake) for width in row.widths]
+            for name, row in ROWS.items()
+        }
+        np.savez_compressed(FILE, **{name: np.float32(found) for name, found in means.items()})
+        return
 
     print("| network | widths | GP | p | order 4, widest | order 4 + one loop | p |")
     print("|---" * 7 + "|")
     exponents = []
     for name in options.rows or ROWS:
-        GP, saddle, loop = measure(ROWS[name], options.effort).values()
+        GP, saddle, loop = measure(name).values()
         cells = [name, ", ".join(map(str, ROWS[name].widths))]
         cells += [thousandths(GP[:-1]), "{:.2f} ± {:.2f}".format(*GP[-1]), thousandths(saddle[2:3])]
         cells += [thousandths(loop[:-1]), "{:.2f} ± {:.2f}".format(*loop[-1])]
