@@ -20,7 +20,7 @@ _KRYLOV_STEPS, _KRYLOV_TOLERANCE = 40, 0.05
 
 
 class NextOrder:
-    """``slope`` is the one-loop change of the mean's slope; ``tadpole`` and ``T`` are as there.
+    """``slope``, ``T`` and ``u`` are one-loop changes, and ``tadpole`` is as in ``OneLoop``.
 
     ``fitted`` is ``tr(H^-1 Hess F)``, the number of directions that the data pin down.
     Without ``exact``, H is never formed, as it was not in the solve.
@@ -47,9 +47,11 @@ class NextOrder:
         self._own_tadpole = self._point.third(self._modes) / 2
         if exact is None:
             self.tadpole = self._own_tadpole
-            self.T = (self._solve((table @ self.tadpole)[None]) @ table)[0]
+            self.u = self._solve((table @ self.tadpole)[None])[0]
+            self.T = self.u @ table
         else:
-            self.tadpole, self.T = exact.one_loop.tadpole, exact.one_loop.T
+            loop = exact.one_loop
+            self.tadpole, self.T, self.u = loop.tadpole, loop.T, loop.u
         self._rows = np.vstack([self._modes, self.T])
         self._responses = self._point.hessian(self._rows)
         self.slope = self._responses[-1] - self.tadpole
@@ -101,6 +103,7 @@ def estimate(
     correction: float,
     tadpole: float,
     signal: float,
+    sources: float,
     variance: np.ndarray,
     last: tuple[float, float],
     one_loop: bool,
@@ -108,8 +111,9 @@ def estimate(
     """The relative errors of the mean and the standard deviation, from the terms' relative sizes.
 
     ``signal`` is ``u . f`` for each direction that the data pin down, and ``variance`` holds the
-    sizes of the rows of ``variance_change``. ``last`` is what the last cumulant of a truncated
-    series adds to the mean, on the new points and on the training points.
+    sizes of the rows of ``variance_change``. ``sources`` is the one-loop change of u.
+    ``last`` is what the last cumulant of a truncated series adds to the mean, on the new points
+    and on the training points.
 
     On a wide network the saddle's errors are the one-loop terms. The factors that stand for
     higher orders are assumed, and set against sampling by benchmarks/calibration.py.
@@ -122,6 +126,7 @@ def estimate(
     mean += (0.6 * added + 0.15 * beyond) * decay + 0.6 * beyond**2
     std = change / 2 * gain * (1 + 0.5 * min(t, 2.5) ** 2)
     std += 0.5 * beyond * min(decay, 1) + 0.7 * beyond**2
+    std += 0.06 * min(sources, _LARGEST) ** 2
     return {"mean": float(min(mean, _LARGEST)), "std": float(min(std, _LARGEST))}
 
 

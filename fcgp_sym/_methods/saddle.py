@@ -205,6 +205,7 @@ class Regression(Saddle):
             correction=ratio(loop, mean),
             tadpole=ratio(tadpole, mean),
             signal=signal / (abs(self._next.fitted) or 1),
+            sources=ratio(self._next.u, self._u),
             variance=np.sqrt(np.mean(variance_change**2, axis=1)),
             last=(ratio(last, mean), self.info["last_term"] if last.any() else 0),
             one_loop=self.info["one_loop"],
