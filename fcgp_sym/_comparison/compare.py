@@ -86,8 +86,14 @@ def compare(
     named += ["self-consistent"] * bool(self_consistent)
 
     results, notes = _theories(task, named, every=methods is None)
-    options = {"method": method, "draws": draws, "chains": chains, "seed": seed, "loss": loss}
-    options |= {"executor": executor, "warmup": warmup, "thin": thin, "step_size": step_size}
+    options: dict[str, Any] = {"method": method, "draws": draws, "chains": chains, "loss": loss}
+    options |= {
+        "seed": seed,
+        "executor": executor,
+        "warmup": warmup,
+        "thin": thin,
+        "step_size": step_size,
+    }
     truth = sample(net, X, y, noise=noise, **options)
 
     table: dict[str, dict[str, Estimate]] = {name: {} for name in [*results, SAMPLING]}
