@@ -31,7 +31,8 @@ ARRAYS = {
 )
 def test_tanh(depth, expected):
     K, V, T = fc.derive.depth_recursion("tanh").evaluate(depth=depth, K0=1)
-    assert (K, V / K**2, T / K**3) == pytest.approx(expected, rel=1e-7, abs=5e-9)
+    found = K, V / K**2, T / K**3
+    assert found == pytest.approx(expected, rel=1e-7, abs=5e-9)
 
 
 def test_the_recursion_for_any_activation():

@@ -132,7 +132,10 @@ def test_sampling(kind, seed, stored):
 
 
 def test_a_formula_that_reads_two_ways_says_which_it_took():
-    a, w = fc.weights("a", (N, C), variance=1 / sp.S(C * N)), fc.weights("w", (C, S), variance=1 / sp.S(S))
+    a, w = (
+        fc.weights("a", (N, C), variance=1 / sp.S(C * N)),
+        fc.weights("w", (C, S), variance=1 / sp.S(S)),
+    )
     i, s, c = sp.symbols("i s c", integer=True)
     term = a[i, c] * w[c, s] * fc.inputs("x", (S, N))[s, i]
     f = sp.Sum(term, (i, 0, N - 1), (s, 0, S - 1), (c, 0, C - 1))
