@@ -1,7 +1,7 @@
 """The values that users give, and matrix expressions on arrays."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +67,32 @@ def _array(symbol: sp.MatrixSymbol, value: Any) -> Array:
             "pass np.diag of its entries."
         )
     given = np.asarray(value)
+    if given.dtype == np.float32 and array.shape == array.T.shape:
+        return _from_single(Array.of(array))
     return Array.of(array, given.flat if given.dtype == object else ())
+
+
+@lru_cache(maxsize=8)
+def _from_single(array: Array) -> Array:
+    """Give back the symmetry and the repeated eigenvalues that single precision has rounded away.
+
+    Otherwise the zeros of a projection would be hundreds of tiny eigenvalues of either sign.
+    """
+    A, eps = array.matrix, np.finfo(np.float32).eps
+    if array.diagonal or abs(A - A.T).max() > 10 * eps * abs(A).max():
+        return array
+    values, vectors = np.linalg.eigh(A := (A + A.T) / 2)
+    rounding = 4 * eps * np.mean(values**2) ** 0.5
+    runs = np.split(values, np.flatnonzero(np.diff(values) > rounding) + 1)
+    equal = np.concatenate(
+        [
+            run
+            if np.ptp(run) > 4 * rounding
+            else np.full(len(run), run.mean() if abs(run.mean()) > rounding else 0)
+            for run in runs
+        ]
+    )
+    return Array.of(A if (equal == values).all() else vectors * equal @ vectors.T)
 
 
 def read_values(

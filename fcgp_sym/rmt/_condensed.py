@@ -1,19 +1,22 @@
-"""A dense pencil without the blocks that only carry a vector through a fixed matrix.
+"""A pencil without the blocks that only carry a vector through a fixed matrix.
 
 Their elimination does not involve H, so it is done once for a whole spectrum. Block (j, k) of the
 full resolvent is then ``Q_j g P_k``, with g the resolvent of what is left. For ``C + B X X' B'``
-that has a third of the rows.
+that has a third of the rows. For a sample covariance it has one number for each eigenvalue.
 """
 
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._layout import Cells
+from ._layout import Cells, Dense
 from ._newton import FixedPoint
+
+_FEW_CELLS = 16  # with no more than these, condensing saves nothing
 
 
 class _Word(NamedTuple):
@@ -79,26 +82,79 @@ class _Condensed(Cells):
         return table
 
 
+@dataclass(frozen=True)
+class _Diagonal(Cells):
+    """The same where all words are diagonal. Each is a row of a table, and each cell one number."""
+
+    written: np.ndarray  # by i and l
+    read: np.ndarray  # by j and k
+
+    def inverse(self, M: np.ndarray) -> np.ndarray:
+        return 1 / M
+
+    def product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a * b
+
+    def expand(self, H: np.ndarray) -> np.ndarray:
+        used, words = self._written
+        return (H[..., *used] @ words)[..., None, None]
+
+    def mean(self, g: np.ndarray, sign: Any = np.asarray) -> np.ndarray:
+        (used, words), G = self._read, np.zeros((*g.shape[:-3], *self.read.shape[:2]), g.dtype)
+        G[..., *used] = g[..., 0, 0] @ sign(words).T
+        return G
+
+    def bound(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return self.mean(a * b, abs)
+
+    def products(self, a: np.ndarray, b: np.ndarray, j: Any, i: Any, l: Any, k: Any) -> np.ndarray:
+        return ((a * b)[..., None, :, 0, 0] * self.read[j, k]) @ self.written[i, l].T
+
+    @cached_property
+    def _written(self) -> tuple[Any, np.ndarray]:
+        return (used := self.written.any(axis=-1).nonzero()), self.written[used]
+
+    @cached_property
+    def _read(self) -> tuple[Any, np.ndarray]:
+        return (used := self.read.any(axis=-1).nonzero()), self.read[used]
+
+
 def condensed(point: FixedPoint, top: Iterable[int]) -> FixedPoint:
     """The same equation for u, with a shift and a trace in each of the blocks ``top``."""
     layout: Any = point.layout
+    if not (dense := isinstance(layout, Dense)) and len(layout.weights) <= _FEW_CELLS:
+        return point
     written = {*zip(point.i, point.l, strict=True), *((t, t) for t in top)}
     read = {*zip(point.j, point.k, strict=True), *((t, t) for t in top)}
-    Z, kept = point.Z[0].copy(), layout.present[0].diagonal().copy()
-    Z *= layout.present[0]
-    P = np.diag(kept * np.isin(layout.owner, [i for i, _ in written] + [k for _, k in read]) * 1.0)
-    Q = np.diag(kept * np.isin(layout.owner, [l for _, l in written] + [j for j, _ in read]) * 1.0)
-    for at in layout.slices:
-        if (Z[at, at] == np.eye(at.stop - at.start)).all() and not (P[at].any() and Q[:, at].any()):
-            P, Q, Z = P - Z[:, at] @ P[at], Q - Q[:, at] @ Z[at], Z - Z[:, at] @ Z[at]
-            kept[at] = False
-    P, Q, at = P[kept], Q[:, kept], layout.slices
+    Z, kept, at = point.Z * layout.present, np.linalg.diagonal(layout.present).copy(), layout.slices
+    present = kept[..., None] * np.eye(len(layout.owner))
+    P = present * np.isin(layout.owner, [i for i, _ in written] + [k for _, k in read])
+    Q = present * np.isin(layout.owner, [l for _, l in written] + [j for j, _ in read])
+    for b in at:
+        if (Z[:, b, b] == present[:, b, b]).all() and not (P[:, b].any() and Q[..., b].any()):
+            P, Q, Z = P - Z[..., b] @ P[:, b], Q - Q[..., b] @ Z[:, b], Z - Z[..., b] @ Z[:, b]
+            kept[:, b] = False
     result = copy.copy(point)
-    result.Z, result.mask = Z[None, kept][..., kept], np.True_
-    result.layout = _Condensed(
-        layout.weights,
-        {(i, l): _Word.of(P[:, at[i]] @ Q[at[l]]) for i, l in written},
-        {(j, k): _Word.of(P[:, at[k]] * layout.shares[j] @ Q[at[j]]) for j, k in read},
-        kept.sum(),
-    )
+    result.mask = np.True_
+    if dense:
+        P, Q = P[0, kept[0]], Q[0][:, kept[0]]
+        result.Z = Z[:, kept[0]][..., kept[0]]
+        result.layout = _Condensed(
+            layout.weights,
+            {(i, l): _Word.of(P[:, at[i]] @ Q[at[l]]) for i, l in written},
+            {(j, k): _Word.of(P[:, at[k]] * layout.shares[j] @ Q[at[j]]) for j, k in read},
+            kept.sum(),
+        )
+        return result
+    across = kept[:, None] & kept[..., None] & ~np.eye(len(at), dtype=bool)
+    words = (P[:, :, i, None] * Q[:, None, l] for i, l in written)
+    if any(word[across].any() for word in (Z, *words)):
+        return point
+    tables = np.zeros((2, len(at), len(at), kept.sum()), dtype=Z.dtype)
+    for i, l in written:
+        tables[0, i, l] = (P[:, :, i] * Q[:, l])[kept]
+    for j, k in read:
+        tables[1, j, k] = (P[:, :, k] * Q[:, j] * layout.weights[:, j, None])[kept]
+    result.Z = np.linalg.diagonal(Z)[kept][:, None, None]
+    result.layout = _Diagonal(layout.weights, *tables)
     return result

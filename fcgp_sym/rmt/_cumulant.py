@@ -13,7 +13,7 @@ from .._algebra.wick.traces import Word, surfaces, terms_of
 from .._base.checks import exact, positive
 from ..derive._core.derivation import Derivation, Step, equation, recorded
 from ._arrays import array_of, check_shapes, fixed_symbols, length, on_arrays, read_values
-from ._trace import as_function
+from ._trace import Trace, as_function
 
 
 class Cumulant(Derivation):
@@ -119,6 +119,11 @@ def cumulant(*traces: Any, max_work: float = MAX_WORK) -> Cumulant:
     give their covariance. Work of 1e5 takes a few seconds, and more than ``max_work`` is refused.
     """
     limit = float(positive("max_work", max_work))
+    if any(isinstance(trace, Trace) for trace in traces):
+        raise ValueError(
+            "traces has a result of rmt.trace, which is normalised and of leading order. Write "
+            "sympy.Trace(matrix) in its place."
+        )
     if not traces or not all(isinstance(trace, sp.Expr) for trace in traces):
         raise ValueError(
             "traces must be one or more SymPy traces, as in cumulant(sympy.Trace(X * X.T)), not "

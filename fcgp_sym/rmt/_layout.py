@@ -53,11 +53,14 @@ class Cells:
         """The normalised trace of each block."""
         return (g * self.weights[:, :, None]).sum(axis=-3)
 
+    def product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a @ b
+
     def times(self, g: np.ndarray, H: np.ndarray) -> np.ndarray:
-        return g @ self.expand(H)
+        return self.product(g, self.expand(H))
 
     def mean_of_product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return self.mean(a @ b)
+        return self.mean(self.product(a, b))
 
     def bound(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The same for positive matrices, with no cancellation."""

@@ -69,7 +69,7 @@ class FixedPoint:
 
     def spread(self, u: np.ndarray, g: np.ndarray) -> np.ndarray:
         """The rounding error that the inverse leaves in G, in units of the precision."""
-        return self.layout.bound(abs(g) @ self.magnitude(u), abs(g))
+        return self.layout.bound(self.layout.product(size := abs(g), self.magnitude(u)), size)
 
     def jacobian(self, g: np.ndarray, right: Any = None, entries: Any = None) -> np.ndarray:
         """The map from u to entries of ``E[g H(u) right]``: by default, the equation's slope."""

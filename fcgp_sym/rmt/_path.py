@@ -102,11 +102,11 @@ class Stieltjes:
 
     @cached_property
     def _quick(self) -> FixedPoint:
-        return condensed(self.point, self.top) if self.dense and not self.precise else self.point
+        return self.point if self.precise else condensed(self.point, self.top)
 
     @cached_property
     def _phases(self) -> np.ndarray:
-        return np.exp(2j * np.pi * np.random.default_rng(0).random(self._quick.Z.shape[1:]))
+        return np.exp(2j * np.pi * np.random.default_rng(0).random(self._quick.Z.shape[-2:]))
 
     def at(self, z: np.ndarray, point: FixedPoint | None = None) -> FixedPoint:
         point = copy.copy(point or self.point)
@@ -156,9 +156,10 @@ class Stieltjes:
         last = response(v - known)  # one more of Newton's steps
         dv = through(layout.times(g, self.diagonal))
         slope = self.diagonal + point.scalars(dv[:, :-1])
-        ddv = through(2 * layout.times(layout.times(g, slope) @ g, slope))
+        ddv = through(2 * layout.times(layout.product(layout.times(g, slope), g), slope))
         # The response to a rounding of each entry of the pencil, and of z.
-        rounding = abs(through(g @ (point.magnitude(u) * self._phases))) + abs(z[:, None] * dv)
+        rounding = abs(through(layout.product(g, point.magnitude(u) * self._phases)))
+        rounding += abs(z[:, None] * dv)
         noise = self.eps * (rounding + abs(v))[:, -1] + abs(last[:, -1]) / 10
         return Points(z, known + last, dv, ddv, unit, noise, np.zeros(len(z), dtype=bool))
 

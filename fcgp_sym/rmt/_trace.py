@@ -41,7 +41,9 @@ def trace(expr: sp.MatrixExpr) -> "Trace":
     Oraby, Bryc and Speicher (2006). The result is the leading order as the sizes grow, with each
     variance times a size held fixed. For a polynomial, ``cumulant`` is exact at any size.
     """
-    return Trace(expr, Problem(linearize(matrix_expression(expr))), ())
+    if isinstance(expr, sp.Trace):
+        raise ValueError("expr must be the matrix itself, without sympy.Trace around it.")
+    return Trace(expr, Problem(linearize(matrix_expression(expr))))
 
 
 class Trace(Derivation):
@@ -51,7 +53,14 @@ class Trace(Derivation):
     ``expr`` gives the trace in terms of ``unknowns``, which solve ``equations``.
     """
 
-    def __init__(self, matrix: sp.MatrixExpr, problem: Problem, by: tuple[sp.Symbol, ...]) -> None:
+    def __init__(
+        self, matrix: sp.MatrixExpr, problem: Problem | None = None, by: tuple[sp.Symbol, ...] = ()
+    ) -> None:
+        if problem is None:
+            raise ValueError(
+                "rmt.Trace is what rmt.trace(matrix) returns. For rmt.cumulant, write "
+                "sympy.Trace(matrix)."
+            )
         # The rest is derived when it is asked for: evaluate needs none of it.
         self.title, self.matrix, self._problem, self._by = "A normalised trace", matrix, problem, by
 

@@ -156,3 +156,12 @@ def test_against_sampled_matrices():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_two_traces_are_told_apart():
+    square = (G := rmt.gaussian("G", 3, 4)) * G.T
+    for call in (lambda: rmt.Trace(square), lambda: rmt.cumulant(rmt.trace(square))):
+        with pytest.raises(ValueError, match=r"sympy.Trace\(matrix\)"):
+            call()
+    with pytest.raises(ValueError, match="the matrix itself"):
+        rmt.trace(sp.Trace(square))

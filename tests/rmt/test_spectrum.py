@@ -17,6 +17,8 @@ from sympy import Identity, MatrixSymbol, sqrt
 
 import fcgp_sym as fc
 from fcgp_sym import rmt
+from fcgp_sym.rmt._law import Law
+from fcgp_sym.rmt._layout import Cells
 
 n, m, k, t = sp.symbols("n m k t", positive=True)
 z = sp.Symbol("z")
@@ -286,3 +288,41 @@ def test_gradient_flow_against_its_sampled_run(capsys):
         7, 5
     )
     assert table[:, [1, 3]] == pytest.approx(table[:, [2, 4]], rel=0.02, abs=2e-4)
+
+
+@pytest.mark.parametrize("spelling", ["array", "covariance", "product"])
+def test_a_covariance_with_many_eigenvalues(spelling):
+    """Against the equation of Marchenko and Pastur, iterated from above the real axis."""
+    values, size = np.arange(1, 201) ** -0.3, 150
+    Sigma = rmt.covariance("S", n, values) if spelling == "covariance" else B
+    expr = Sigma * W if spelling == "product" else sample_covariance(Sigma)
+    at = {n: 200, m: size, B: ROTATION * values @ ROTATION.T}
+    law = rmt.spectrum(expr, at, max_rank=0)
+    x, s = np.array([0.05, 0.2, 0.5, 0.9]), np.full(4, 1j)
+    for _ in range(2000):
+        s = (s + 1 / ((values / (1 + s[:, None] * values)).sum(axis=1) / size - x)) / 2
+    assert law.density(x) == pytest.approx(s.imag / np.pi * size / 200, rel=1e-9)
+    assert law.atoms == (pytest.approx((0, 0.25)),)
+
+
+def test_a_sample_covariance_inverts_no_block(monkeypatch):
+    """Each eigenvalue costs one division, so a thousand of them are affordable."""
+    path = Law(sample_covariance(B), {B: np.diag(np.arange(1.0, 101)), m: 200}).stieltjes
+    here = path.start(50 + 400j)
+    monkeypatch.setattr(Cells, "inverse", None)
+    assert path.walk(here, 50 + 100j, 50)
+
+
+def test_a_projection_in_single_precision():
+    columns = ROTATION[:, :60].astype(np.float32)
+    law = rmt.spectrum(X.T * B * X, {B: 3 * columns @ (columns.T / 3), m: 300})
+    assert law.atoms == (pytest.approx((0, 0.8)),)
+    assert law.edges == pytest.approx([(1 - 0.2**0.5) ** 2, (1 + 0.2**0.5) ** 2], rel=1e-6)
+
+
+def test_single_precision_keeps_eigenvalues_that_differ():
+    single = (ROTATION / np.arange(1, 201) ** 2.5 @ ROTATION.T).astype(np.float32)
+    trace = rmt.trace((sample_covariance(B) + Identity(n) / 10**5).inv())
+    double = (single.astype(float) + single.T) / 2
+    found, wanted = (trace.evaluate({B: b, m: 800}, warn=False) for b in (single, double))
+    assert found == pytest.approx(wanted, rel=1e-4)
