@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -18,6 +18,7 @@ from ._spectrum import Spectrum
 _SOFT = 1e-2  # the kernel's trace, over s, on the modes that Newton's matrix leaves out
 _MASS, _TAIL = 1e-8, 5e-5  # what may lie on an edge or between nodes, and in the highest modes
 _MOST_NODES, _MOST_DEGREE = 800_000, 128
+_MANY_NODES, _SETTLED = 30_000, 3e-3  # see _grain
 _S_TOLERANCE = 3e-5
 INFINITE = 1e100  # channels, for the Gaussian process
 _FAR = 100  # past this preactivation, an activation has settled to its growth
@@ -51,8 +52,21 @@ class Student:
         return formulas()[name](J, self.N, self.C, self.var_a)
 
 
+class Grain(NamedTuple):
+    """The relative ``change`` in the results that the last refinement made, at this s and C."""
+
+    change: float
+    s: float
+    C: float
+
+
 class Tilted:
-    """The filters' distribution under the source u, and the mean output ``f`` in each mode."""
+    """The filters' distribution under the source u, and the mean output ``f`` in each mode.
+
+    It has a ``grain`` if its peaks are narrower than the mesh.
+    """
+
+    grain: Grain | None = None
 
     def __init__(self, student: Student, mesh: Mesh, s: float, u: np.ndarray) -> None:
         self.student, self.mesh, self.s, self.u = student, mesh, s, u
@@ -132,6 +146,24 @@ class Tilted:
         return Spectrum(lam, count, max(trace - lam @ count, 0))
 
     @cached_property
+    def mass(self) -> np.ndarray:
+        """Each node's share in the means that are taken over the filters."""
+        nodes = self.nodes
+        parts = self.weight, self.weight * nodes.overlap**4, self.along * nodes.square[:, None]
+        return np.sum([part / part.sum() for part in parts], axis=0)
+
+    @cached_property
+    def too_coarse(self) -> list[float]:
+        """By what factor each step is, for a Gaussian with the curvature at each node."""
+        factors = []
+        for axis, inner in enumerate((self.mass[1:-1], self.mass[:, 1:-1])):
+            bend, factor = np.maximum(-np.diff(self.log_weight, 2, axis), 0.1), 1.0
+            while np.vdot(inner, np.exp(-2 * (math.pi * factor) ** 2 / bend)) > 100 * _MASS:
+                factor *= 1.5
+            factors.append(factor)
+        return factors
+
+    @cached_property
     def truncation(self) -> tuple[float, float]:
         """The shares of the test error from the highest degrees, in all and across the teacher."""
         nodes, mesh = self.nodes, self.mesh
@@ -197,16 +229,7 @@ def _reach(found: Tilted) -> float:
 
 def _better(found: Tilted) -> Mesh:
     """A mesh that mends what this solution shows to be wrong with its own."""
-    mesh, nodes = found.mesh, found.nodes
-    parts = found.weight, found.weight * nodes.overlap**4, found.along * nodes.square[:, None]
-    mass = np.sum([part / part.sum() for part in parts], axis=0)
-
-    def aliased(axis: int) -> bool:
-        """The trapezoid rule's error on a Gaussian with the curvature at each node."""
-        bend = np.maximum(-np.diff(found.log_weight, 2, axis), 0.1)
-        inner = mass[1:-1] if axis == 0 else mass[:, 1:-1]
-        return np.vdot(inner, np.exp(-2 * math.pi**2 / bend)) > 100 * _MASS
-
+    mesh, mass = found.mesh, found.mass
     changes: dict[str, Any] = {}
     if mass[-1].sum() > _MASS or _reach(found):
         changes["highest"] = 2 * mesh.highest
@@ -215,8 +238,8 @@ def _better(found: Tilted) -> Mesh:
     if found.student.S > 1 and mass[:, [0, -1]].sum() > _MASS:
         changes["thinnest"] = mesh.thinnest / 3
     if not changes:
-        changes |= {"r_step": mesh.r_step / 1.5} if aliased(0) else {}
-        changes |= {"t_step": mesh.t_step / 1.5} if aliased(1) else {}
+        changes |= {"r_step": mesh.r_step / 1.5} if found.too_coarse[0] > 1 else {}
+        changes |= {"t_step": mesh.t_step / 1.5} if found.too_coarse[1] > 1 else {}
     if found.truncation[0] > _TAIL:
         changes["degree"] = min(2 * mesh.degree, _MOST_DEGREE)
     if found.truncation[1] > _TAIL:
@@ -225,15 +248,41 @@ def _better(found: Tilted) -> Mesh:
     return replace(mesh, t_step=min(mesh.t_step, 0.8 / math.sqrt(mesh.degree)))
 
 
+def _grain(found: Tilted, coarser: Tilted | None) -> Grain | None:
+    """The grain, if no mesh within the limit resolves the peaks and the results have settled.
+
+    Under a strong source the filters gather in a few narrow peaks. The means over them settle long
+    before a mesh resolves their shape, since the source sets each peak's weight.
+    """
+    size, mesh = found.J.size, found.mesh
+    if size < _MANY_NODES or size * math.prod(found.too_coarse) < 0.9 * _MOST_NODES:
+        return None
+    wider = replace(mesh, r_step=1.5 * mesh.r_step, t_step=1.5 * mesh.t_step)
+    coarser = coarser or _minimum(found.student, wider, found.s, found)
+    old, new = (np.array([*one.missed, one.moment(2)]) for one in (coarser, found))
+    change = float(np.max(abs(old - new) / np.maximum(abs(new), 1e-300)))
+    return Grain(change, found.s, found.student.C) if change < _SETTLED else None
+
+
 def saddle(student: Student, s: float, start: Tilted | None = None) -> Tilted:
     """Solve at ``s``, and mend the mesh until the solution has no complaint of it."""
-    mesh = Mesh.of_prior(student.S) if start is None else start.mesh
+    mesh, grain = (Mesh.of_prior(student.S), None) if start is None else (start.mesh, start.grain)
+    if grain and not (grain.C == student.C and 0.5 < s / grain.s < 2):
+        grain = None
+    coarser = None
     while True:
         if math.prod(map(len, mesh.axes(student.S))) > _MOST_NODES:
             raise ConvergenceError(f"The filters spread too far for the quadrature. {_ADVICE}")
         start = _minimum(student, mesh, s, start)
         if (mesh := _better(start)) == start.mesh:
             return start
+        if replace(mesh, r_step=start.mesh.r_step, t_step=start.mesh.t_step) != start.mesh:
+            coarser = grain = None
+        elif grain := grain or _grain(start, coarser):
+            start.grain = grain
+            return start
+        else:
+            coarser = start
 
 
 def at_n(student: Student, n: float, noise: float, finite_n: bool, start: Tilted | None) -> Tilted:

@@ -9,6 +9,7 @@ import scipy.interpolate
 import sympy as sp
 
 from .._base.checks import real_array
+from .._base.errors import ConvergenceError
 from .._base.progress import progress
 from .._codegen.activation import compiled
 from .._networks.activations import z
@@ -32,6 +33,7 @@ class Overlap(NamedTuple):
     tilt: np.ndarray
     reach: float  # the largest overlap that occurs
     thinnest: float  # the least norm across the teacher's filter
+    resolved: bool  # whether the nodes show the shape of its peaks
 
     @classmethod
     def of(cls, found: Tilted) -> "Overlap":
@@ -40,10 +42,16 @@ class Overlap(NamedTuple):
         tilt = found.log_weight - nodes.log_prior - found.log_total - math.log(cell)
         reach = abs(nodes.overlap[found.weight > 1e-9]).max()
         thinnest = np.outer(np.exp(nodes.log_r), nodes.sine)[found.weight > 1e-14].min()
-        return cls(S, found.student.var_w, nodes.log_r, nodes.angle, tilt, reach, thinnest)
+        axes = nodes.log_r, nodes.angle
+        return cls(S, found.student.var_w, *axes, tilt, reach, thinnest, not found.grain)
 
     def density(self, overlap: np.ndarray) -> np.ndarray:
         """Integrate over the logarithm of the filter's norm across the teacher's."""
+        if not self.resolved:
+            raise ConvergenceError(
+                "The overlap's density has peaks too narrow to resolve, though the other results "
+                "hold. Raise noise or the number of channels, or lower n or the teacher."
+            )
         unit, step = math.sqrt(self.var_w), self.log_r[1] - self.log_r[0]
         along = overlap.reshape(-1, 1) / (unit * math.sqrt(self.S))
         across = np.exp(np.arange(math.log(self.thinnest), self.log_r[-1], step))
@@ -151,7 +159,9 @@ def _estimate(found: Tilted, n: float, noise: float, finite_n: bool) -> float:
     narrowed = min(3 * (D / C + overfit), 1) * (0.4 * D / n + 0.025 * min(V / mse, 3))
     # A saddle point can lean on a fraction of a specialised channel, and a network cannot.
     few = min(abs(kurtosis(found)), 1) * found.moment(8) / (C * found.moment(4) ** 2)
-    return 0.004 * overfit + narrowed + 0.05 * few + 3 / max(n - D, 1)
+    # Past the highest degree, a step's modes have 7 times the power of the last quarter's.
+    numerical = 7 * sum(found.truncation) + (found.grain.change if found.grain else 0)
+    return 0.004 * overfit + narrowed + 0.05 * few + 3 / max(n - D, 1) + numerical
 
 
 def solve_teacher(

@@ -306,3 +306,16 @@ def test_plots():
         with pytest.raises(ValueError, match=r"what ek\.solve returns"):
             plot(fc.ek.solve(fc.LinearCNN(2, 2, 99), n=[500, 600]))
     plt.close("all")
+
+
+def test_peaks_too_narrow_to_resolve(monkeypatch):
+    """With the limit on the nodes lowered, the results stay those of the resolved peaks."""
+    options = {"n": 2000, "teacher": 30 * CUBIC, "q": 1}
+    resolved = fc.ek.solve(ERF, **options)
+    monkeypatch.setattr("fcgp_sym.ek._saddle._MOST_NODES", 130_000)
+    found = fc.ek.solve(ERF, **options)
+    assert (found.mse, found.alpha_test) == pytest.approx((resolved.mse, resolved.alpha_test), 3e-4)
+    assert abs(found.Q / resolved.Q - 1) < 3e-3
+    assert resolved.density(0) > 0
+    with pytest.raises(fc.ConvergenceError, match="too narrow"):
+        found.density(0)
