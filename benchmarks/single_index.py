@@ -80,10 +80,10 @@ def _chain(X, y, X_test, C, activation, noise, var_a, draws, rng):
     return halves, Q
 
 
-def sampled(N, S, C, n, activation, link, noise, var_a, *, draws=40):
+def sampled(N, S, C, n, activation, link, noise, var_a, *, draws=40, sets=None):
     """Means over data sets of (mse, alpha_test, Q), and their standard errors."""
     rng, values = np.random.default_rng([N, S, C, n]), []
-    for _ in range(sets := min(max(100_000 // (N * C * n), 6), 16)):
+    for _ in range(sets := sets or min(max(100_000 // (N * C * n), 6), 16)):
         (X, y), (X_test, y_test) = data(N, S, n, link, rng), data(N, S, 8000 // N, link, rng)
         halves, Q = _chain(X, y, X_test, C, activation, noise, var_a, draws, rng)
         missed = y_test - halves  # the halves' product is free of the chain's own noise

@@ -48,17 +48,27 @@ def errors_on_drawn_data(net, link, n, noise, sets=8):
     return {"mse": np.mean(rows, axis=0), "errors": errors, "cavity": cavity}
 
 
-@pytest.mark.parametrize(("name", "rel"), [("erf", 0.1), ("cnn", 0.1), ("relu", 0.15)])
-def test_mean_field_against_sampling_and_the_cavity(name, rel, stored):
-    """ReLU is 12% low here, with a standard error of 3%; so is its GP, by 7%."""
+@pytest.mark.parametrize("name", MEAN_FIELD)
+def test_mean_field_against_sampling_and_the_cavity(name, stored):
+    """ReLU's eight data sets are hard ones, even for the GP; the next test takes 64."""
     net, link, n, noise = MEAN_FIELD[name]
     run = stored(lambda: errors_on_drawn_data(net, link, n, noise))
     (sampled, gp), cavity = run["mse"], run["cavity"] * run["mse"][0]
     found = fc.ek.solve(net, n=n, noise=noise, teacher=link)
     assert gp > 1.3 * sampled
-    assert found.mse == pytest.approx(sampled, rel=rel)
-    assert found.mse == pytest.approx(cavity, rel=rel)
     assert found.gp_mse == pytest.approx(gp, rel=0.1)
+    on_these = found.mse * (gp / found.gp_mse if name == "relu" else 1)
+    assert on_these == pytest.approx(sampled, rel=0.1)
+    assert on_these == pytest.approx(cavity, rel=0.1)
+
+
+def test_relu_over_many_data_sets(stored):
+    net, link, n, noise = MEAN_FIELD["relu"]
+    row = 1, 8, 64, n, "relu", "mixed", noise, 1 / 64
+    run = stored(lambda: estimates([single_index.sampled(*row, sets=64)]))
+    found = fc.ek.solve(net, n=n, noise=noise, teacher=link)
+    assert run["errors"][0, 0] < 0.02 * run["values"][0, 0]
+    assert found.mse == pytest.approx(run["values"][0, 0], rel=0.1)
 
 
 def test_warnings_bound_the_error_on_a_teacher(stored):
