@@ -85,7 +85,6 @@ def compare(
     named = [choice("each of methods", name, METHODS) for name in methods or ()]
     named += ["self-consistent"] * bool(self_consistent)
 
-    results, notes = _theories(task, named, every=methods is None)
     options: dict[str, Any] = {"method": method, "draws": draws, "chains": chains, "loss": loss}
     options |= {
         "seed": seed,
@@ -94,7 +93,8 @@ def compare(
         "thin": thin,
         "step_size": step_size,
     }
-    truth = sample(net, X, y, noise=noise, **options)
+    truth = sample(net, X, y, noise=noise, **options)  # first, so that it checks its options
+    results, notes = _theories(task, named, every=methods is None)
 
     table: dict[str, dict[str, Estimate]] = {name: {} for name in [*results, SAMPLING]}
     for split, (points, targets) in splits.items():

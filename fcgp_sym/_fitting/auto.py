@@ -15,7 +15,6 @@ SECONDS = 120.0
 # Carlo errors, which are known well and cost much to lower.
 _AIM = {"mean": 0.005, "std": 0.025}
 _CAVITY_AIM = {"mean": 0.012, "std": 0.045}
-_SAMPLING_AIM, _QUADRATIC_SAMPLING_AIM = 0.01, 0.006  # the second are cheap to sample well
 
 
 def auto(task: Task, seconds: float = SECONDS) -> Posterior:
@@ -56,8 +55,7 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
         if not results:
             attempt("gp", math.inf)
     if task.noise and (cost <= seconds or not results):
-        error = _SAMPLING_AIM if task.net.layers.degree > 2 else _QUADRATIC_SAMPLING_AIM
-        results.append(_sampling.fit(task, error=error, max_seconds=seconds))
+        results.append(_sampling.fit(task, error=_sampling_aim(task), max_seconds=seconds))
         story.append(_account("sampling", results[-1]))
     if not results:
         raise ValueError(f"No method works with noise=0 here: {'; '.join(story)}.")
@@ -80,6 +78,13 @@ def _candidates(task: Task) -> tuple[list[str], list[str]]:
     if has_bulk(task.net):
         return ["renormalised", "cavity"], ["one-loop", "gp"]
     return ["renormalised"], ["cavity", "one-loop", "gp"]
+
+
+def _sampling_aim(task: Task) -> float:
+    """Degree two is cheap to sample well, and a deep network may be only 2 or 3% from its GP."""
+    layers = task.net.layers
+    deep = layers.channels is None or layers.channels.shared
+    return 0.006 if layers.degree <= 2 or deep else 0.01
 
 
 def _excess(post: Posterior, aim: dict[str, float]) -> float:

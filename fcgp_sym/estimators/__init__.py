@@ -1,9 +1,5 @@
-"""Networks as scikit-learn estimators, from the ``estimators`` extra."""
+"""Networks as scikit-learn estimators, from the ``estimators`` extra. They load on first use."""
 
-from .._base.extras import require
+import lazy_loader
 
-require("sklearn", "estimators")
-
-from ._estimators import NetworkClassifier, NetworkRegressor  # noqa: E402
-
-__all__ = ["NetworkClassifier", "NetworkRegressor"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,5 +1,6 @@
 """The regressor and the classifier."""
 
+# ruff: noqa: E402
 import math
 from dataclasses import replace
 from functools import lru_cache
@@ -7,6 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 import sympy as sp
+
+from .._base.extras import require
+
+require("sklearn", "estimators")
+
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.multiclass import check_classification_targets

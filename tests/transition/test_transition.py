@@ -139,3 +139,10 @@ def test_bad_input(options, message):
 def test_the_transition_needs_a_linear_network():
     with pytest.raises(ValueError, match="linear in its input"):
         derive.critical_channels(fc.QuadraticFCN())
+
+
+def test_the_first_order_covariance_refuses_a_negative_variance():
+    leading = fc.derive.weight_covariance(fc.LinearCNN(30, 2, 1)).leading
+    values = {symbol.name: 1000 if symbol.name == "n" else 1 for symbol in leading.arguments}
+    with pytest.raises(ValueError, match="holds"):
+        leading.lambdify()(**values)

@@ -11,9 +11,10 @@ from ..._algebra.wick.sectors import Sector, sectors
 from ..._algebra.wick.tensors import Polynomial, einsum
 from ..._algebra.wick.terms import expand
 from ..._codegen.features import Features
+from ..._codegen.on_data import sources
 from ..._codegen.tensors import FunctionEvaluator
 from ..._networks.network import Network, require_network
-from .._core.common import OnData, sources
+from .._core.common import OnData
 from .._core.derivation import Derivation, Step, equation, recorded
 from .._cumulants.cgf import cgf, ring_matrix, ring_series
 from .._cumulants.series import of_matrix, only_root, unit_denominator, z
@@ -150,7 +151,8 @@ class WeightCovariance(OnData):
             assumed="Naveh and Ringel, Eq. 9, with each mode of the kernel apart",
         )
         expr = in_data(sp.Tuple(diagonal, spike).subs(lam, ek.eigenvalue))
-        return Derivation("Covariance of the hidden weights, to order 1/C", expr, [step])
+        title = "Covariance of the hidden weights, to order 1/C"
+        return Derivation(title, expr, [step], conditions=[expr[0] > 0])
 
 
 @lru_cache(maxsize=256)
