@@ -54,6 +54,10 @@ toeplitz = 0.5 ** abs(np.subtract.outer(np.arange(1000), np.arange(1000)))
 ridge = rmt.trace((sp.sqrt(B) * wishart * sp.sqrt(B) + gamma * sp.Identity(n0)).inv())
 sweep = {B: toeplitz, m: 2000, gamma: np.geomspace(0.01, 1, 20)}
 report("A dense covariance of size 1000: 20 ridges", seconds(lambda: ridge.evaluate(sweep), 1), "s")
+for name, array in (("Toeplitz", toeplitz), ("power-law", np.diag(1 / np.arange(1, 201)))):
+    at = {B: array, m: 2 * len(array)}
+    taken = seconds(lambda at=at: rmt.spectrum(sp.sqrt(B) * wishart * sp.sqrt(B), at), 1)
+    report(f"A {name} covariance of size {len(array)}: the whole spectrum", taken, "s")
 
 
 def every_pairing(power):

@@ -72,7 +72,9 @@ class _Function:
 
     def __init__(self, f: Any, z: sp.Symbol, parameters: list[Any], columns: list[Any]) -> None:
         self.f, self.z, self.parameters, self.columns = f, z, parameters, columns
-        self.raw = lambdify([z, *parameters], f) if isinstance(f, sp.Expr) else f
+        if isinstance(f, sp.Expr):  # NumPy takes a Piecewise whole, and a step entry by entry
+            f = lambdify([z, *parameters], f.rewrite(sp.Heaviside, sp.Piecewise))
+        self.raw = f
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):

@@ -112,11 +112,11 @@ class _Diagonal(Cells):
 
     @cached_property
     def _written(self) -> tuple[Any, np.ndarray]:
-        return (used := self.written.any(axis=-1).nonzero()), self.written[used]
+        return (used := np.nonzero(self.written.any(axis=-1))), self.written[used]
 
     @cached_property
     def _read(self) -> tuple[Any, np.ndarray]:
-        return (used := self.read.any(axis=-1).nonzero()), self.read[used]
+        return (used := np.nonzero(self.read.any(axis=-1))), self.read[used]
 
 
 def condensed(point: FixedPoint, top: Iterable[int]) -> FixedPoint:
