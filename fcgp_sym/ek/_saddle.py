@@ -231,7 +231,10 @@ def _better(found: Tilted) -> Mesh:
     """A mesh that mends what this solution shows to be wrong with its own."""
     mesh, mass = found.mesh, found.mass
     changes: dict[str, Any] = {}
-    if mass[-1].sum() > _MASS or _reach(found):
+    # Far out, ReLU's exponent grows as the prior's does. It then seems to win at any r, between
+    # angles that are too far apart, and only closer ones mend that.
+    between = mesh.highest * math.sqrt(found.student.var_w) > _FAR and found.too_coarse[1] > 1
+    if mass[-1].sum() > _MASS or (not between and _reach(found)):
         changes["highest"] = 2 * mesh.highest
     if mass[0].sum() > _MASS:
         changes["lowest"] = mesh.lowest / 1.5

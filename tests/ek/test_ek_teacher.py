@@ -14,6 +14,10 @@ from sympy import Sum
 
 import fcgp_sym as fc
 from fcgp_sym import derive
+from fcgp_sym.derive._large_data.equations import link_of
+from fcgp_sym.derive._large_data.windows import windows
+from fcgp_sym.ek._saddle import saddle
+from fcgp_sym.ek._teacher import student
 
 pytestmark = pytest.mark.filterwarnings("ignore:At n=.* the large-data equations")
 
@@ -319,3 +323,12 @@ def test_peaks_too_narrow_to_resolve(monkeypatch):
     assert resolved.density(0) > 0
     with pytest.raises(fc.ConvergenceError, match="too narrow"):
         found.density(0)
+
+
+def test_relu_on_a_large_target():
+    """Its filters sit next to a pole, which only closer angles resolve, and no larger radius."""
+    shape = windows(fc.FCN(20, 100, activation="relu"))
+    found = saddle(student(shape, link_of(shape, 100 * (z + z**2))), 5.3e-4)
+    assert found.mesh.highest < 400
+    assert found.too_coarse == [1, 1]
+    assert found.f + found.s * found.u == pytest.approx(found.y, abs=1e-6)
