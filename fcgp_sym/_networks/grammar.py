@@ -22,6 +22,10 @@ _OTHERS = """exp log sin cos tan sec csc cot sinc sinh cosh tanh sech csch coth 
     harmonic zeta Ei li Si Ci Shi Chi fresnels fresnelc airyai airyaiprime airybi airybiprime
     elliptic_k elliptic_e elliptic_f"""
 FUNCTIONS = frozenset([*_OF_AN_ORDER.split(), *_OTHERS.split()])
+_LIFTED = (
+    "SymPy lifts a Piecewise out of nested sums, so there write Heaviside or Max in its place, or "
+    "name each layer in where=."
+)
 _MOST_ARGUMENTS = {"harmonic": 1}
 # The arguments in which a function has no derivative.
 _ORDERS = dict.fromkeys(_OF_AN_ORDER.split(), slice(-1)) | {"LambertW": slice(1, 2)}
@@ -43,7 +47,8 @@ def check_formula(expr: sp.Expr, output: sp.Tuple | None) -> None:
         if count > 1:
             raise ValueError(f"expr has {count} different tensors called {name}; rename them.")
     if not expr.has(Weights):
-        raise ValueError("expr has no weights; declare them with fc.weights.")
+        hint = f" {_LIFTED}" if expr.has(sp.Sum, sp.Piecewise, sp.nan, sp.zoo) else ""
+        raise ValueError(f"expr has no weights; declare them with fc.weights.{hint}")
     if len(expr.atoms(Inputs)) != 1:
         raise ValueError("expr must use exactly one input tensor, declared with fc.inputs.")
     if expr.has(sp.I, sp.nan, sp.oo, -sp.oo, sp.zoo):
@@ -88,10 +93,7 @@ def _check(node: sp.Basic, ranges: Ranges, indices: set[sp.Symbol]) -> None:
     elif isinstance(node, sp.IndexedBase):
         raise ValueError(f"expr uses {node} without indices; write {node}[...] inside a Sum.")
     elif node in indices and node not in ranges:
-        raise ValueError(
-            f"expr uses the index {node} outside its Sum; sum over it. SymPy lifts a Piecewise out "
-            "of nested sums, so there write Heaviside or Max in its place."
-        )
+        raise ValueError(f"expr uses the index {node} outside its Sum; sum over it. {_LIFTED}")
     else:
         if not (isinstance(node, _ALGEBRA) or node.is_Atom or node.is_number):
             _check_function(node)
@@ -122,9 +124,10 @@ def _check_index(
     if index.has(sp.Indexed) or index.is_integer is False:
         raise ValueError(f"expr holds {entry}, whose index {index} is not an integer.")
     if loose & indices or loose - in_shapes:
+        hint = f" {_LIFTED}" if loose & indices else ""
         raise ValueError(
             f"expr leaves an index of {entry} free; sum over it, or name it in output= if it "
-            "labels the network's outputs."
+            f"labels the network's outputs.{hint}"
         )
     # An index that is linear in each symbol is extreme at the corners; others are tried in full.
     used = [limits for symbol, limits in ranges.items() if index.has(symbol)]
@@ -138,7 +141,11 @@ def _check_index(
     for point in itertools.product(*grid):
         value = index.xreplace({limits[0]: at for limits, at in zip(used, point, strict=True)})
         if value.is_negative or value.is_integer is False or (value - size).expand().is_nonnegative:
+            padding = (
+                f" For zero padding, read at Mod({index}, {size}) and multiply by "
+                f"Heaviside({index}, 1) * Heaviside({size - 1 - index}, 1)."
+            )
             raise ValueError(
                 f"expr holds {entry}, whose index {index} reaches {value}; indices run from 0 to "
-                f"{size - 1}, so sum over (index, 0, size - 1)."
+                f"{size - 1}, so sum over (index, 0, size - 1).{padding * (len(used) > 1)}"
             )

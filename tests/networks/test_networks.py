@@ -104,3 +104,14 @@ def test_a_name_never_picks_the_hidden_layer(name):
     assert covariance(Sum(a[t, c] * Sum(window, (s, 0, 1)), *ends)).shape == (2, 2)
     with pytest.raises(ValueError, match="inner sum"):
         covariance(Sum(a[t, c] * window, (s, 0, 1), *ends))
+
+
+def test_the_way_out_is_named_for_padding_and_for_a_lifted_piecewise():
+    p, q, r = sp.symbols("p q r")
+    u, v = fc.inputs("x", (3,)), fc.weights("v", (3, 3))
+    with pytest.raises(ValueError, match=r"zero padding, read at Mod\(p \+ q - 1, 3\)"):
+        fc.Network(sp.Sum(v[p, q] * u[p + q - 1], (p, 0, 2), (q, 0, 2)))
+    first = v[q, 0] * u[0]
+    second = sp.Sum(v[r, q] * sp.Piecewise((first, first > 0), (first / 2, True)), (q, 0, 2))
+    with pytest.raises(ValueError, match=r"lifts a Piecewise.*where="):
+        fc.Network(sp.Sum(v[r, 1] * sp.tanh(second), (r, 0, 2)))
