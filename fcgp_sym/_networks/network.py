@@ -12,7 +12,7 @@ from .._base.checks import exact, real_array, symbolic
 from .._base.latex import aligned, latex
 from .grammar import check_formula, range_of
 from .steps import as_one_formula, named_steps
-from .structure import Activity, Layers, entries, inlined
+from .structure import Activity, Layers, bound_in, entries, inlined
 from .symbols import Inputs, Weights
 
 _MOST_NODES, _MOST_NESTING = 50_000, 32
@@ -92,7 +92,8 @@ class Network:
         """The sizes, variances and other parameters that are still symbols."""
         output, whole = self.output or sp.Tuple(), as_one_formula(self.formula, self.where)
         labels = {tensor.label for tensor in whole.atoms(sp.IndexedBase)}
-        found = {s for s in whole.free_symbols | output.free_symbols if type(s) is not sp.Indexed}
+        # A Sum's own free_symbols rebuilds every Max inside it, which takes seconds a layer.
+        found = (whole.atoms(sp.Symbol) | output.free_symbols) - {*bound_in(whole)}
         return frozenset(found - labels - set(output[:1]))
 
     @cached_property

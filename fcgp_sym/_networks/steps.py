@@ -23,7 +23,8 @@ def named_steps(expr: sp.Expr, where: Mapping[Any, Any]) -> tuple[sp.Expr, Steps
         if early := {entry.base for entry in entries(formula, Activity)} - {*bases}:
             raise ValueError(f"where must define {early.pop()} before it is used.")
         rule = {base: bases[base] for base in formula.atoms(sp.IndexedBase) if base in bases}
-        return with_masks(renamed(rationalise(formula), rule), Weights, Activity)
+        exact = renamed(formula, {x: rationalise(x) for x in formula.atoms(sp.Float)})
+        return with_masks(renamed(exact, rule), Weights, Activity)
 
     steps = {}
     for entry, formula in where.items():

@@ -6,7 +6,7 @@ that program. No other code looks for structure in a formula.
 
 from .channels import Channels, Readout, Ridge
 from .groups import Group
-from .layer import Activity, Layer, Limits, Link, entries, inlined, renamed, summed
+from .layer import Activity, Layer, Limits, Link, bound_in, entries, inlined, renamed, summed
 from .layers import Hidden, Layers
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Link",
     "Readout",
     "Ridge",
+    "bound_in",
     "entries",
     "inlined",
     "renamed",

@@ -6,7 +6,7 @@ formula spells several times, with other indices or another factor, is recognise
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -42,6 +42,13 @@ def _hull(first: tuple[sp.Expr, ...], second: tuple[sp.Expr, ...]) -> Any:
         return None
     low, high = (first if gap.is_nonnegative else second for gap in (-gaps[0], gaps[1]))
     return low[0], high[1]
+
+
+def _common(ratios: Iterable[sp.Expr]) -> sp.Expr | None:
+    """Their one value, but for rounding: SymPy multiplies ``0.1 * z`` out in floats."""
+    first, *others = sorted({*ratios}, key=lambda ratio: (len(str(ratio)), str(ratio)))
+    gaps = (other / first - 1 for other in others)
+    return first if all(gap.is_number and abs(gap.n()) < 1e-15 for gap in gaps) else None
 
 
 def _unfolded(cases: sp.Piecewise) -> sp.Expr:
@@ -186,16 +193,16 @@ class Reader:
                     for at, (_, own) in zip(choice, draft.signatures, strict=True)
                     for pair in zip(own, signatures[at][1], strict=True)
                 }
-                ratios = {
+                ratio = _common(
                     terms[at].scale / own.scale for at, own in zip(choice, draft.terms, strict=True)
-                }
+                )
                 ends = {a: _hull(draft.ends[a], found.ends[b]) for a, b in pairs}
                 distinct = len(set(choice)) == len(choice) and len(pairs) == len(ends)
-                if distinct and len(ratios) == 1 and None not in ends.values():
+                if distinct and ratio is not None and None not in ends.values():
                     draft.ends |= ends
                     entry = draft.at({a: found.meaning[b] for a, b in pairs})
                     others = [term for at, term in enumerate(terms) if at not in choice]
-                    known = Term(scale=ratios.pop(), reads=entry)
+                    known = Term(scale=ratio, reads=entry)
                     return self._with_layers([known, *others], scope, number)
         return terms
 
