@@ -1,5 +1,6 @@
 """An activation as a function on arrays."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -7,11 +8,14 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.utilities.lambdify import implemented_function
 
 from .._networks.activations import Piece, find_formula, formula, pieces, slope, z
 from .scalar import lambdify
 
 _STEP = 1e-6  # of the central difference that stands in for a callable's derivative
+
+_POWER: Any = implemented_function("whole_power", lambda x, k: math.prod([x] * int(k)))
 
 OnArrays = Callable[[np.ndarray], np.ndarray]
 
@@ -71,9 +75,17 @@ def compiled(f: sp.Expr) -> OnArrays:
     return function
 
 
+def _products(f: sp.Expr) -> sp.Expr:
+    """Write small powers of z out: NumPy takes twenty times as long for ``z**3``."""
+    return f.replace(
+        lambda g: g.is_Pow and g.base == z and g.exp in range(3, 9),
+        lambda g: _POWER(*g.args),
+    )
+
+
 def _joined(parts: Sequence[Piece]) -> OnArrays:
     """NumPy's ``where`` joins the pieces: it is several times as fast as a compiled Piecewise."""
-    *others, (last, _) = ((lambdify([z], f), float(high)) for f, _, high in parts)
+    *others, (last, _) = ((lambdify([z], _products(f)), float(high)) for f, _, high in parts)
 
     def function(x: np.ndarray) -> np.ndarray:
         values = last(x)

@@ -1,7 +1,8 @@
 """``E f(z1) g(z2)`` for nearly parallel variables: over z2 given z1, and then over z1."""
 
 import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -34,17 +35,23 @@ def _smoothed(g: sp.Expr, cuts: np.ndarray, centre: np.ndarray, spread: np.ndarr
     return np.sum(p * compiled(g)(centre + spread * x), axis=-1)
 
 
-def integrated(f: sp.Expr, g: sp.Expr, laws: np.ndarray) -> np.ndarray:
-    """One pair at a time. The rows of ``laws`` are m1, s1, m2, s2 and the correlation."""
+def integrated(
+    f: sp.Expr, g: sp.Expr, laws: np.ndarray, closed: Callable[..., np.ndarray] | None = None
+) -> np.ndarray:
+    """One pair at a time. The rows of ``laws`` are m1, s1, m2, s2 and the correlation.
+
+    ``closed(centre, spread)`` is the inner integral, if it has a closed form.
+    """
     first, second = (
         profile(h, np.max(abs(m) + REACH * s)) for h, (m, s) in [(f, laws[:2]), (g, laws[2:4])]
     )
+    smoothed = closed or partial(_smoothed, g, second.cuts)
     around = np.tile(_AROUND_KINK, len(second.kinks))
     kinks, found = np.repeat(second.kinks, len(_AROUND_KINK)), np.empty(laws.shape[1])
     for parallel in True, False:
         pairs = np.flatnonzero((abs(laws[-1]) == 1) == parallel)
         each = 12 * (REACH + len(first.cuts) + len(second.cuts) + len(kinks))
-        step = max(1, _BLOCK_ENTRIES // (each * (1 if parallel else 12 * REACH)))
+        step = max(1, _BLOCK_ENTRIES // (each * (8 if parallel or closed else 12 * REACH)))
         for start in progress(range(0, len(pairs), step), desc="kernel, near pairs"):
             m1, s1, m2, s2, rho = laws[:, pairs[start : start + step], None]
             spread = s2 * np.sqrt((1 - rho) * (1 + rho))
@@ -52,7 +59,7 @@ def integrated(f: sp.Expr, g: sp.Expr, laws: np.ndarray) -> np.ndarray:
             cuts += [] if parallel else [(kinks + spread * around - m2) / (s2 * rho)]
             x, p = rule(np.hstack(cuts))
             centre = m2 + s2 * rho * x
-            inner = compiled(g)(centre) if parallel else _smoothed(g, second.cuts, centre, spread)
+            inner = compiled(g)(centre) if parallel else smoothed(centre, spread)
             found[pairs[start : start + step]] = np.sum(p * compiled(f)(m1 + s1 * x) * inner, 1)
     return found
 
@@ -71,8 +78,8 @@ def interpolated(
     cells = np.array([*octaves, np.sign(rho)], dtype=int)
     order, found = np.lexsort(cells), np.empty(len(rho))
     for at in np.split(order, 1 + np.flatnonzero(np.diff(cells[:, order]).any(axis=0))):
-        partial = (a[at] @ _cell(f, g, *cells[:, at[0]].tolist())).reshape(-1, _NODES, _NODES)
-        found[at] = np.vecdot(np.vecdot(partial, c[at, None]), b[at])
+        part = (a[at] @ _cell(f, g, *cells[:, at[0]].tolist())).reshape(-1, _NODES, _NODES)
+        found[at] = np.vecdot(np.vecdot(part, c[at, None]), b[at])
     return found
 
 

@@ -59,8 +59,27 @@ class Family:
             return False
         law = self.mean, self.mean, self.std, self.std, np.ones(len(self.std))
         value, size = (form(*law).max() for form in forms)
+        return self._keeps_digits(size, value)
+
+    def _keeps_digits(self, size: float, value: float) -> bool:
         kinks = any(end.is_finite and end != 0 for _, _, end in pieces(self.f) or ())
         return bool(size <= (_WITH_KINKS if kinks else _MOST_CANCELLATION) * value < np.inf)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def smoothed(self) -> Callable[..., np.ndarray] | None:
+        """``E f`` for any centre and spread that another variable leaves, in closed form; or None.
+
+        Its terms cancel only about half as many digits as those of a pair.
+        """
+        value, sizes = (_closed(sp.S.One, self.f, False, sizes) for sizes in (False, True))
+        if value is None:
+            return None
+        centres = self.mean + self.std * np.arange(-4, 5, 2)[:, None]
+        size = sizes(0, centres, 1, self.std, np.zeros(centres.shape)).max()
+        if not self._keeps_digits(size, math.sqrt(self.series[:, 0].max())):
+            return None
+        return lambda centre, spread: value(0, centre, 1, spread, np.zeros(centre.shape))
 
     @cached_property
     def profile(self) -> Profile:
@@ -194,7 +213,9 @@ class Pair:
                 total[near] = gaussian_near.interpolated(left.f, right.f, *laws)
             else:
                 moments = left.mean[a], left.std[a], right.mean[b], right.std[b], rho[near]
-                total[near] = gaussian_near.integrated(left.f, right.f, np.array(moments))
+                total[near] = gaussian_near.integrated(
+                    left.f, right.f, np.array(moments), right.smoothed
+                )
         return total if same is None else np.where(same, left.columns(i, np.array([0]))[0], total)
 
 
