@@ -40,6 +40,7 @@ class Path:
     """A link in one channel: ``Sum(gain * weight[index] * source[place], *over)`` at ``positions``.
 
     Its sums over channels are gone. They had ``count`` terms, which is None if there were none.
+    ``part`` names the weights, and their slice if one tensor stacks several layers.
     """
 
     positions: Limits
@@ -50,6 +51,7 @@ class Path:
     weights: sp.IndexedBase | None = None
     index: tuple[sp.Expr, ...] = ()
     count: sp.Expr | None = None
+    part: tuple = ()
 
 
 class Term(NamedTuple):
@@ -105,6 +107,21 @@ def variance(layer: int) -> Node:
 
 def _limits(layer: Layer) -> Limits:
     return (*layer.channels, *layer.patches)
+
+
+def _stacked_axes(layers: tuple[Layer, ...]) -> dict[sp.Basic, set[int]]:
+    """For each tensor, the axes that every link reads at a fixed place, as in ``w[0, c, j]``."""
+    found: dict[sp.Basic, set[int]] = {}
+    for entry in (x.weight for layer in layers for x in layer.links if x.weight is not None):
+        fixed = {a for a, i in enumerate(entry.indices) if i.is_Integer}
+        found[entry.base] = fixed & found.get(entry.base, fixed)
+    return found
+
+
+def _less_constant(field: Field) -> Field:
+    """The covariance is the same, and is not lost beside the squared mean on tiny inputs."""
+    constant = field.f.subs(z, 0)
+    return Field(field.layer, field.f - constant) if constant.is_real else field
 
 
 def _sources(layers: tuple[Layer, ...]) -> dict[Link, int]:
@@ -169,13 +186,14 @@ class Moments:
             for layer, own in zip(self.layers, self.axes, strict=True)
         ]
         self.paths: list[tuple[Path, ...]] = []
-        self.tensors: list[set[sp.Basic]] = []  # those of which each channel has its own part
+        self.tensors: list[set[tuple]] = []  # the weights of which each channel has its own part
         self.gaussian: list[bool] = []
         self.level: list[int] = []  # the most weights on one way up from the input
         self._independent: list[bool] = []
         self._has_mean: list[bool] = []
         self._uses: dict[sp.Basic, tuple] = {}
-        self._depths: dict[sp.Basic, int] = {}
+        self._depths: dict[tuple, int] = {}
+        self._stacked = _stacked_axes(self.layers)
         self._known: dict[Node, Node | None] = {}
         self.rules: dict[Node, Rule] = {}
         for n in range(len(self.layers)):
@@ -188,7 +206,7 @@ class Moments:
         tensors, level, gaussian, independent = set(), 0, True, True
         for path in paths:
             weighted = path.weights is not None
-            tensors |= {path.weights} if weighted else set()
+            tensors |= {path.part} if weighted else set()
             if path.source is None:
                 level = max(level, weighted)
                 continue
@@ -211,11 +229,9 @@ class Moments:
                 gaussian &= wide and path.count is not None
             else:
                 gaussian &= f == z and self.gaussian[below]
-        for w in self.layers[
-            n
-        ].weights:  # the same weights may serve in parallel, but not in series
-            if self._depths.setdefault(w, level) != level:
-                raise _NoRecursion(f"the weights {w.name} are used at two depths")
+        for path in paths:  # the same weights may serve in parallel, but not in series
+            if path.weights is not None and self._depths.setdefault(path.part, level) != level:
+                raise _NoRecursion(f"the weights {path.weights.name} are used at two depths")
         self.paths.append(paths)
         self.tensors.append(tensors)
         self.gaussian.append(gaussian)
@@ -241,7 +257,8 @@ class Moments:
         if self._uses.setdefault(w, use) != use:
             raise _NoRecursion(f"the weights {w.name} are used in two different ways")
         index = tuple(i for i in held if i not in (*own, *inner))
-        return Path(self.positions[n], tuple(over), gain, source, place, w, index, count)
+        part = w, *(held[a] for a in sorted(self._stacked[w]))
+        return Path(self.positions[n], tuple(over), gain, source, place, w, index, count, part)
 
     def has_mean(self, field: Field) -> bool:
         return field.f != z or self._has_mean[field.layer]
@@ -284,6 +301,8 @@ class Moments:
             return None
         if not averaged:
             return self._expanded(node)
+        if kind == COV and (less := tuple(map(_less_constant, (left, right)))) != (left, right):
+            return self.node(COV, *less)
         if kind == COV:
             return (
                 Shifted(-1, self.node(RAW, left, right)) if means else self.node(RAW, left, right)
@@ -296,7 +315,7 @@ class Moments:
         kind, left, right = node
         later = max((side for side in (left, right) if side.f == z), key=lambda side: side.layer)
         other = right if later == left else left
-        shared = any(path.weights in self.tensors[other.layer] for path in self.paths[later.layer])
+        shared = any(path.part in self.tensors[other.layer] for path in self.paths[later.layer])
         sides = [
             self.paths[side.layer]
             if side == later or (shared and side.f == z)
@@ -314,9 +333,9 @@ class Moments:
     def _terms(self, kind: str, a: Path, b: Path) -> list[Term]:
         for one, other in (a, b), (b, a):
             skipped = other.source if other.weights is None else None
-            if skipped and one.weights is not None and one.weights in self.tensors[skipped.layer]:
+            if skipped and one.weights is not None and one.part in self.tensors[skipped.layer]:
                 raise _NoRecursion(f"the weights {one.weights.name} are used in two different ways")
-        if a.weights != b.weights:
+        if a.part != b.part:
             return []
         factor = (1 if a.weights is None else a.weights.variance) * sp.sympify(a.count or 1)
         if a.source is None or b.source is None:

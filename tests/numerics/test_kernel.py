@@ -247,3 +247,50 @@ def test_bad_input():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_leaky_relu_of_a_sum_with_float_factors_has_a_recursion():
+    x, w, b, a = fc.inputs("x", (3,)), fc.weights("w", (5, 3)), *(fc.weights(n, (5,)) for n in "ba")
+    z = Sum(w[c, s] * x[s], (s, 0, 2)) / sp.sqrt(3) + 0.3 * b[c]
+    X = np.random.default_rng(0).normal(size=(4, 3))
+    K = X @ X.T / 3 + 0.09
+    expected = 5 * (0.81 * averages("relu", K, K.diagonal())[0] + 0.1 * K)
+    net = fc.Network(Sum(a[c] * sp.Max(z, 0.1 * z), (c, 0, 4)))
+    np.testing.assert_allclose(fc.kernel(net, X), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_one_tensor_may_stack_the_layers(residual):
+    def network(slices):
+        x, w = fc.inputs("x", (3,)), fc.weights("w", (8, 3), variance=sp.S(1) / 3)
+        v, a = fc.weights("v", (2, 8, 8), variance=0.125), fc.weights("a", (8,), variance=0.125)
+        h = [sp.IndexedBase(f"h{n}", (8,)) for n in range(3)]
+        steps = {h[0][c]: Sum(w[c, s] * x[s], (s, 0, 2))}
+        for n, at in enumerate(slices):
+            total = Sum(v[at, c, j] * sp.erf(h[n][j]), (j, 0, 7))
+            steps[h[n + 1][c]] = total + int(residual) * h[n][c]
+        return fc.Network(Sum(a[c] * sp.erf(h[2][c]), (c, 0, 7)), where=steps)
+
+    X = np.random.default_rng(0).normal(size=(4, 3))
+    for kind, K in mlp("erf", X, 3, 1, 1, 0, residual).items():
+        np.testing.assert_allclose(fc.kernel(network([0, 1]), X, kind=kind), K, rtol=1e-11)
+    with pytest.raises(ValueError, match="weights v are used"):
+        fc.derive.kernel_recursion(network([1, 1]))
+
+
+@pytest.mark.parametrize("scale", [1e5, 1e9])
+def test_hard_tanh_on_large_and_nearly_parallel_points(scale):
+    """There it is a sign, but for the 1 / scale of the points that fall between its kinks."""
+    z, angles = sp.Symbol("z"), np.array([0, 0.01, 0.03, 3.1])
+    X = scale * np.sqrt(2) * np.column_stack([np.cos(angles), np.sin(angles)])
+    expected = 1 - 2 / np.pi * abs(angles[:, None] - angles)
+    expected -= np.eye(4) * 4 / (3 * np.sqrt(2 * np.pi) * scale)
+    net = fc.MLP(2, (4,), activation=sp.Max(-1, sp.Min(z, 1)))
+    np.testing.assert_allclose(fc.kernel(net, X), expected, atol=1e-8, rtol=0)
+
+
+def test_a_large_mean_does_not_swallow_the_covariance_of_tiny_inputs():
+    x, w = fc.inputs("x", (3,)), fc.weights("w", (4, 3))
+    net = fc.Network(Sum(1 / (1 + sp.exp(-Sum(w[c, s] * x[s], (s, 0, 2)))), (c, 0, 3)))
+    X = 1e-7 * np.random.default_rng(0).normal(size=(4, 3))
+    np.testing.assert_allclose(fc.kernel(net, X), 4 * X @ X.T / 16, rtol=1e-6)
