@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .._base.checks import positive
 from .._methods.method import MSE, Task
 from .draws import Draws
@@ -10,7 +12,8 @@ from .run import run, sampler_for
 
 _CHAINS, _PILOT = 2, 400
 _MOST_DRAWS, _MOST_FLOATS = 2000, 25_000_000  # for each chain; a longer run is thinned
-_TYPICAL_DRAWS, _TYPICAL_GRADIENTS = 4000, 15
+_TYPICAL_DRAWS, _TYPICAL_GRADIENTS, _MOST_GRADIENTS = 4000, 15, 700
+_PROBES, _PROBED_POINTS, _LARGEST_PROBED, _NUDGE = 8, 32, 500_000, 1e-6
 
 
 def _seconds_per_step(task: Task) -> float:
@@ -27,10 +30,33 @@ def _seconds_per_step(task: Task) -> float:
     return 2e-5 + work + (solving(model.readout) if task.loss == MSE else 0)
 
 
+@np.errstate(all="ignore")
+def _gradients(task: Task) -> float:
+    """A guess at the length of a trajectory, which grows as the root of the loss's curvature.
+
+    That is measured on a few draws of the prior, and scaled for targets that are larger or smaller
+    than their outputs. The guess is good to a factor of about four, so it only replaces the typical
+    length when it is twice as far off as that, as on unscaled data.
+    """
+    model, rng, quadratic = compiled(task.net), np.random.default_rng(0), task.loss == MSE
+    if model.size > _LARGEST_PROBED:
+        return _TYPICAL_GRADIENTS
+    X = task.points[:: math.ceil(len(task.points) / _PROBED_POINTS)]
+    w, direction = model.prior(rng, _PROBES), model.prior(rng, _PROBES)
+    moved = {name: w[name] + _NUDGE * direction[name] for name in w}
+    moved |= {name: w[name] for name in model.readout if quadratic}
+    f = model.outputs(w, X)
+    curvature = task.rows * np.mean((model.outputs(moved, X) - f) ** 2) / _NUDGE**2 / task.noise
+    if quadratic:
+        curvature *= np.sqrt((np.mean(task.targets**2) + task.noise) / np.mean(f**2))
+    guess = float(np.sqrt(curvature))
+    return min(guess, _MOST_GRADIENTS) if guess > 8 * _TYPICAL_GRADIENTS else _TYPICAL_GRADIENTS
+
+
 def seconds(task: Task) -> float:
-    """A guess at the time of ``fit`` on one core. Low noise can make it many times longer."""
+    """A guess at the time of ``fit`` on one core."""
     gibbs = sampler_for(compiled(task.net), "auto", task.loss) == "gibbs"
-    return 0.5 + _TYPICAL_DRAWS * (1 if gibbs else _TYPICAL_GRADIENTS) * _seconds_per_step(task)
+    return 0.5 + _TYPICAL_DRAWS * (1 if gibbs else _gradients(task)) * _seconds_per_step(task)
 
 
 def fit(task: Task, *, error: float = 0.01, max_seconds: float = 120) -> Draws:
