@@ -8,9 +8,11 @@ from itertools import pairwise
 import numpy as np
 import sympy as sp
 from numpy.polynomial import chebyshev
+from scipy.special import ndtr
 
 from .._base.progress import progress
 from .._codegen.activation import compiled
+from .._networks.activations import slope
 from .gaussian import REACH, panels, profile, rule
 
 _NODES, _PANEL_NODES, _BLOCK_ENTRIES = 20, 16, 2**19
@@ -35,6 +37,18 @@ def _smoothed(g: sp.Expr, cuts: np.ndarray, centre: np.ndarray, spread: np.ndarr
     return np.sum(p * compiled(g)(centre + spread * x), axis=-1)
 
 
+def _staircase(g: sp.Expr, cuts: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """The same for a g that is constant between its cuts: each step nearby adds its probability."""
+    levels = compiled(g)(np.hstack([cuts[0] - 1e-9, (cuts[1:] + cuts[:-1]) / 2, cuts[-1] + 1e-9]))
+    places, steps = np.append(cuts, np.inf), np.append(np.diff(levels), 0)
+    first, last = (cuts.searchsorted(centre + side * REACH * spread) for side in (-1, 1))
+    total = levels[first]
+    for k in range((last - first).max()):
+        at = np.minimum(first + k, len(cuts))
+        total = total + steps[at] * ndtr((centre - places[at]) / spread)
+    return total
+
+
 def integrated(
     f: sp.Expr, g: sp.Expr, laws: np.ndarray, closed: Callable[..., np.ndarray] | None = None
 ) -> np.ndarray:
@@ -45,6 +59,8 @@ def integrated(
     first, second = (
         profile(h, np.max(abs(m) + REACH * s)) for h, (m, s) in [(f, laws[:2]), (g, laws[2:4])]
     )
+    if closed is None and len(second.kinks) and slope(g) == 0:
+        closed = partial(_staircase, g, second.cuts)
     smoothed = closed or partial(_smoothed, g, second.cuts)
     around = np.tile(_AROUND_KINK, len(second.kinks))
     kinks, found = np.repeat(second.kinks, len(_AROUND_KINK)), np.empty(laws.shape[1])
