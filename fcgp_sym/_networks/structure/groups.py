@@ -52,7 +52,7 @@ def _joins(node: sp.Basic, scope: Scope, place: Hashable) -> Iterator[tuple[Hash
 
 
 def groups(layers: Sequence[Layer]) -> tuple[Group, ...]:
-    joins = []
+    joins: list[tuple[Hashable, Hashable]] = []
     for layer in layers:
         free = _bound(layer.name, (*layer.channels, *layer.patches))
         joins += _joins(layer.entry, free, layer.name)

@@ -134,7 +134,9 @@ class Layers(Sequence[Layer]):
         """
         axes: dict[Weights, set[int]] = {}
         last: dict[Weights, bool] = {}
-        for link in (link for layer in self for link in layer.links if link.weight is not None):
+        for link in (link for layer in self for link in layer.links):
+            if link.weight is None:
+                continue
             w, (found, is_last) = link.weight.base, self._fan_in(link)
             axes[w], last[w] = axes.get(w, found) & found, last.get(w, False) or is_last
         ranks = {
