@@ -31,6 +31,7 @@ _ALIKE = {
 }
 _RENAMED = MPMATH_TRANSLATIONS | {"assoc_laguerre": "laguerre"}
 _UFUNCS = {
+    sp.Heaviside: np.heaviside,
     sp.binomial: scipy.special.binom,
     sp.conjugate: np.conjugate,
     sp.erfcinv: scipy.special.erfcinv,

@@ -91,6 +91,7 @@ class SaddleClassifier(Laplace, Saddle):
                 correction=ratio(table @ loop.slope, mean),
                 tadpole=ratio(table @ loop.tadpole, mean),
                 signal=load / (abs(loop.fitted) or 1),
+                sources=0,  # the skew stands for their change
                 variance=variance,
                 last=(ratio(table @ last, mean), self.info["last_term"] if last.any() else 0),
                 one_loop=False,

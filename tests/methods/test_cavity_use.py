@@ -132,3 +132,9 @@ def test_targets_far_outside_the_prior_warn():
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         cavity(**options)
+
+
+def test_inputs_that_turn_the_units_into_steps_warn():
+    X = 1e6 * np.random.default_rng(0).normal(size=(3, 2))
+    with pytest.warns(fc.ApproximationWarning, match="may be off"):
+        fc.solve(fc.FCN(2, 2, activation="erf"), X, np.ones(3), noise=0.3, method="cavity")

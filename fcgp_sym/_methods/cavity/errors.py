@@ -68,6 +68,22 @@ def _memory(record: Record) -> float:
     return float(np.mean(ends[:, 0] * ends[:, 1]) / np.mean(ends**2))
 
 
+def _too_steep(plan: Plan) -> bool:
+    """Whether a channel's gradient misses most of its change over a small step.
+
+    On large inputs a saturating unit is a step, and particles that follow gradients ignore it.
+    """
+    rng, count = np.random.default_rng(0), int(np.clip(2**20 // (plan.rows * plan.size), 8, 512))
+    features, (x, step) = plan.bind(count), rng.standard_normal((2, count, plan.size))
+    step, change, mismatch = 0.03 * step, np.zeros(count), np.zeros(count)
+    for sign, at in (-1, x), (1, x + step):
+        h, pullback = features(at)
+        force = np.random.default_rng(1).standard_normal(h.shape)
+        change += sign * np.sum(force * h, axis=(1, 2))
+        mismatch += np.sum(pullback(force) * step, axis=1) / 2
+    return bool(rms(mismatch - change) > 0.7 * rms(change))
+
+
 def judge(result: Cavity, plan: Plan, record: Record) -> None:
     """Set the result's errors, as relative 2-norms on the probes.
 
@@ -89,6 +105,8 @@ def judge(result: Cavity, plan: Plan, record: Record) -> None:
         stuck = 0.22 * reaction * max(_memory(record) - 0.2, 0)
     theory = reaction * math.hypot(slowness * (0.8 + 50 * slowness), stuck)
     unsettled = math.hypot(record.drift / scale, record.lag, max(record.heat - 0.1, 0))
+    with np.errstate(all="ignore"):
+        unsettled += 0.3 * _too_steep(plan)
     result._kept["scales"] = np.array([size, spread])
     result.info["monte_carlo"] = noise
     result.info["error"] = {
