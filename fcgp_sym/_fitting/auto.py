@@ -7,7 +7,7 @@ from .. import _sampling
 from .._base.errors import ConvergenceError
 from .._methods.cavity import has_bulk
 from .._methods.method import MSE, Task
-from .._methods.posterior import Posterior
+from .._methods.posterior import Posterior, ratio
 from .table import METHODS, fit, why_not, with_order
 
 SECONDS = 120.0
@@ -15,6 +15,7 @@ SECONDS = 120.0
 # Carlo errors, which are known well and cost much to lower.
 _AIM = {"mean": 0.005, "std": 0.025}
 _CAVITY_AIM = {"mean": 0.012, "std": 0.045}
+_CHECK_ERROR, _CHECK_SECONDS, _CHECK_POINTS = 0.02, 6.0, 32
 
 
 def auto(task: Task, seconds: float = SECONDS) -> Posterior:
@@ -40,7 +41,11 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
             story.append(f"{name!r} gave no result ({str(error).rstrip('.')})")
             return False
         story.append(_account(repr(name), results[-1]))
-        return _excess(results[-1], _CAVITY_AIM if name == "cavity" else _AIM) <= 1
+        good = _excess(results[-1], _CAVITY_AIM if name == "cavity" else _AIM) <= 1
+        if good and name == "cavity" and _sampling.seconds(task) <= seconds / 2:
+            good = _confirmed(results[-1], task, min(seconds / 2, _CHECK_SECONDS))
+            story.append(f"a short sampled run {'agrees' if good else 'disagrees'} with it")
+        return good
 
     first, last = _candidates(task)
     if any(map(attempt, first)):
@@ -78,6 +83,20 @@ def _candidates(task: Task) -> tuple[list[str], list[str]]:
     if has_bulk(task.net):
         return ["renormalised", "cavity"], ["one-loop", "gp"]
     return ["renormalised"], ["cavity", "one-loop", "gp"]
+
+
+def _confirmed(post: Posterior, task: Task, seconds: float) -> bool:
+    """Hold a result against a short sampled run, and raise its errors to the gap that is found.
+
+    The cavity's own estimate cannot see a rare kind of channel that its particles never reached.
+    """
+    run = _sampling.fit(task, error=_CHECK_ERROR, max_seconds=seconds)
+    points = task.stand_ins(_CHECK_POINTS)
+    (*theory, _), (*sampled, noise) = (one._predicted(points, True) for one in (post, run))
+    for name, ours, theirs in zip(("mean", "std"), theory, sampled, strict=True):
+        gap = math.sqrt(max(ratio(ours - theirs, theirs) ** 2 - 2 * noise[name] ** 2, 0))
+        post.info["error"][name] = max(post.info["error"][name], gap)
+    return _excess(post, _CAVITY_AIM) <= 1.5
 
 
 def _sampling_aim(task: Task) -> float:

@@ -52,7 +52,8 @@ class OneLoopPosterior(Regression):
 
     def _doubt(self, error: dict[str, float], where: str = "") -> str | None:
         fine = self._harmless and self.validity().correction_to_discrepancy <= _MAX_CORRECTION
-        doubts = [not fine and self.info.get("test_mean_warning"), super()._doubt(error, where)]
+        own = None if fine else self.info.get("test_mean_warning")
+        doubts = [own, super()._doubt(error, where)]
         return " ".join(filter(None, doubts)) or None
 
     def _shift(self) -> np.ndarray:

@@ -186,7 +186,7 @@ class Regression(Saddle):
         moments, changes, variance_change = [], [], self._variance_change
         for number, table in enumerate(self._tables(points)):
             mean, *variance = self._moments_on(table, with_std)
-            moments.append(self._shaped(mean, *variance or [None]))
+            moments.append(self._shaped(mean, variance[0] if variance else None))
             changes.append(self._changes @ table.T)
             if with_std and not number:
                 variance_change = self._next.variance_change(table)

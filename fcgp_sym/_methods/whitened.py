@@ -25,7 +25,7 @@ class Whitened:
             raise ValueError("X or y is too large beside noise for double precision; rescale them.")
 
         if rows > data.shape[1]:  # unlike the SVD, this keeps the digits of a small column
-            data = np.linalg.qr(data, mode="r")
+            data = np.asarray(np.linalg.qr(data, mode="r"))
         U, s, Vt = np.linalg.svd(data[:, :width], full_matrices=False)
         s[s < s[0] * max(rows, width) * np.finfo(float).eps] = 0
         rank = max(1, np.count_nonzero(s))

@@ -13,7 +13,7 @@ from ..derive._large_data import printed as _printed
 from ..derive._large_data.average import alpha, lam, noise, q, s, teacher_norm, x
 from ..derive._large_data.equations import ek_equations
 from ..derive._large_data.linear import LinearEK
-from ..derive._large_data.transition import critical_channels
+from ..derive._large_data.transition import Transition, critical_channels
 from ..derive._matrices import spiked as _spiked
 from ..derive._shift.weights import weight_covariance
 from . import _arbiters
@@ -125,6 +125,7 @@ def edges() -> Claim:
 
 def critical_width() -> Claim:
     condition = critical_channels(_NET)
+    assert isinstance(condition, Transition)
     paper = {N: S, q: 1, teacher_norm: 1, noise: s * n}
     a, b, c = (sp.factor(k.subs(paper)) for k in condition.coefficients)
     a, b = sp.factor(a / c), sp.factor(b / c)

@@ -93,3 +93,12 @@ def test_where_ten_seconds_miss_the_target_the_estimate_says_so():
     p = problem("linear CNN", 20)
     row = measure(p, references()[p.name], "auto")
     assert row.mean <= 1.5 * row.claimed[0] < 0.1
+
+
+@pytest.mark.slow
+def test_a_short_sampled_run_catches_what_the_cavity_misses():
+    p = problem("standard", 12)
+    assert measure(p, references()[p.name], "cavity").std > 0.07
+    row = measure(p, references()[p.name], "auto")
+    assert row.chosen == "sampling"
+    assert row.std < 0.07

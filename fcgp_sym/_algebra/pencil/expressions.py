@@ -87,7 +87,7 @@ def prepared(*expressions: sp.MatrixExpr) -> list[sp.MatrixExpr]:
     matrices: dict[str, sp.MatrixSymbol] = {}
     for expression in expressions:
         _check(expression, matrices)
-        same_size(expression, *expression.shape, "a trace needs a square matrix")
+        same_size(expression, expression.rows, expression.cols, "a trace needs a square matrix")
     if not any(expression.has(sp.BlockMatrix) for expression in expressions):
         return list(expressions)
     shared: dict[Gaussian, Any] = {}

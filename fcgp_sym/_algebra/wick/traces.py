@@ -139,7 +139,8 @@ def _faces(graph: Graph, fixed: list[sp.MatrixExpr]) -> Iterator[Word]:
 
 
 def _graph(term: Term, label: dict[sp.MatrixExpr, int]) -> Graph:
-    graph, start = [(term.argument, ())], 0
+    graph: list[tuple[int, tuple[int, ...]]] = [(term.argument, ())]
+    start = 0
     for ring in term.rings:
         for k, (matrix, transposed) in enumerate(ring):
             legs = start + k, start + (k + 1) % len(ring)

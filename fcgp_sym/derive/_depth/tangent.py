@@ -80,7 +80,7 @@ class TangentVariance(Derivation):
         return self._unit.iterate(rule, [K0, K0, 0, 0, 0], depth, dps)
 
 
-_NAMES = ("g", 0), ("chi", 0), ("c", 0, 2), ("c", 0, "uv"), ("c", 0, "vv")
+_NAMES = ("g", 0, ""), ("chi", 0, ""), ("c", 0, "2"), ("c", 0, "uv"), ("c", 0, "vv")
 
 
 @recorded("derive.tangent_variance")

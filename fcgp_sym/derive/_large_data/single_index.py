@@ -100,7 +100,7 @@ class SingleIndexEK(Derivation):
             ),
             Step("The first derivatives are the mean output, so each mode obeys", result),
         ]
-        conditions = []
+        conditions: list[sp.Basic] = []
         if shape.linear:
             result, step, conditions = self._for_a_line(exponent)
             steps.append(step)

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import sympy as sp
 
@@ -141,7 +142,8 @@ def _read(net: Network) -> Windows | None:
     links = [link for layer in layers for link in layer.links if link not in beside]
     if net.output is not None or len(layers) < 2 or len(links) != len(layers):
         return None
-    first, (entering, *upper) = layers[0], links
+    first, entering = layers[0], links[0]
+    upper: list[Any] = [*links[1:]]  # each has a weight and an activation, once _dense holds
     single = {s: s.doit() for s in entering.gain.atoms(sp.Sum) if _count(s.limits) == 1}
     gain, entry = entering.gain.xreplace(single).as_independent(sp.Indexed, as_Add=False)
     tensors = [link.weight.base for link in links if link.weight is not None]

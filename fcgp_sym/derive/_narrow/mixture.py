@@ -72,7 +72,8 @@ def _is_dense(link: Link, layer: Layer, source: sp.Expr, below: Layer) -> bool:
 
 def _one_unit(layer: Layer) -> tuple[sp.Expr, dict[str, tuple[int, ...]]] | None:
     """A unit of a layer that reads only the input, if its units are independent and alike."""
-    own, terms, axes = _spanned(*layer.channels), [], {}
+    own, terms = _spanned(*layer.channels), []
+    axes: dict = {}
     for link in layer.links:
         if link.weight is None or link.reads != 1 or link.gain.has(*own):
             return None
@@ -109,7 +110,8 @@ def scales(net: Network) -> Scales:
         binary=True,
     )
     outputs, variance = layer.width, sp.S.One
-    counts, channels, exact = [], [], outputs == 1 and max(uses.values(), default=1) == 1
+    counts: list[sp.Expr] = []
+    channels, exact = [], outputs == 1 and max(uses.values(), default=1) == 1
     while reading := [link for link in links if link.reads != 1]:
         weighted = [link for link in reading if link.weight is not None]
         if not weighted or (counts and len(weighted) < len(reading)):
