@@ -15,6 +15,7 @@ SECONDS = 120.0
 # Carlo errors, which are known well and cost much to lower.
 _AIM = {"mean": 0.005, "std": 0.025}
 _CAVITY_AIM = {"mean": 0.012, "std": 0.045}
+_SAMPLING_AIM, _QUADRATIC_SAMPLING_AIM, _FINEST = 0.01, 0.006, 0.004
 _CHECK_ERROR, _CHECK_SECONDS, _CHECK_POINTS = 0.02, 6.0, 32
 
 
@@ -60,7 +61,7 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
         if not results:
             attempt("gp", math.inf)
     if task.noise and (cost <= seconds or not results):
-        results.append(_sampling.fit(task, error=_sampling_aim(task), max_seconds=seconds))
+        results.append(_sampled(task, seconds, results))
         story.append(_account("sampling", results[-1]))
     if not results:
         raise ValueError(f"No method works with noise=0 here: {'; '.join(story)}.")
@@ -99,11 +100,21 @@ def _confirmed(post: Posterior, task: Task, seconds: float) -> bool:
     return _excess(post, _CAVITY_AIM) <= 1.5
 
 
-def _sampling_aim(task: Task) -> float:
-    """Degree two is cheap to sample well, and a deep network may be only 2 or 3% from its GP."""
+def _sampled(task: Task, seconds: float, theories: list[Posterior]) -> Posterior:
+    """Degree two is cheap to sample well. A deep network may be only 2 or 3% from a kernel's
+    mean, and then a second run resolves that gap."""
     layers = task.net.layers
-    deep = layers.channels is None or layers.channels.shared
-    return 0.006 if layers.degree <= 2 or deep else 0.01
+    aim = _QUADRATIC_SAMPLING_AIM if layers.degree <= 2 else _SAMPLING_AIM
+    run = _sampling.fit(task, error=aim, max_seconds=seconds)
+    if not theories or (layers.channels and not layers.channels.shared) or not run.info["mixed"]:
+        return run
+    points = task.stand_ins(_CHECK_POINTS)
+    theory, sampled = (one._predicted(points, False)[0] for one in (theories[0], run))
+    finer = max(ratio(theory - sampled, sampled) / 4, _FINEST)
+    if not 1.3 * finer < run.info["error"]["mean"] <= aim:
+        return run
+    second = _sampling.fit(task, error=finer, max_seconds=seconds)
+    return min(run, second, key=lambda post: _excess(post, _CAVITY_AIM))
 
 
 def _excess(post: Posterior, aim: dict[str, float]) -> float:
