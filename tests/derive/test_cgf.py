@@ -76,3 +76,17 @@ def test_what_cannot_be_summed_is_refused():
         derive.cgf(POLYNOMIAL["deep FCN"])
     with pytest.raises(ValueError, match="beyond the pole"):
         derive.cgf(fc.LinearCNN(1, 1, 1)).lambdify()([[1]], [2])
+
+
+def test_a_residual_block_prints_each_tensor_once():
+    c, j, s = sp.symbols("c j s", integer=True)
+    a, V, W = fc.weights("a", (3,)), fc.weights("V", (3, 4)), fc.weights("W", (4, 3))
+    x = fc.inputs("x", (3,))
+    block = sp.Sum(V[c, j] * sp.Sum(W[j, s] * x[s], (s, 0, 2)), (j, 0, 3))
+    net = fc.Network(sp.Sum(a[c] * (x[c] + block), (c, 0, 2)))
+    formulas = sp.Tuple(
+        *(f for t in fc.derive.target_shift(net, order=4).steps for f in t.formulas)
+    )
+    names = {tensor.name for tensor in formulas.atoms(sp.MatrixSymbol, sp.IndexedBase)}
+    assert names & {"T", "T2", "X", "X2"} == {"T", "X"}
+    assert fc.derive.cumulant(net, 2)([1, 0, 0], [1, 0, 0]) == pytest.approx(1 + 3 * 4)

@@ -58,12 +58,18 @@ def target_shift(net: Network, *, order: int | None = None, max_work: float = MA
     F = cgf(net, order=order, max_work=max_work)
     mean, linear, shift = _parts(F)
     inverses = {letter: resolvent.inverse for letter, resolvent in mean.resolvents.items()}
-    expr = to_sympy(shift.polynomial, net, inverses)
+    aliases, moved = expand(net).aliases, _point_letters(F)
+    same = {moved[old]: Polynomial.of(moved[new]) for old, new in aliases.items()}
+
+    def written(polynomial: Polynomial) -> sp.Expr:
+        return to_sympy(polynomial.substitute(same) if same else polynomial, net, inverses)
+
+    expr = written(shift.polynomial)
     nu = sp.Symbol("nu", integer=True)
     definitions = []
-    for feature in expand(net).features:
+    for feature in (f for f in expand(net).features if f.letter not in aliases):
         indices, formula = on_point(net, feature, nu)
-        definitions.append(equation(entry(_point_letters(F)[feature.letter], indices), formula))
+        definitions.append(equation(entry(moved[feature.letter], indices), formula))
     built = sorted(matrix.letter.name for matrix in F.matrices if not matrix.is_source)
     steps = [
         *F.steps,
@@ -75,12 +81,12 @@ def target_shift(net: Network, *, order: int | None = None, max_work: float = MA
         Step(
             "At the saddle point, u is the discrepancy g - f over the noise variance, and the mean "
             "output is the derivative of F in that source:",
-            equation("f_nu", to_sympy(mean.polynomial, net, inverses)),
+            equation("f_nu", written(mean.polynomial)),
             assumed="the saddle-point approximation, Naveh and Ringel, Eq. 5",
         ),
         Step(
             "The part that is linear in u is the Gaussian process's, with the kernel K:",
-            equation("(Ku)_nu", to_sympy(linear, net)),
+            equation("(Ku)_nu", written(linear)),
         ),
         Step(
             "The rest shifts the target: the network is a Gaussian process on g - Delta g (Naveh & "
