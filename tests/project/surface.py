@@ -40,7 +40,9 @@ def names(prefix, module):
         if inspect.ismodule(thing):
             yield from names(path, thing) if name != "estimators" else ()
         elif inspect.isclass(thing):
-            yield path, parameters(thing) if issubclass(thing, fc.Network | fc.Derivation) else None
+            # Other classes are results, which only the package makes, from private arguments.
+            made_by_users = issubclass(thing, fc.Network) or thing is fc.Derivation
+            yield path, parameters(thing) if made_by_users else None
             yield from members(path, thing)
             yield from ((f"{path} is a {base.__name__}", None) for base in thing.__mro__)
         else:
