@@ -40,8 +40,8 @@ def names(prefix, module):
         if inspect.ismodule(thing):
             yield from names(path, thing) if name != "estimators" else ()
         elif inspect.isclass(thing):
-            # Other classes are results, which only the package makes, from private arguments.
-            made_by_users = issubclass(thing, fc.Network) or thing is fc.Derivation
+            # A Trace is made from private objects, so no program can call its constructor.
+            made_by_users = issubclass(thing, fc.Network | fc.Derivation) and name != "Trace"
             yield path, parameters(thing) if made_by_users else None
             yield from members(path, thing)
             yield from ((f"{path} is a {base.__name__}", None) for base in thing.__mro__)
