@@ -17,6 +17,7 @@ from .._numerics.kernel import Sampled, source_of
 from . import saddle
 from .gp_classifier import GPClassifier
 from .method import CROSS_ENTROPY, MSE, Method, Task
+from .on_kernel import OnKernel
 from .posterior import Posterior, Validity, ratio
 
 _BLOCK_ENTRIES, _FEW_FEATURES, _MANY_ROWS = 2**24, 1024, 3000
@@ -52,7 +53,7 @@ class Factor:
         )
 
 
-class GaussianProcess(Posterior):
+class GaussianProcess(OnKernel):
     """The mean is the prior's plus ``K u``. Outputs that are uncorrelated share one kernel."""
 
     def __init__(self, task: Task, draws: int | None) -> None:
@@ -95,14 +96,6 @@ class GaussianProcess(Posterior):
             return super().__repr__()
         details = ", ".join(f"{key}={self.info[key]!r}" for key in ("loss", "order", "one_loop"))
         return f"Posterior(n={len(self.discrepancy)}, noise={self.noise:g}, {details})"
-
-    @cached_property
-    def _source(self) -> Any:
-        return source_of(self.net, "nngp", self._draws, self._task.seed)
-
-    @cached_property
-    def _blocks(self) -> Any:
-        return self._source.blocks(self._train)
 
     @cached_property
     def _factor(self) -> Factor:

@@ -10,11 +10,11 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from .._base.checks import fits_in_memory
-from .._numerics.kernel import source_of
 from .._numerics.newton import Problem, UnstableError, newton
 from .cross_entropy import Softmax
 from .laplace import Laplace, errors
 from .method import Task
+from .on_kernel import OnKernel
 from .width_error import width_error
 
 _ADVICE = "The kernel is too large beside noise for double precision; rescale X, or raise noise."
@@ -131,7 +131,7 @@ class _Mode(Problem):
         return -np.vdot(self.residual(point, t)[0], step[1])
 
 
-class GPClassifier(Laplace):
+class GPClassifier(Laplace, OnKernel):
     """The mean is the prior's plus ``K u``, where ``noise u`` is the discrepancy."""
 
     def __init__(self, task: Task, draws: int | None) -> None:
@@ -152,14 +152,6 @@ class GPClassifier(Laplace):
         self.info |= {"converged": True, "residual": residual, "steps": steps}
         self.info |= {"order": 2, "one_loop": False}
         self._judge(float(np.vdot(*point)))
-
-    @cached_property
-    def _source(self) -> Any:
-        return source_of(self.net, "nngp", self._draws, self._task.seed)
-
-    @cached_property
-    def _blocks(self) -> Any:
-        return self._source.blocks(self._train)
 
     @cached_property
     def _kernel(self) -> np.ndarray:
