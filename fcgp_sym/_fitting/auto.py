@@ -6,8 +6,8 @@ from typing import Any
 from .. import _sampling
 from .._base.errors import ConvergenceError
 from .._methods.cavity import has_bulk
-from .._methods.method import MSE, Task
-from .._methods.posterior import Posterior, ratio
+from .._posterior.posterior import Posterior, ratio
+from .._posterior.task import MSE, Task
 from .table import METHODS, fit, why_not, with_order
 
 SECONDS = 120.0

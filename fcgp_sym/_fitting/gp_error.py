@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from .._methods.posterior import Posterior
 from .._methods.width_error import width_error
+from .._posterior.posterior import Posterior
 
 
 def add_width_error(post: Posterior) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
-from .._methods.cross_entropy import logits
+from .._posterior.softmax import logits
 from .._sampling import Draws
 
 SAMPLING = "sampling"

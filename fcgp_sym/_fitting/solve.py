@@ -4,9 +4,9 @@ from concurrent.futures import Executor
 from typing import Any
 
 from .._base.checks import choice, positive
-from .._methods.method import MSE, Task
-from .._methods.posterior import Posterior
 from .._networks.network import Network
+from .._posterior.posterior import Posterior
+from .._posterior.task import MSE, Task
 from .auto import SECONDS, auto
 from .table import METHODS, SERIES, fit
 

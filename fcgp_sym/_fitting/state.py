@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import _sampling
-from .._methods.method import Task
-from .._methods.posterior import Posterior
+from .._posterior.posterior import Posterior
+from .._posterior.task import Task
 from .table import METHODS
 
 

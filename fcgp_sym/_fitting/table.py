@@ -3,14 +3,26 @@
 from dataclasses import replace
 from typing import Any
 
-from .._methods import cavity, gp, one_loop, renormalised, saddle, self_consistent
-from .._methods.method import MSE, Method, Task
-from .._methods.posterior import LIMIT, Posterior
+from .._methods import cavity, saddle
+from .._methods.gp import regression as gp
+from .._methods.method import Method
+from .._methods.renormalised import result as renormalised
+from .._methods.self_consistent import result as self_consistent
 from .._networks.network import Network
+from .._posterior.posterior import LIMIT, Posterior
+from .._posterior.task import MSE, Task
 from .gp_error import add_width_error
 
 METHODS: dict[str, Method] = {
-    m.METHOD.name: m.METHOD for m in (gp, saddle, one_loop, self_consistent, renormalised, cavity)
+    method.name: method
+    for method in (
+        gp.METHOD,
+        saddle.METHOD,
+        saddle.ONE_LOOP,
+        self_consistent.METHOD,
+        renormalised.METHOD,
+        cavity.METHOD,
+    )
 }
 SERIES = ("saddle", "one-loop")  # the methods that take an order
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._networks.network import Network
-from .method import Task
+from .._posterior.task import Task
 
 
 def on_stand_ins(task: Task, evaluate: Callable[[np.ndarray], Any]) -> tuple[np.ndarray, Any]:

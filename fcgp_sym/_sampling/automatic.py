@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from .._base.checks import positive
-from .._methods.method import MSE, Task
+from .._codegen.network import compiled
+from .._posterior.task import MSE, Task
 from .draws import Draws
-from .model import compiled
 from .run import run, sampler_for
 
 _CHAINS, _PILOT = 2, 400

@@ -7,22 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from .._base.blocks import blocks
 from .._base.errors import ConvergenceError
 from .._base.threads import one_blas_thread
-from .._methods.sigma_w import SigmaW
+from .._codegen.network import CompiledNetwork, Tensors, compiled
 from .._networks.network import Network
+from .._posterior.sigma_w import SigmaW
 from .gibbs import gibbs
+from .hamiltonian import nuts
 from .langevin import langevin
-from .model import Model, Problem, State, Tensors, batches, compiled
-from .nuts import nuts
+from .setting import Problem, State
 
-Sampler = Callable[[Problem, Model, np.random.Generator, dict[str, Any]], Iterator[State | None]]
+Sampler = Callable[
+    [Problem, CompiledNetwork, np.random.Generator, dict[str, Any]], Iterator[State | None]
+]
 SAMPLERS: dict[str, Sampler] = {"gibbs": gibbs, "nuts": nuts, "langevin": langevin}
 _SPECTRA = 250  # the most that a chain keeps
 MAP = "map"
 
 
-def kept_shapes(model: Model, method: str) -> dict[str, tuple[int, ...]]:
+def kept_shapes(model: CompiledNetwork, method: str) -> dict[str, tuple[int, ...]]:
     """What is stored of a draw: the weights, or the map from input to output if it is smaller.
 
     NUTS keeps the weights, from which the readout's variance is worked out.
@@ -76,7 +80,7 @@ class Chain:
             return self.hidden
         sigma = SigmaW(self.net)
         layer, W = _HiddenLayer(sigma, len(self)), _aligned(self.draws[sigma.name])
-        for some in batches(len(W), W[0].size):
+        for some in blocks(len(W), W[0].size):
             layer.add(W[some])
         return layer.kept()
 

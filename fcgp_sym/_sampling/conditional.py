@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._base.blocks import FLOATS
 from .._base.checks import fits_in_memory
 from .._codegen.einsum import Labels, contract
 from .._codegen.indexed import DRAW, POINT, LinearTerm, Operand
-from .model import BATCH, Model, Problem, Tensors
+from .._codegen.network import CompiledNetwork, Tensors
 from .ridge import Ridge
+from .setting import Problem
 
 
 class Conditional(NamedTuple):
@@ -27,7 +29,7 @@ class Conditional(NamedTuple):
 
 def conditional(
     problem: Problem,
-    model: Model,
+    model: CompiledNetwork,
     weights: Tensors,
     name: str,
     noise: float,
@@ -52,7 +54,7 @@ def conditional(
     else:
         columns = axes
     seen = tuple(sizes[label] for label in columns)
-    if (entries := y.size * math.prod(seen)) > 8 * BATCH:
+    if (entries := y.size * math.prod(seen)) > 8 * FLOATS:
         fits_in_memory(f"Drawing {name} exactly", 3 * entries, 'pass method="langevin"')
     J, *more = (contract(term.factors, rows + term.axes, y.shape + seen) for term in terms)
     J = np.asarray(sum(more, J), dtype=float).reshape(y.size, -1)

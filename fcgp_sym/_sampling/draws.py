@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from .._base.blocks import blocks
 from .._base.checks import fits_in_memory
 from .._base.errors import ApproximationWarning
 from .._base.progress import progress
-from .._methods.classifier import Classifier
-from .._methods.cross_entropy import logits
-from .._methods.method import Task
-from .._methods.posterior import LIMIT, Posterior, ratio
+from .._codegen.network import compiled, require_finite
+from .._posterior.classifier import Classifier
+from .._posterior.posterior import LIMIT, Posterior, ratio
+from .._posterior.softmax import logits
+from .._posterior.task import Task
 from .chain import Chain
 from .diagnostics import averages, complaints, standard_error
 from .evidence import annealed
 from .likelihood import Collapsed
-from .model import Problem, batches, compiled, require_finite
+from .setting import Problem
 
 _PROBES = 24  # the points on which the relative error of a prediction is estimated
 
@@ -115,7 +117,7 @@ class Draws(Posterior):
 
     def _batches(self, X: np.ndarray, *, averaged: bool) -> Iterator[tuple[slice, np.ndarray]]:
         each = self._count * math.prod(self.net.output_shape)
-        for points in progress(list(batches(len(X), each // 4 + 1)), desc="predict"):
+        for points in progress(list(blocks(len(X), each // 4 + 1)), desc="predict"):
             f = np.stack([chain.outputs(X[points], averaged=averaged) for chain in self._chains])
             yield points, require_finite(f, "X_test")
 

@@ -12,10 +12,11 @@ from .._base.checks import fits_in_memory
 from .._base.errors import ConvergenceError
 from .._base.progress import progress
 from .._base.threads import one_blas_thread
+from .._codegen.network import compiled, require_finite
 from .diagnostics import standard_error
+from .hamiltonian import Hamiltonian
 from .likelihood import likelihood, working_floats
-from .model import Problem, compiled, require_finite
-from .nuts import Hamiltonian
+from .setting import Problem
 
 _SPREAD = 0.7  # the deviation of d * loss that sets each step d
 _SETTLING, _MOST_STONES = 24, 2000

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from .._codegen.network import CompiledNetwork
 from .conditional import conditional
-from .model import Model, Problem, State
+from .setting import Problem, State
 from .symmetry import symmetries
 
 
 def gibbs(
-    problem: Problem, model: Model, rng: np.random.Generator, report: dict[str, Any]
+    problem: Problem, model: CompiledNetwork, rng: np.random.Generator, report: dict[str, Any]
 ) -> Iterator[State]:
     """Yield after each sweep of the warm-up, and then after every ``thin`` sweeps."""
     weights = model.prior(rng)

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import ConvergenceError
+from .._codegen.network import CompiledNetwork
 from .likelihood import Likelihood
-from .model import Model, Problem, State
+from .setting import Problem, State
 
 # A step widens a direction of curvature h by the factor 1 / (1 - eta h / 2), and is unstable at 2.
 _STEP_TIMES_CURVATURE = 0.1
@@ -23,7 +24,7 @@ _CHECKS = 20  # of the curvature, over the draws
 
 
 def langevin(
-    problem: Problem, model: Model, rng: np.random.Generator, report: dict[str, Any]
+    problem: Problem, model: CompiledNetwork, rng: np.random.Generator, report: dict[str, Any]
 ) -> Iterator[State]:
     """Yield after every ``thin`` steps. By default, that is half of the slowest decay time."""
     decay = {name: 2 * problem.noise / s**2 for name, s in model.scales.items() if s > 0}

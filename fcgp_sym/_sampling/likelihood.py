@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from .._base.blocks import blocks
 from .._base.progress import progress
-from .._methods.cross_entropy import logits
-from .._methods.method import MSE
-from .model import Model, Problem, State, Tensors, batches
+from .._codegen.network import CompiledNetwork, Tensors
+from .._posterior.softmax import logits
+from .._posterior.task import MSE
 from .ridge import Ridge
+from .setting import Problem, State
 
 
 class Point(NamedTuple):
@@ -25,7 +27,9 @@ class Point(NamedTuple):
 class Likelihood:
     """As a function of all the tensors but those ``integrated`` out, laid end to end."""
 
-    def __init__(self, problem: Problem, model: Model, integrated: list[str] | None = None) -> None:
+    def __init__(
+        self, problem: Problem, model: CompiledNetwork, integrated: list[str] | None = None
+    ) -> None:
         self.problem, self.model = problem, model
         self.spans = model.spans([name for name in model.shapes if name not in (integrated or ())])
         sizes = [span.stop - span.start for span in self.spans.values()]
@@ -74,7 +78,7 @@ class Collapsed(Likelihood):
     covariance ``variance (J J' + ridge)``. Outputs that share J are columns of one problem.
     """
 
-    def __init__(self, problem: Problem, model: Model) -> None:
+    def __init__(self, problem: Problem, model: CompiledNetwork) -> None:
         super().__init__(problem, model, model.readout)
         self._variance = model.scales[model.readout[0]] ** 2
         self._ridge, self._own = problem.noise / self._variance, model.affine.own
@@ -129,7 +133,7 @@ class Collapsed(Likelihood):
         """
         model, fixed = self.model, dict.fromkeys(self.spans, 1)
         each = model.program.width + self._y.size + model.size
-        parts = [slice(None)] if full else list(batches(len(X), each // 8 + 1))
+        parts = [slice(None)] if full else list(blocks(len(X), each // 8 + 1))
         train, *tests = (
             model.affine.routine.bind(model.arrays({}, points), fixed, gradient=False)
             for points in [self.problem.X, *(X[part] for part in parts)]
@@ -152,13 +156,13 @@ class Collapsed(Likelihood):
         return np.broadcast_to(variances, (count, variances.shape[1]))
 
 
-def likelihood(problem: Problem, model: Model) -> Likelihood:
+def likelihood(problem: Problem, model: CompiledNetwork) -> Likelihood:
     """With the readout integrated out, wherever that can be done."""
     collapses = model.readout and problem.loss == MSE
     return Collapsed(problem, model) if collapses else Likelihood(problem, model)
 
 
-def working_floats(problem: Problem, model: Model, collapsed: bool) -> int:
+def working_floats(problem: Problem, model: CompiledNetwork, collapsed: bool) -> int:
     """About how many numbers a chain that follows the gradient holds."""
     floats = 24 * model.size + 3 * len(problem.X) * model.program.width
     if collapsed and problem.loss == MSE and model.readout:

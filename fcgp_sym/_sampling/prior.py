@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from .._base.blocks import blocks
 from .._base.checks import fits_in_memory, integer
 from .._base.progress import progress
+from .._codegen.network import compiled, require_finite
 from .._networks.network import Network, require_network
-from .model import batches, compiled, require_finite
 
 
 def sample_prior(net: Network, X: Any, *, draws: int = 1000, seed: int = 0) -> np.ndarray:
@@ -26,7 +27,7 @@ def sample_prior(net: Network, X: Any, *, draws: int = 1000, seed: int = 0) -> n
     fits_in_memory("One draw of net", 3 * (model.size + model.program.width), "make it smaller")
     f = np.empty(shape)
     with progress(total=draws, desc="prior", unit="draw") as bar:
-        for batch in batches(draws, max(model.size, len(X) * model.program.width)):
+        for batch in blocks(draws, max(model.size, len(X) * model.program.width)):
             count = batch.stop - batch.start
             f[batch] = require_finite(model.outputs(model.prior(rng, count), X))
             bar.update(count)

@@ -10,13 +10,14 @@ from .._base.checks import choice, fits_in_memory, integer, positive
 from .._base.futures import gather
 from .._base.progress import progress
 from .._base.threads import one_blas_thread
-from .._methods.method import MSE, Task
+from .._codegen.network import CompiledNetwork, compiled, require_finite
 from .._networks.network import Network
+from .._posterior.task import MSE, Task
 from .chain import SAMPLERS, Chain, kept_shapes, run_chain
 from .diagnostics import averages, complaints, diagnose, watched
 from .draws import ClassDraws, Draws
 from .likelihood import working_floats
-from .model import Model, Problem, compiled, require_finite
+from .setting import Problem
 
 _LEAST_WARMUP = {"gibbs": 5, "langevin": 20, "nuts": 150}
 
@@ -149,7 +150,7 @@ def restore(task: Task, found: dict[str, Any], **options: Any) -> Draws:
     return result
 
 
-def sampler_for(model: Model, method: Any, loss: str) -> str:
+def sampler_for(model: CompiledNetwork, method: Any, loss: str) -> str:
     """The sampler's name, with "auto" settled."""
     method = choice("method", method, ["auto", *SAMPLERS])
     nonlinear = [name for name in model.shapes if name not in model.linear]
@@ -165,7 +166,7 @@ def sampler_for(model: Model, method: Any, loss: str) -> str:
     return method
 
 
-def _require_memory(problem: Problem, model: Model, method: str, chains: int) -> None:
+def _require_memory(problem: Problem, model: CompiledNetwork, method: str, chains: int) -> None:
     """Refuse, before anything is allocated, a run that cannot fit."""
     # Gibbs compresses a tensor to what the data see, and then checks the size of that.
     working = (

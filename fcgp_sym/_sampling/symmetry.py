@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .model import Model, Problem, Tensors
+from .._codegen.network import CompiledNetwork, Tensors
+from .setting import Problem
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Symmetry:
     axes: dict[str, tuple[int, ...]]
     lead: str
 
-    def move(self, model: Model, weights: Tensors, rng: np.random.Generator) -> Tensors:
+    def move(self, model: CompiledNetwork, weights: Tensors, rng: np.random.Generator) -> Tensors:
         """Rotate random pairs of units, then rescale each unit by a Metropolis step."""
         rows = self._rotated(weights, rng)
         energy = {name: np.sum((row / model.scales[name]) ** 2, 1) for name, row in rows.items()}
@@ -39,7 +40,7 @@ class Symmetry:
         accepted = excess(s) - excess(0 * s) > -rng.standard_exponential(len(A))
         return self._scaled(weights, rows, np.exp(np.where(accepted, s, 0)))
 
-    def holds(self, model: Model, X: np.ndarray, rng: np.random.Generator) -> bool:
+    def holds(self, model: CompiledNetwork, X: np.ndarray, rng: np.random.Generator) -> bool:
         """Whether a random move leaves the outputs as they are, though half of it does not."""
         weights = model.prior(rng)
         rows = self._rotated(weights, rng)
@@ -76,7 +77,9 @@ class Symmetry:
         )
 
 
-def symmetries(problem: Problem, model: Model, rng: np.random.Generator) -> list[Symmetry]:
+def symmetries(
+    problem: Problem, model: CompiledNetwork, rng: np.random.Generator
+) -> list[Symmetry]:
     """Each group of units between tensors is a candidate, and is tried on the training set."""
     found = []
     for group in sorted(problem.net.layers.groups, key=lambda group: min(group.axes.items())):

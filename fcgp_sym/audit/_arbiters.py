@@ -11,8 +11,8 @@ import scipy.special
 import scipy.stats
 
 from .._fitting.table import fit
-from .._methods.method import Task
 from .._networks.builtin import LinearCNN, QuadraticFCN
+from .._posterior.task import Task
 from .._sampling import sample_prior
 from ._finding import Measurement
 

@@ -21,9 +21,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._base.checks import choice, exact, positive
 from .._fitting.solve import solve
 from .._fitting.table import METHODS
-from .._methods.method import CROSS_ENTROPY, MSE, Task
 from .._networks.deep import MLP
 from .._networks.network import Network, require_network
+from .._posterior.task import CROSS_ENTROPY, MSE, Task
 from ._noise import best_noise
 
 _WIDTH = 10**6

@@ -11,7 +11,7 @@ import scipy.optimize
 from .._base.errors import ConvergenceError
 from .._fitting.auto import auto
 from .._fitting.table import fit, why_not
-from .._methods.method import Task
+from .._posterior.task import Task
 
 _DECADE, _MOST_STEPS = math.log(10), 8
 

@@ -2,7 +2,6 @@ from ._chaos import edge_of_chaos as edge_of_chaos
 from ._cnn import alpha_agreement as alpha_agreement
 from ._cnn import alpha_curve as alpha_curve
 from ._cnn import feature_strength as feature_strength
-from ._compare import comparison as comparison
 from ._curves import gp_distance as gp_distance
 from ._curves import learning_curve as learning_curve
 from ._diagrams import diagrams as diagrams
@@ -10,6 +9,7 @@ from ._ntk import ntk_error_map as ntk_error_map
 from ._ntk import ntk_errors as ntk_errors
 from ._phase import phase_diagram as phase_diagram
 from ._phase import weight_spectrum as weight_spectrum
+from ._results import comparison as comparison
 from ._spectrum import spectrum as spectrum
 from ._teacher import ek_curve as ek_curve
 from ._teacher import overlap_density as overlap_density

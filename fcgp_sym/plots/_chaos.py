@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from .._base.axes import axes
 from .._base.checks import positive
 from .._networks.activations import formula
 from ..transition._chaos import critical_curve
-from ._axes import axes
 
 
 def edge_of_chaos(activation: Any, *, var_b: float = 1.0, ax: Any = None) -> Any:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._base.axes import axes
 from .._base.checks import choice, positive, real_array
 from ..transition._phase import PhaseDiagram
-from ._axes import axes
 from ._marks import dots, with_legend
 
 Sampled = Mapping[Any, tuple[float, float]]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._base.axes import axes
 from .._base.checks import real_array
 from .._fitting.scores import SAMPLING, Scores, squared_gap
-from ._axes import axes
 from ._marks import dots, with_legend
 
 

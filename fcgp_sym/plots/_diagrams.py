@@ -8,9 +8,9 @@ import numpy as np
 import sympy as sp
 
 from .._algebra.wick.tensors import Factors
+from .._base.axes import axes
 from .._base.checks import integer
 from ..derive._cumulants.cumulant import Cumulant
-from ._axes import axes
 
 _CELL = np.array([3.4, -3.9])
 _ARC = np.linspace(0, 1, 30)[:, None]

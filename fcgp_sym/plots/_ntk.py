@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from .._base.axes import axes
 from .._base.checks import choice, real_array
 from .._base.progress import progress
 from ..ntk import errors, simulate
-from ._axes import axes
 from ._marks import dots, with_legend
 
 _QUANTITIES = {"test": "test error", "train": "training error"}

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from .._base.axes import axes
 from .._base.checks import real_array
 from ..transition._phase import PhaseDiagram
 from ..transition._specialisation import KURTOSIS, SpecialisationDiagram
 from ..transition._spectrum import SpikedSpectrum
-from ._axes import axes
 
 
 def phase_diagram(diagram: PhaseDiagram | SpecialisationDiagram, *, ax: Any = None) -> Any:

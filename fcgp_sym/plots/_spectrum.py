@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._base.axes import axes
 from .._base.checks import integer
 from ..rmt import Spectrum
-from ._axes import axes
 
 
 def spectrum(

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .._base.axes import axes
 from .._base.checks import real_array
 from ..ek._error import LIMIT
 from ..ek._teacher import Curve, TeacherSolution
-from ._axes import axes
 from ._cnn import sampled_points
 from ._marks import dots
 

@@ -14,7 +14,7 @@ from sklearn.gaussian_process.kernels import RBF
 from sklearn.linear_model import LogisticRegression
 
 import fcgp_sym as fc
-from fcgp_sym._methods.cross_entropy import Softmax, logits
+from fcgp_sym._posterior.softmax import Softmax, logits
 
 pytestmark = pytest.mark.filterwarnings("ignore:Method .* may be off")
 

@@ -14,7 +14,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes
 from sympy import Sum
 
 import fcgp_sym as fc
-from fcgp_sym._methods.renormalised_scale import Prior
+from fcgp_sym._methods.renormalised.scale import Prior
 from fcgp_sym.derive._narrow.mixture import scale_mixture
 
 quiet = pytest.mark.filterwarnings("ignore:Method .* may be off")

@@ -7,7 +7,7 @@ from scipy.stats import chi2, multivariate_normal
 from sklearn.datasets import load_breast_cancer
 
 import fcgp_sym as fc
-from fcgp_sym._methods.next_order import NextOrder
+from fcgp_sym._methods.saddle.next_order import NextOrder
 
 quiet = pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")
 POINTS = np.random.default_rng(0).normal(size=(30, 12))

@@ -11,7 +11,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris, load_
 import fcgp_sym as fc
 from fcgp_sym import self_consistent
 from fcgp_sym._codegen.forms import channel_form
-from fcgp_sym._methods.self_consistent_channels import Channels, Fields, Forms
+from fcgp_sym._methods.self_consistent.channels import Channels, Fields, Forms
 from fcgp_sym.derive._narrow.self_consistent import self_consistent_equations
 
 quiet = pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")

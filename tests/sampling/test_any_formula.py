@@ -11,10 +11,11 @@ from sympy import Sum, exp
 
 import fcgp_sym as fc
 from fcgp_sym import _sampling
+from fcgp_sym._codegen.network import compiled
 from fcgp_sym._fitting.state import restore, state
-from fcgp_sym._methods.method import Task
+from fcgp_sym._posterior.task import Task
 from fcgp_sym._sampling.likelihood import likelihood
-from fcgp_sym._sampling.model import Problem, compiled
+from fcgp_sym._sampling.setting import Problem
 
 c, e, k, s, t = sp.symbols("c e k s t", integer=True)
 C, E, S = (c, 0, 2), (e, 0, 2), (s, 0, 1)

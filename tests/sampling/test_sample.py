@@ -10,10 +10,11 @@ from oracles import POLYNOMIAL, SMOOTH, forward, gauss_hermite, teacher_data, we
 from sympy import Sum
 
 import fcgp_sym as fc
+from fcgp_sym._codegen.network import compiled
 from fcgp_sym._sampling.conditional import conditional
+from fcgp_sym._sampling.hamiltonian import Hamiltonian
 from fcgp_sym._sampling.likelihood import Likelihood, likelihood
-from fcgp_sym._sampling.model import Problem, compiled
-from fcgp_sym._sampling.nuts import Hamiltonian
+from fcgp_sym._sampling.setting import Problem
 from fcgp_sym._sampling.symmetry import symmetries
 
 i, c, s = sp.symbols("i c s", integer=True)

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fcgp_sym as fc
 from fcgp_sym._base.threads import one_blas_thread
-from fcgp_sym._methods.method import Task
+from fcgp_sym._posterior.task import Task
 from fcgp_sym._sampling import seconds
 
 # These runs are far too short to mix; they are compared with each other and with exact results.

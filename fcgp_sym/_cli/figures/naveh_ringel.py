@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ..._base.errors import ApproximationWarning
 from ..._base.progress import progress
-from ..._comparison.compare import compare
+from ..._fitting.compare import compare
 from ..._fitting.solve import solve
 from ..._networks.builtin import LinearCNN, QuadraticFCN
 from ..._sampling import sample

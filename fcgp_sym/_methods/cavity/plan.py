@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..method import Task
+from ..._posterior.task import Task
 from .channel import MOST_UNITS, Channel, Pullback, compiled
 
 LEADERS = 8

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..._base.checks import integer
 from ..._codegen.matrices import times
-from ..method import Task
-from ..posterior import Posterior
-from ..sigma_w import SigmaW
+from ..._posterior.posterior import Posterior
+from ..._posterior.sigma_w import SigmaW
+from ..._posterior.task import Task
 from .equations import equations
 from .evidence import log_evidence
 from .plan import Plan

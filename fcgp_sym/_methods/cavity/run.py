@@ -9,7 +9,7 @@ from ..._base.checks import fits_in_memory, integer
 from ..._base.futures import gather
 from ..._base.progress import progress
 from ..._base.threads import one_blas_thread
-from ..method import Task
+from ..._posterior.task import Task
 from .channel import compiled
 from .errors import Record, judge
 from .plan import Plan, felt_directions, kinds

@@ -14,9 +14,9 @@ from ..._algebra.wide_channels import Column, columns
 from ..._codegen.channel import Nodes, scaled_units, two_layers
 from ..._codegen.on_data import joint_arguments
 from ..._codegen.scalar import lambdify
+from ..._kernels.fluctuation import DeepChannels, Units, covariance
 from ..._networks.network import Network, require_network
 from ..._networks.structure import Channels, Readout, summed
-from ..._numerics.fluctuation import DeepChannels, Units, covariance
 from .._core.common import OnData, mu, n, network_step, u
 from .._core.derivation import Step, equation, recorded
 from .._kernels.linearised import contribution, linearised_steps

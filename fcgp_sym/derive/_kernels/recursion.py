@@ -8,10 +8,10 @@ import sympy as sp
 
 from ..._algebra.wide import COV, NTK, Field, Gaussian, Moments, Node, Total, inputs, moments
 from ..._base.checks import choice
+from ..._kernels.kernel import KINDS, kernel
 from ..._networks.activations import z
 from ..._networks.network import Network, require_network
 from ..._numerics import gaussian_table as table
-from ..._numerics.kernel import KINDS, kernel
 from .._core.common import network_step
 from .._core.derivation import Derivation, Step, equation, recorded
 from .notation import Average, entry, mu, nu, primed, shown, total

@@ -1,0 +1,11 @@
+"""The one way to work through many items in bounded memory."""
+
+from collections.abc import Iterator
+
+FLOATS = 2**20  # how many numbers one block holds, unless its caller has a reason for another size
+
+
+def blocks(count: int, each: float, floats: int = FLOATS) -> Iterator[slice]:
+    """Split ``count`` items of ``each`` numbers into slices of at most ``floats``, or one item."""
+    step = max(1, int(floats // max(each, 1)))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))

@@ -1,1 +1,0 @@
-"""Methods side by side: the result, which draws itself, and ``fc.compare``."""

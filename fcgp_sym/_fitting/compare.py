@@ -1,0 +1,150 @@
+"""Each approximation beside exact sampling, on one data set."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+
+from .._base.checks import choice
+from .._base.errors import ConvergenceError
+from .._networks.network import Network
+from .._posterior.posterior import Posterior
+from .._posterior.task import MSE, Task, in_order
+from .._sampling import sample
+from .._sampling.diagnostics import complaints
+from .auto import SECONDS
+from .plot import comparison
+from .scores import SAMPLING, Estimate, Scores, classification_scores, regression_scores
+from .table import METHODS, fit, why_not, with_order
+
+_LABELS = {"gp": "GP", "one-loop": "one loop"}
+
+
+class Comparison(Scores):
+    """What ``compare`` returns. It prints as a table, in a terminal and in Jupyter.
+
+    ``table[method][column]`` is a pair ``(value, error)``. ``results[method]`` is the solution
+    itself, and ``notes[method]`` lists what is in doubt about it, or why it has no row.
+    """
+
+    def plot(self, quantity: str | None = None, *, ax: Any = None) -> Any:
+        """Draw one quantity, such as "gap", for each method, with error bars. Returns the axes."""
+        return comparison(self, quantity, ax=ax)
+
+
+def compare(
+    net: Network,
+    X: Any,
+    y: Any,
+    X_test: Any = None,
+    y_test: Any = None,
+    *,
+    noise: float = 1.0,
+    order: int | None = None,
+    self_consistent: bool = False,
+    method: str = "auto",
+    draws: int = 1000,
+    chains: int = 2,
+    seed: int = 0,
+    executor: Executor | None = None,
+    warmup: int | None = None,
+    thin: int | None = None,
+    step_size: float | None = None,
+    loss: str = MSE,
+    methods: Sequence[str] | None = None,
+) -> Comparison:
+    """Set every method that applies beside exact sampling.
+
+    ``methods`` names the ones to show instead, and ``self_consistent=True`` adds that one to them.
+    ``order`` is for the saddle point and one loop; it is 4 where their series cannot be summed.
+    The options from ``method`` to ``step_size`` go to ``sample``. A method that has no solution, or
+    would take minutes and was not named, gets a note in place of its row. The columns, on the
+    training and the test set, are:
+
+    - ``alpha``: ``1 - y.f / y.y``, the part of the targets that the mean output misses;
+    - ``mse``: the mean output's squared error against ``y_test``;
+    - ``gap``: the root mean square distance to the true mean output, in the units of ``y``.
+      The part that Monte Carlo error explains is taken out.
+
+    With ``loss="cross-entropy"``, the first two give way to ``error``, the share of wrong classes,
+    and ``loss``, the mean of minus the log of the right class's probability.
+    """
+    task = Task.checked(
+        net, X, y, noise=noise, loss=loss, order=order, seed=seed, executor=executor
+    )
+    splits: dict[str, tuple[np.ndarray, Any]] = {"train": (task.points, task.targets)}
+    if X_test is not None:
+        points = net.points(in_order(X_test, task.columns), "X_test")
+        splits["test"] = (points, None if y_test is None else _targets(task, y_test, len(points)))
+    elif y_test is not None:
+        raise ValueError("y_test needs its points; pass X_test too, or leave y_test out.")
+    if isinstance(methods, str):
+        raise ValueError(f"methods must be a list of names, such as [{methods!r}].")
+    named = [choice("each of methods", name, METHODS) for name in methods or ()]
+    named += ["self-consistent"] * bool(self_consistent)
+
+    options: dict[str, Any] = {"method": method, "draws": draws, "chains": chains, "loss": loss}
+    options |= {
+        "seed": seed,
+        "executor": executor,
+        "warmup": warmup,
+        "thin": thin,
+        "step_size": step_size,
+    }
+    truth = sample(net, X, y, noise=noise, **options)  # first, so that it checks its options
+    results, notes = _theories(task, named, every=methods is None)
+
+    table: dict[str, dict[str, Estimate]] = {name: {} for name in [*results, SAMPLING]}
+    for split, (points, targets) in splits.items():
+        means = {}
+        for name, post in results.items():
+            if split == "train" and loss == MSE:  # right even where test means break down
+                means[name] = targets - post.discrepancy
+                continue
+            means[name], _, error = post._predicted(points, False)
+            if split == "test" and (doubt := post._doubt({"mean": error["mean"]}, " on X_test")):
+                notes[name].append(doubt)
+        if loss == MSE:
+            scores = regression_scores(means, truth, points, targets, split == "test")
+        else:
+            scores = classification_scores(means, truth, points, targets)
+        for name, row in scores.items():
+            table[name] |= {f"{quantity}_{split}": score for quantity, score in row.items()}
+    notes[SAMPLING] = complaints(truth.info)
+    return Comparison(table, results | {SAMPLING: truth}, {m: n for m, n in notes.items() if n})
+
+
+def _theories(
+    task: Task, named: list[str], every: bool
+) -> tuple[dict[str, Posterior], dict[str, list[str]]]:
+    """Each method's result, and the doubts about it that do not depend on the test points."""
+    results, notes = {}, {}
+    for name, method in METHODS.items():
+        own, label = with_order(name, task), _LABELS.get(name, name)
+        if name not in named:
+            if not every or why_not(name, task.net, own.order, task.loss):
+                continue
+            if (cost := method.seconds(own)) > SECONDS:
+                notes[label] = [f"Left out: it takes about {cost:.0f} s. Name it in methods."]
+                continue
+        try:
+            post = results[label] = fit(name, own)
+        except (ConvergenceError, ValueError) as error:
+            if name in named and not isinstance(error, ConvergenceError):
+                raise
+            notes[label] = [f"No solution. {error}"]
+        else:
+            notes[label] = list(post.info["warnings"])
+            post._note_error()
+    return results, notes
+
+
+def _targets(task: Task, y_test: Any, n: int) -> np.ndarray:
+    if task.classes is None:
+        return task.net.targets(y_test, n, "y_test")
+    places = {label: place for place, label in enumerate(task.classes.tolist())}
+    labels = np.asarray(y_test).ravel().tolist()
+    if len(labels) != n or not set(labels) <= set(places):
+        raise ValueError(f"y_test must hold one of {list(places)} for each of {n} points.")
+    return np.array([places[label] for label in labels])

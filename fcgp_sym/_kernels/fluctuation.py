@@ -1,0 +1,269 @@
+"""What one channel adds to a network's kernel, at quadrature nodes over that channel.
+
+The fourth cumulant is the covariance of these contributions.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from .._algebra.wide import OWN, Field, Node
+from .._algebra.wide_channels import columns
+from .._base.checks import fits_in_memory, integer, positive
+from .._base.errors import ApproximationWarning
+from .._base.progress import progress
+from .._codegen.activation import compiled
+from .._codegen.channel import REPLICAS, Nodes, standard_error
+from .._networks.activations import z
+from .._networks.network import Network
+from .bias import Values, bias
+from .recursion import Block, recursion
+from .response import Factors, responses
+
+_FIRST_NODES, _CANCELLATION, _SOBOL_AXES = 2**17, 0.01, 24
+_BIAS_ENTRIES = 2**15
+_ALL = slice(None)
+
+
+def principal(K: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """F and W with ``F F' = K`` and ``W' F = I``, on the numerical range of K."""
+    values, vectors = np.linalg.eigh(K)
+    kept = values > max(values[-1], 0) * len(values) * np.finfo(float).eps
+    return vectors[:, kept] * np.sqrt(values[kept]), vectors[:, kept] / np.sqrt(values[kept])
+
+
+class Units:
+    """A ``Contribution`` that is a sum of outer products: of ``values`` by (point, node, unit)."""
+
+    def __init__(self, count: Any, values: np.ndarray) -> None:
+        self.count, self._values = float(count), values
+
+    def between(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        first = np.tensordot(u.T, self._values, 1)
+        return np.sum(first * (first if u is v else np.tensordot(v.T, self._values, 1)), (0, 2))
+
+
+class Contribution:
+    """For each node, the matrix ``B = sum of diag(left) weight diag(right)`` over some terms.
+
+    A column of ``count`` channels adds that many independent copies of it to the kernel. ``left``
+    and ``right`` are by (point, node), and have one node if they are constant.
+    """
+
+    def __init__(self, count: float, terms: Sequence[tuple[np.ndarray, ...]]) -> None:
+        self.count, self._terms = count, terms
+
+    def times(self, y: np.ndarray, rows: slice = _ALL) -> np.ndarray:
+        """``B y``, for y by (point, output, node) on the first points."""
+        total: Any = 0
+        for weight, left, right in self._terms:
+            inner = right[: len(y), None] * y
+            total = total + left[rows, None] * np.tensordot(weight[rows, : len(y)], inner, 1)
+        return total
+
+    def between(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """``u . B v``, for sources by (point, output)."""
+        return np.tensordot(u, self.times(v[..., None]), 2)
+
+    def trace(self, S: np.ndarray) -> np.ndarray:
+        """``tr(B S)``, for a symmetric S on the first points."""
+        n, total = len(S), np.zeros(1)
+        for weight, left, right in self._terms:
+            inner = weight[:n, :n] * S
+            inner, few, many = (
+                (inner.T, left, right) if left.shape[1] == 1 else (inner, right, left)
+            )
+            total = total + np.sum(many[:n] * (inner @ few[:n]), axis=0)
+        return total
+
+    def summed(self, p: np.ndarray) -> np.ndarray:
+        """The sum of ``p B`` over the nodes."""
+        total: Any = 0
+        for weight, left, right in self._terms:
+            if min(left.shape[1], right.shape[1]) == 1:
+                total = total + weight * np.outer(
+                    *(x @ p if x.shape[1] > 1 else x for x in (left, right))
+                )
+            else:
+                total = total + weight * ((left * p) @ right.T)
+        return total
+
+
+class DeepChannels:
+    """One channel of each column of a deep network, as a function of ``size`` standard normals.
+
+    In the wide limit, what a layer's own weights give it is a Gaussian field, independent of all
+    others. The numbers fix that field on ``points``, and then on any further point given those.
+    """
+
+    def __init__(self, net: Network, points: np.ndarray) -> None:
+        found = columns(net)
+        assert not isinstance(found, str)
+        (self._graph, self._columns), self._points = found, points
+        self._recursion = recursion(net, self._graph)
+        self._block, sizes = Block(self._recursion, points), self._recursion.sizes
+        own = (Node(OWN, Field(n), Field(n)) for column in self._columns for n in column.layers)
+        self._own = [node for node in own if node in self._graph.rules]
+        self._plan = self._recursion.planned(
+            {x: np.arange(sizes[x.left.layer] ** 2) for x in self._own}
+        )
+        floats = 4 * len(points) ** 2 * sum(map(len, self._plan.pairs.values()))
+        fits_in_memory(
+            "The preactivations' covariance", floats, "use fewer points or smaller inputs"
+        )
+        self._roots = [principal(K) for K in self._covariances(self._block)]
+        ranks = [F.shape[1] + len(F) // len(points) for F, _ in self._roots]
+        self._ends = np.cumsum([0, *ranks])
+        self.size = int(self._ends[-1])
+        self.held = max(1, len(self.on_points.responses))
+        entries = len(points) ** 2 * self._recursion.plan.widest
+        self.groups = 2 ** int(np.clip(math.log2(_BIAS_ENTRIES / entries), 2, 8))
+
+    def _covariances(self, other: Block | None, block: Block | None = None) -> list[np.ndarray]:
+        """Each field's, by (position, point) on both axes; or for each point alone."""
+        values, found = self._recursion.run(self._plan, block or self._block, other, self._own), []
+        for node in self._own:
+            P = self._recursion.sizes[node.left.layer]
+            K = values[node].reshape(P, P, *values[node].shape[1:])
+            found.append(
+                K[..., 0].transpose(2, 0, 1)
+                if other is None
+                else K.swapaxes(1, 2).reshape(P * K.shape[2], -1)
+            )
+        return found
+
+    def directions(self, X: np.ndarray) -> np.ndarray:
+        """The numbers that carry the largest shares of their fields, as rows of the identity."""
+        shares = np.zeros(self.size)
+        for start, (F, _) in zip(self._ends, self._roots, strict=False):
+            shares[start : start + F.shape[1]] = np.sum(F**2, axis=0) / np.sum(F**2)
+        best = np.argsort(-shares, kind="stable")[
+            : np.clip(np.count_nonzero(shares), 1, _SOBOL_AXES)
+        ]
+        return (best[:, None] == np.arange(self.size)).astype(float)
+
+    @cached_property
+    def on_points(self) -> "_OnPoints":
+        return self.extended(None)
+
+    def extended(self, X: np.ndarray | None) -> "_OnPoints":
+        """The channels on ``points`` followed by X."""
+        n = len(self._points)
+        maps = [F.reshape(len(F) // n, n, -1) for F, _ in self._roots]
+        maps = [np.pad(F, [(0, 0), (0, 0), (0, len(F))]) for F in maps]
+        if X is None:
+            return _OnPoints(self, self._block, maps)
+        new = Block(self._recursion, X)
+        parts = self._roots, self._covariances(new), self._covariances(None, new)
+        for at, ((_, whitening), cross, own) in enumerate(zip(*parts, strict=True)):
+            known = (cross.T @ whitening).reshape(len(maps[at]), len(X), -1).swapaxes(0, 1)
+            values, vectors = np.linalg.eigh(own - known @ known.mT)
+            rest = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
+            maps[at] = np.hstack([maps[at], np.concatenate([known, rest], axis=2).swapaxes(0, 1)])
+        return _OnPoints(self, Block(self._recursion, np.vstack([self._points, X])), maps)
+
+
+class _OnPoints:
+    """The channels on a block's points."""
+
+    def __init__(self, channels: DeepChannels, block: Block, maps: list[np.ndarray]) -> None:
+        self._channels, self._block = channels, block
+        self.responses = responses(channels._recursion, block)
+        starts = zip(channels._own, channels._ends, maps, strict=False)
+        self._maps = {node.left.layer: (start, F) for node, start, F in starts}
+
+    @np.errstate(all="ignore")
+    def values(self, white: np.ndarray) -> Values:
+        """From white noise by (node, number), to each field by (position, point, node)."""
+        channels, X, layers = self._channels, self._block.X, dict[int, np.ndarray]()
+        floats = 2 * len(self.responses) * len(X) * len(white)
+        fits_in_memory("The channels at the nodes", floats, "use fewer points or smaller inputs")
+
+        @cache
+        def value(field: Field) -> np.ndarray:
+            return layers[field.layer] if field.f == z else compiled(field.f)(layers[field.layer])
+
+        for n in sorted(n for column in channels._columns for n in column.layers):
+            total = layers[n] = np.zeros((channels._recursion.sizes[n], len(X), len(white)))
+            if n in self._maps:
+                start, F = self._maps[n]
+                total += np.tensordot(F, white[:, start : start + F.shape[2]], (2, 1))
+            for path in (path for path in channels._graph.paths[n] if path.weights is None):
+                grid = channels._recursion.grids[path]
+                for gain, place in zip(grid.gain(X).transpose(2, 0, 1), grid.place.T, strict=True):
+                    read = 1 if path.source is None else value(path.source)[place]
+                    total += gain[..., None] * read
+        return value
+
+    @np.errstate(all="ignore")
+    def contributions(self, value: Values) -> list[Contribution]:
+        """Those of the columns that have any."""
+        products: dict[Factors, np.ndarray] = {(): np.ones((len(self._block.X), 1))}
+        for factors in {side for response in self.responses for side in response[2:]} - {()}:
+            products[factors] = reduce(np.multiply, (value(field)[p] for field, p in factors))
+        found = []
+        for count, layers in self._channels._columns:
+            own = (r for r in self.responses if r.layer in layers)
+            terms = [(r.weight, products[r.left], products[r.right]) for r in own]
+            found += [Contribution(float(count), terms)] if terms else []
+        return found
+
+    def __call__(self, white: np.ndarray) -> list[Contribution]:
+        return self.contributions(self.values(white))
+
+    def bias(self, value: Values, p: np.ndarray, rows: slice, alone: bool = False) -> np.ndarray:
+        """The kernel's term of order 1/width, between some rows and the first points; or alone."""
+        channels = self._channels
+        columns = None if alone else slice(len(channels._points))
+        return bias(channels._recursion, self._block.X, value, p, channels.groups, rows, columns)
+
+
+def covariance(
+    nodes: Nodes,
+    forms: Callable[[np.ndarray], Iterable[tuple[float, np.ndarray, np.ndarray]]],
+    cumulant: Callable[..., Any],
+    rtol: Any,
+    max_nodes: Any,
+) -> tuple[float, float]:
+    """The sum of ``factor * cumulant(<a>, <b>, <a b>)`` over forms (factor, a, b), and its error.
+
+    Nodes are added until the standard error is below ``rtol`` times the result.
+    """
+    rtol, max_nodes = float(positive("rtol", rtol)), integer("max_nodes", max_nodes)
+    streams = [nodes.blocks(replica) for replica in range(REPLICAS)]
+    sums: Any = 0  # of a, b, a b and |a b|, by (replica, form)
+    blocks, goal = 0, min(_FIRST_NODES, max_nodes)
+    with progress(desc="fourth cumulant", unit=" nodes") as bar, np.errstate(all="ignore"):
+        while True:
+            found = []
+            for white, p in map(next, streams):
+                if not (listed := list(forms(white))):
+                    return 0.0, 0.0
+                factors, a, b = map(np.array, zip(*listed, strict=True))
+                found.append(np.array([a, b, a * b, abs(a * b)]) @ p)
+            sums, blocks = sums + np.swapaxes(found, 0, 1), blocks + 1
+            bar.update(REPLICAS * nodes.block)
+            if (used := blocks * REPLICAS * nodes.block) < goal:
+                continue
+            *means, size = sums / blocks
+            values = cumulant(*means) @ factors
+            value, error = float(values.mean()), float(standard_error(values))
+            if not math.isfinite(value + error):
+                raise ValueError("The cumulant overflows on these points; rescale them.")
+            if error <= rtol * max(
+                abs(value), _CANCELLATION * np.mean(cumulant(0, 0, size) @ factors)
+            ):
+                return value, error
+            if used >= max_nodes:
+                warnings.warn(
+                    f"With {used:,} nodes the fourth cumulant is {value:.3g} +- {error:.1g}, "
+                    f"short of rtol={rtol:g}; raise max_nodes.",
+                    ApproximationWarning,
+                    stacklevel=4,
+                )
+                return value, error
+            goal = min(2 * used, max_nodes)

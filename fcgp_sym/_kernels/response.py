@@ -1,0 +1,174 @@
+"""How a deep kernel responds to the averages over channels in each layer: one backward pass.
+
+An entry ``K[a, b]`` depends on those averages at the pairs of points (a, b), (a, a) and (b, b).
+Gaussian averages are differentiated by Price's theorem: a derivative in a covariance is the average
+of the two derivatives. Stein's lemma then removes second derivatives, which a kink does not have.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._algebra.wide import Field, Gaussian, Node, Shifted, Total, variance
+from .._base.checks import fits_in_memory
+from .._codegen.paths import Plan, Transfer
+from .._networks.activations import slope, z
+from .._numerics.gaussian_pair import Pair
+from .recursion import Block, Recursion, gains
+
+Factors = tuple[tuple[Field, int], ...]  # a product of fields, each at a position
+
+
+class Response(NamedTuple):
+    """One channel adds ``weight[a, b] left[a] right[b]`` to ``K[a, b]``."""
+
+    layer: int
+    weight: np.ndarray
+    left: Factors
+    right: Factors
+
+
+class _Pass:
+    """Adjoints, by (position or pair of positions, point a, point b).
+
+    ``alone`` is the pass through each point a with itself. The kernel is symmetric, so the part of
+    point b is its transpose.
+    """
+
+    def __init__(self, recursion: Recursion, block: Block) -> None:
+        self._recursion, self._graph, self._block = recursion, recursion.graph, block
+        self._variances: dict[int, np.ndarray] = {}
+
+    def responses(self, plan: Plan, alone: bool) -> Iterator[Response]:
+        recursion, block, n = self._recursion, self._block, len(self._block.X)
+        right = None if alone else block
+        values = recursion.run(plan, block, right, keep=plan.pairs)
+        adjoints: dict[Any, Any] = defaultdict(float)
+        if not alone:
+            adjoints[self._graph.target] = np.ones((1, n, n))
+
+        def add(node: Node, pairs: np.ndarray, part: np.ndarray) -> None:
+            whole = np.zeros((len(plan.pairs[node]), n, n))
+            whole[plan.pairs[node].searchsorted(pairs)] = part
+            adjoints[node] += whole
+
+        for node, pairs in reversed(plan.pairs.items()):
+            if alone and node == variance(node.left.layer) and node.left.layer in self._variances:
+                add(node, recursion.diagonal(node), self._variances[node.left.layer])
+            rule, adjoint = self._graph.rules[node], adjoints.pop(node, None)
+            if adjoint is None or max(self._graph.level[side.layer] for side in node[1:]) < 2:
+                continue  # a layer that reads only the input does not fluctuate
+            if isinstance(rule, Total):
+                for term, (source, step) in zip(rule.terms, plan.terms[node], strict=True):
+                    if source is not None and isinstance(step, Transfer):
+                        back = _pulled(step, adjoint, len(plan.pairs[source]), block, right)
+                        adjoints[source] += back
+                        if term.left.count is not None:
+                            back = back / float(term.left.count)
+                            yield from self._read(source, plan.pairs[source], back, alone)
+                continue
+            assert isinstance(rule, Gaussian | Shifted)
+            i, j = recursion.places(node, pairs, block, right)
+            if isinstance(rule, Shifted):
+                for own, at, other, there in [
+                    (node.left, i, node.right, j),
+                    (node.right, j, node.left, i),
+                ][: 1 + alone]:
+                    part = rule.sign * adjoint * block.mean(other).take(there)
+                    self._through_mean(own, self._by_position(own, at, part))
+            else:
+                c: Any = 0 * adjoint[..., : 1 if alone else n]
+                if rule.source is not None:
+                    c = values[rule.source][plan.pairs[rule.source].searchsorted(pairs)]
+                adjoint = self._through_average(rule, c, i, j, adjoint, alone)
+            if rule.source is not None:
+                add(rule.source, pairs, adjoint)
+
+    def _read(
+        self, node: Node, pairs: np.ndarray, back: np.ndarray, alone: bool
+    ) -> Iterator[Response]:
+        for pair, weight in zip(pairs.tolist(), back, strict=True):
+            p, q = divmod(pair, self._recursion.sizes[node.right.layer])
+            first, second = ((node.left, p),), ((node.right, q),)
+            if weight.any() and alone:
+                yield Response(node.left.layer, weight, first + second, ())
+                yield Response(node.left.layer, weight.T, (), first + second)
+            elif weight.any():
+                yield Response(node.left.layer, weight, first, second)
+
+    def _by_position(self, field: Field, at: np.ndarray, part: np.ndarray) -> np.ndarray:
+        total = np.zeros((self._recursion.sizes[field.layer], *part.shape[1:]))
+        np.add.at(total, at[:, 0, 0] // len(self._block.X), part)
+        return total
+
+    def _to_variance(self, layer: int, part: np.ndarray) -> None:
+        """``part`` has the derivative in the standard deviation, times that."""
+        v = self._block.variances.get(layer, np.zeros(part.shape[:2])).reshape(len(part), -1, 1)
+        part = part / np.where(v > 0, 2 * v, np.inf)
+        self._variances[layer] = self._variances.get(layer, 0) + part
+
+    def _through_average(
+        self,
+        rule: Gaussian,
+        c: np.ndarray,
+        i: np.ndarray,
+        j: np.ndarray,
+        adjoint: np.ndarray,
+        alone: bool,
+    ) -> np.ndarray:
+        def average(left: Field, right: Field, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+            return Pair(self._block.family(left), self._block.family(right))(c, i, j)
+
+        first, second = (Field(n, slope(f)) for n, f in rule[:2])
+        slopes = average(first, second, i, j)
+        for (n, f), at, other, there in [
+            (rule.left, i, rule.right, j),
+            (rule.right, j, rule.left, i),
+        ][: 1 + alone]:
+            part = average(Field(n, z * slope(f)), other, at, there) - c * slopes
+            if self._graph.has_mean(Field(n)):
+                mean = self._block.mean(Field(n)).take(at)
+                part -= mean * average(Field(n, slope(f)), other, at, there)
+            self._to_variance(n, self._by_position(Field(n), at, adjoint * part))
+        return adjoint * slopes
+
+    def _through_mean(self, field: Field, adjoint: np.ndarray) -> None:
+        (n, f), mean = field, self._block.mean
+        if self._graph.level[n] < 2:
+            return
+        if f != z:
+            part = mean(Field(n, z * slope(f))) - mean(Field(n)) * mean(Field(n, slope(f)))
+            self._to_variance(n, adjoint * part[..., None])
+            return
+        for path in filter(self._graph.adds_mean, self._graph.paths[n]):
+            if path.source is not None:
+                grid = self._recursion.grids[path]
+                below = np.zeros((grid.sources, *adjoint.shape[1:]))
+                gain = grid.gain(self._block.X).swapaxes(1, 2)[..., None]
+                np.add.at(below, grid.place, gain * adjoint[:, None])
+                self._through_mean(path.source, below)
+
+
+def _pulled(
+    step: Transfer, adjoint: np.ndarray, count: int, left: Block, right: Block | None
+) -> np.ndarray:
+    back = (step.matrix.T @ adjoint.reshape(len(adjoint), -1)).reshape(-1, *adjoint.shape[1:])
+    if step.terms is None:
+        return back
+    total = np.zeros((count, *adjoint.shape[1:]))
+    np.add.at(total, step.read, back * gains(step, left, right))
+    return total
+
+
+def responses(recursion: Recursion, block: Block) -> list[Response]:
+    """All that a channel of any layer adds to the kernel of a block's points, to first order."""
+    plans = recursion.plan, recursion.variances
+    floats = (
+        3 * len(block.X) ** 2 * sum(len(pairs) for plan in plans for pairs in plan.pairs.values())
+    )
+    fits_in_memory(f"The kernel's response on {len(block.X):,} points", floats, "use fewer points")
+    backward = _Pass(recursion, block)
+    with np.errstate(all="ignore"):
+        return [*backward.responses(plans[0], False), *backward.responses(plans[1], True)]

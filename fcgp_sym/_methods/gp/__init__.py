@@ -1,0 +1,1 @@
+"""The Gaussian process with the network's prior mean and kernel."""

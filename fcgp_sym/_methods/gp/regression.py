@@ -1,0 +1,234 @@
+"""The Gaussian process with the network's prior mean and kernel."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from ..._algebra.wide import moments
+from ..._base.checks import fits_in_memory, integer
+from ..._codegen.features import Features
+from ..._kernels.kernel import Sampled, source_of
+from ..._networks.network import Network
+from ..._numerics.gaussian_pair import TOLERANCE
+from ..._posterior.on_kernel import OnKernel
+from ..._posterior.posterior import Posterior, Validity, ratio
+from ..._posterior.task import CROSS_ENTROPY, MSE, Task
+from .. import saddle
+from ..method import Method
+from .classifier import GPClassifier
+
+_BLOCK_ENTRIES, _FEW_FEATURES, _MANY_ROWS = 2**24, 1024, 3000
+_INTERPOLATES = 1e-6
+
+
+class Factor:
+    """``whiten(K)' whiten(K') = K' (kernel + noise)^-1 K'`` for columns in the kernel's range.
+
+    Cholesky's factor does it, unless rounding would spoil that. Then the kernel's eigenvalues that
+    rounding has lost count as zero, and it is ``singular``.
+    """
+
+    def __init__(self, kernel: np.ndarray, noise: float) -> None:
+        n, scale = len(kernel), kernel.diagonal().copy()
+        kernel[np.diag_indices(n)] += noise
+        self._lower, failed = scipy.linalg.lapack.dpotrf(kernel, lower=True)
+        pivots = self._lower.diagonal() ** 2
+        self.singular = bool(failed) or bool(np.any(pivots < 100 * TOLERANCE * scale))
+        if self.singular:
+            kernel[np.diag_indices(n)] = scale
+            values, vectors = np.linalg.eigh(kernel)
+            kept = values > values[-1] * n * np.finfo(float).eps
+            self.range, pivots = vectors[:, kept], np.where(kept, values, 0) + noise
+            self._whitening = (self.range / np.sqrt(pivots[kept])).T
+        self.log_det = float(np.log(pivots).sum()) if pivots.all() else -math.inf
+
+    def whiten(self, array: np.ndarray, back: bool = False) -> np.ndarray:
+        if self.singular:
+            return (self._whitening.T if back else self._whitening) @ array
+        return scipy.linalg.solve_triangular(
+            self._lower, array, int(back), True, check_finite=False
+        )
+
+
+class GaussianProcess(OnKernel):
+    """The mean is the prior's plus ``K u``. Outputs that are uncorrelated share one kernel."""
+
+    def __init__(self, task: Task, draws: int | None) -> None:
+        super().__init__(task, "gp")
+        self._draws = draws
+        n = len(task.points) * self._source.outputs
+        fits_in_memory(f"The {n:,} x {n:,} kernel", 2.2 * n**2, "use fewer points")
+        excess = (
+            task.targets.reshape(len(task.points), -1) - self._source.mean(self._blocks)
+        ).reshape(n, -1)
+        factor = self._factor
+        white = factor.whiten(excess)
+        self._u = factor.whiten(white, back=True)
+        unfitted = (
+            excess - factor.range @ (factor.range.T @ excess) if factor.singular else 0 * excess
+        )
+        self.discrepancy = (self.noise * self._u + unfitted).reshape(task.targets.shape)
+        if not self.noise and ratio(unfitted, excess) > _INTERPOLATES:
+            raise ValueError(
+                "noise=0 needs a kernel of full rank, and on these points it is singular in double "
+                "precision; drop repeated points, or pass a positive noise."
+            )
+        if self.noise and factor.singular and self.noise < 100 * TOLERANCE * self._typical:
+            self.info["warnings"].append(
+                f"The kernel is nearly singular, and noise is close to its relative accuracy of "
+                f"{TOLERANCE:g}; raise noise."
+            )
+        misfit = np.sum(white**2) + (np.sum(unfitted**2) / self.noise if self.noise else 0)
+        self._evidence = (
+            -(misfit + excess.shape[1] * (factor.log_det + n * math.log(2 * math.pi))) / 2
+        )
+        self.info |= {"converged": True, "residual": 0.0, "steps": 1, "order": 2, "one_loop": False}
+        self.info |= {"terms": {2: float(white.any())}, "last_term": float(white.any())}
+        if "kernel_error" in self.info:
+            self.info["error"] = self._sampling_error(excess)
+            self.info["integration_error"] = self.info["error"]["mean"]
+
+    def __repr__(self) -> str:
+        if self._task.order is None:
+            return super().__repr__()
+        details = ", ".join(f"{key}={self.info[key]!r}" for key in ("loss", "order", "one_loop"))
+        return f"Posterior(n={len(self.discrepancy)}, noise={self.noise:g}, {details})"
+
+    @cached_property
+    def _factor(self) -> Factor:
+        if isinstance(self._source, Sampled):
+            kernel, _, error = self._source.with_error(self._blocks)
+            self.info |= {"draws": self._source.draws, "kernel_error": error}
+        else:
+            kernel = self._source.matrix(self._blocks)
+        self._typical = float(kernel.diagonal().mean())
+        return Factor(kernel, self.noise)
+
+    def _sampling_error(self, excess: np.ndarray) -> dict[str, float]:
+        """What the kernel's Monte Carlo error does, judged on each point when it is left out.
+
+        To first order, a draw moves a prediction by the part of its f that the other points do not
+        explain, times its ``u . f``.
+        """
+        share, n = self.info["kernel_error"], len(excess)
+        precision = np.maximum(np.sum(self._factor.whiten(np.eye(n)) ** 2, axis=0), 1e-300)
+        variance = np.maximum(1 / precision - self.noise, 0).sum()
+        power = max(np.vdot(self._u, excess - self.noise * self._u), 0)
+        left_out = excess - self._u / precision[:, None] if n > 1 else excess
+        mean = share * ratio(np.sqrt([variance * power]), left_out)
+        return {
+            "mean": mean,
+            "std": share / math.sqrt(2) + share**2 * (n - self.noise * precision.sum()) / 2,
+        }
+
+    def _at(self, points: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+        """Some points' blocks, their kernel with the training points, and their mean."""
+        blocks = self._source.blocks(points)
+        cross = self._source.matrix(self._blocks, blocks)
+        return (
+            blocks,
+            cross,
+            self._source.mean(blocks) + (cross.T @ self._u).reshape(len(points), -1),
+        )
+
+    def _moments_at(
+        self, points: np.ndarray, with_variance: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        means, variances = [], []
+        step = max(1, _BLOCK_ENTRIES // (len(self._u) * self._source.outputs))
+        for start in range(0, len(points), step):
+            blocks, cross, mean = self._at(points[start : start + step])
+            means.append(mean)
+            if with_variance:
+                explained = np.sum(self._factor.whiten(cross) ** 2, axis=0)
+                variances.append(self._source.variance(blocks) - explained)
+        copies = self._u.shape[1]
+        return np.vstack(means), np.concatenate(variances).repeat(copies) if variances else None
+
+    def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        blocks, cross, mean = self._at(points)
+        white = self._factor.whiten(cross)
+        covariance = self._source.matrix(blocks) - white.T @ white
+        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
+        return mean, np.kron(covariance, np.eye(self._u.shape[1]))
+
+    def _training_covariance(self) -> np.ndarray:
+        """``noise (K + noise)^-1 K``: this form does not cancel, whatever the noise."""
+        white = self._factor.whiten(self._source.matrix(self._blocks))
+        covariance = self.noise * self._factor.whiten(white, back=True)
+        return np.kron((covariance + covariance.T) / 2, np.eye(self._u.shape[1]))
+
+    def _log_evidence(self) -> float:
+        if not math.isfinite(self._evidence):
+            raise self._lacks("evidence for a singular kernel without noise", "raise noise")
+        return self._evidence
+
+    def _shift(self) -> np.ndarray:
+        prior = np.broadcast_to(
+            self._source.mean(self._blocks), (len(self._train), self.discrepancy[0].size)
+        )
+        return prior.reshape(self.discrepancy.shape).copy()
+
+    def _validity(self) -> Validity:
+        u = self.discrepancy / self.noise if self.noise else self._u
+        return Validity(0.0, 0.0, float(np.sum(u**2)))
+
+    def _weight_covariance(self) -> np.ndarray:
+        """How the GP's sources tilt the hidden weights, to first order in 1/width."""
+        if saddle.why_not(self.net, 2):
+            return super()._weight_covariance()
+        return saddle.fit(replace(self._task, order=2)).weight_covariance
+
+
+def _by_features(task: Task) -> bool:
+    """Whether to solve on a polynomial network's table of features, and not on its kernel.
+
+    A narrow table costs less, and keeps its digits at any noise. It also gives the exact second
+    cumulant, which ``order=2`` asks for, where the recursion gives only its wide limit.
+    """
+    degree, graph = task.net.layers.degree, moments(task.net)
+    if degree == math.inf or degree == 0:
+        return False
+    if isinstance(graph, str) or not graph.exact:
+        return task.order == 2 or (isinstance(graph, str) and degree <= 3)
+    if not task.noise or (degree > 4 and task.rows < _MANY_ROWS):
+        return False
+    return Features(task.net).width <= max(_FEW_FEATURES, task.rows)
+
+
+def seconds(task: Task) -> float:
+    if isinstance(moments(task.net), str):
+        return 1 + 0.02 * task.rows + 2e-6 * task.rows**2
+    pairs = source_of(task.net).plan.widest * len(task.points) ** 2
+    return 0.02 + 3e-8 * pairs * len(task.net.layers) + 1e-11 * len(task.points) ** 3
+
+
+def fit(task: Task, *, draws: int | None = None) -> Posterior:
+    draws = None if draws is None else integer("draws", draws, minimum=64)
+    if not _by_features(task):
+        return (GaussianProcess if task.loss == MSE else GPClassifier)(task, draws)
+    post = saddle.fit(replace(task, order=2))
+    post.info["method"], post._task = "gp", replace(task, executor=None)
+    return post
+
+
+def why_not(net: Network, order: int | None) -> str | None:
+    return None
+
+
+METHOD = Method(
+    "gp",
+    why_not,
+    seconds,
+    fit,
+    serves="any; by Monte Carlo over the prior where the kernel has no recursion",
+    cost="one kernel and its factorisation",
+    error="of order 1/width; it learns no features",
+    options=("draws",),
+    losses=(MSE, CROSS_ENTROPY),
+    zero_noise=True,
+)

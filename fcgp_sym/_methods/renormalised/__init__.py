@@ -1,0 +1,1 @@
+"""The mixture of Gaussian processes over the kernel's scale."""

@@ -1,0 +1,200 @@
+"""Squared loss: ``y - noise u = grad F(u)`` (Naveh & Ringel, Eqs. 5, 7 and 8 together).
+
+This is the minimum of ``F(u) + noise |u|^2 / 2 - y.u``, whose Hessian is ``noise I + Hess F``.
+"""
+
+import contextlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse.linalg
+
+from ..._base.checks import fits_in_memory
+from ..._base.errors import ConvergenceError, NoRootError
+from .model import Model, Point
+from .newton import TOLERANCE, Newton, Solution, State, UnstableError
+
+_EPS = np.finfo(float).eps
+_NARROW_TABLE = 512
+_MIN_CG_ITERATIONS = 8
+_MOST_BEND = 0.5
+
+
+@dataclass(frozen=True)
+class Design:
+    """The table of features, as ``basis @ table`` with orthonormal columns in ``basis``.
+
+    Outside the basis the network cannot fit the targets, so there u is just y over the noise.
+    Leaving that part out makes the cost linear in n, and avoids its cancellation at tiny noise.
+    """
+
+    table: np.ndarray
+    basis: np.ndarray | None = None
+    iterative: bool = False  # whether the solve got by without forming the Hessian
+
+    def down(self, vector: np.ndarray) -> np.ndarray:
+        return vector if self.basis is None else self.basis.T @ vector
+
+    def up(self, array: np.ndarray) -> np.ndarray:
+        return array if self.basis is None else self.basis @ array
+
+    def reduced(self) -> "Design":
+        """The same design on the table's numerical range."""
+        fits_in_memory("Factoring the features", 5 * self.table.size, "use fewer points")
+        peaks = np.abs(self.table).max(axis=0)
+        U, values, _ = np.linalg.svd(self.table / np.where(peaks, peaks, 1), full_matrices=False)
+        U = U[:, : max(1, np.sum(values > values[0] * _EPS * 10 * np.sqrt(max(U.shape))))]
+        # Rows in order of size keep Cholesky accurate when features differ in scale.
+        Q, R, order = scipy.linalg.qr(U.T @ self.table, mode="economic", pivoting=True)
+        return Design(R[:, np.argsort(order)], U @ Q)
+
+
+def kernel(table: np.ndarray, point: Point) -> np.ndarray:
+    """``Hess F`` on the table's rows: the paper's ``K + Delta K``."""
+    floats = 3 * len(table) ** 2 + 2 * table.size
+    fits_in_memory(f"The {len(table):,} x {len(table):,} kernel", floats, "use fewer points")
+    return point.hessian(table) @ table.T
+
+
+def cholesky(kernel: np.ndarray, noise: float) -> np.ndarray:
+    """The lower factor of ``noise I + kernel``."""
+    try:
+        return np.linalg.cholesky(kernel + noise * np.eye(len(kernel)))
+    except np.linalg.LinAlgError:
+        raise UnstableError(
+            "noise I + Hess F is not positive definite in double precision; raise noise, or "
+            "rescale y to the size of the network's prior."
+        ) from None
+
+
+class SquaredLoss:
+    """The equations in ``z``, which is u in the design's basis."""
+
+    def __init__(self, model: Model, table: np.ndarray, y: np.ndarray, noise: float) -> None:
+        rows, width = table.shape
+        self._table, self._noise, self._convex = table, noise, model.convex
+        self._prior_slope = model.at(np.zeros(width)).gradient
+        self._target, rounding = y, 0.0
+        if self._prior_slope.any():
+            self._target = y - table @ self._prior_slope
+            rounding = 16 * _EPS * np.linalg.norm(np.abs(table) @ np.abs(self._prior_slope))
+        self._scale = float(scipy.linalg.norm(self._target) + rounding / TOLERANCE) or 1.0
+        # Conjugate gradients may spend what a factorisation would cost. Their matrix-vector
+        # products run about ten times slower per flop, and each has a fixed overhead.
+        factoring = rows * model.hessian_flops + 2 * rows**2 * width + rows**3 / 3
+        self._budget = int(factoring / (3 * model.hessian_flops + 40 * table.size + 5e6))
+        self._factor: np.ndarray | None = None
+
+    @property
+    def iterative(self) -> bool:
+        return self._budget >= _MIN_CG_ITERATIONS and self._convex and self._factor is None
+
+    def sources(self, z: np.ndarray) -> np.ndarray:
+        return z @ self._table if z.any() else np.zeros(self._table.shape[1])
+
+    def residual(self, z: np.ndarray, slope: np.ndarray, t: float) -> tuple[np.ndarray, float]:
+        residual = t * self._target - self._noise * z - self._table @ (slope - self._prior_slope)
+        return residual, float(np.linalg.norm(residual / (t * self._scale)))
+
+    def merit(self, state: State, t: float) -> list[float]:
+        ridge, fit = self._noise * state.z @ state.z / 2, t * self._target @ state.z
+        return [state.point.value, -self._prior_slope @ state.T, ridge, -fit]
+
+    def incline(self, state: State, t: float, dz: np.ndarray, dT: np.ndarray) -> float:
+        excess = state.point.gradient - self._prior_slope
+        return excess @ dT + (self._noise * state.z - t * self._target) @ dz
+
+    def step(self, state: State, t: float, residual: np.ndarray, rtol: float) -> np.ndarray:
+        rows, width = self._table.shape
+        # Only a factorisation shows every direction in which a branch can turn unstable.
+        if self._budget >= _MIN_CG_ITERATIONS and self._convex:
+            step, unfinished = self._conjugate_gradients(state.point, residual / self._scale, rtol)
+            if not unfinished:
+                return step * self._scale
+        if rows > width:
+            raise ConvergenceError("The table must be reduced before it is factored.")
+        self._factor = cholesky(kernel(self._table, state.point), self._noise)
+        step = self._back_substitute(residual)
+        return self._bent(state.point, step, residual) if self._convex else step
+
+    def _bent(self, point: Point, step: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        """Chebyshev's correction from the third derivative, which reuses the factorisation.
+
+        It is capped in the Hessian's norm, so the step still goes downhill.
+        """
+        force = self._table @ point.third((step @ self._table)[None]) / 2
+        bend = self._back_substitute(force)
+        size = np.sqrt((bend @ force) / (step @ residual))
+        return step - bend * min(1, _MOST_BEND / size) if 0 < size < np.inf else step
+
+    @cached_property
+    def _coarse(self) -> tuple[np.ndarray, float]:
+        """The table in single precision, and its unit.
+
+        Reading the table is most of an iterative step's cost. The step need only be rough, since
+        the residual that it lowers is in double precision.
+        """
+        unit = scipy.linalg.norm(self._table.ravel(), check_finite=False) or 1.0
+        return np.divide(self._table, unit, out=np.empty(self._table.shape, np.float32)), unit
+
+    def _back_substitute(self, vector: np.ndarray) -> np.ndarray:
+        assert self._factor is not None
+        return scipy.linalg.lapack.dpotrs(self._factor.T, vector)[0]
+
+    def _conjugate_gradients(
+        self, point: Point, residual: np.ndarray, rtol: float
+    ) -> tuple[np.ndarray, int]:
+        table, unit = self._coarse
+
+        def times(v: np.ndarray) -> np.ndarray:
+            size = scipy.linalg.norm(v, check_finite=False) or 1.0
+            slope = point.hessian((np.float32(v / size) @ table).astype(float)[None])[0]
+            length = scipy.linalg.norm(slope, check_finite=False) or 1.0
+            back = (table @ np.float32(slope / length)).astype(float)
+            return self._noise * v + (unit * size) * (unit * length) * back
+
+        rows, width = self._table.shape
+        H, earlier = (
+            scipy.sparse.linalg.LinearOperator((rows, rows), product, dtype=float)
+            for product in (times, self._back_substitute)
+        )
+        return scipy.sparse.linalg.cg(
+            H,
+            residual,
+            rtol=rtol,
+            maxiter=min(self._budget, width),
+            M=None if self._factor is None else earlier,
+        )
+
+
+def saddle(model: Model, table: np.ndarray, y: np.ndarray, noise: float) -> tuple[Design, Solution]:
+    """Solve on the table as it stands where that is quicker and accurate, else on its range."""
+
+    def solve_on(design: Design) -> tuple[Design, Solution]:
+        problem = SquaredLoss(model, design.table, design.down(y), noise)
+        solution = Newton(model, problem, len(design.table)).solve()
+        return replace(design, iterative=problem.iterative), solution
+
+    rows, width = table.shape
+    if noise and (rows <= width or width > _NARROW_TABLE):
+        with contextlib.suppress(ConvergenceError):
+            design, solution = solve_on(Design(table))
+            typical = (
+                scipy.linalg.norm(solution.z)
+                * scipy.linalg.norm(table.ravel(), check_finite=False)
+                / rows**0.5
+            )
+            if _EPS * typical <= TOLERANCE * scipy.linalg.norm(solution.T):
+                return design, solution
+    design = Design(table).reduced()
+    if not noise and len(design.table) < rows:
+        raise ValueError(
+            f"noise must be positive here: the kernel has rank {len(design.table)} on these {rows} "
+            "observations, so the network cannot pass through any targets at them."
+        )
+    try:
+        return solve_on(design)
+    except ConvergenceError as error:
+        raise NoRootError(str(error)) from None

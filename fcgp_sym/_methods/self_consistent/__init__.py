@@ -1,0 +1,1 @@
+"""Self-consistent channels, for narrow networks of degree two."""

@@ -1,0 +1,209 @@
+"""The one kind of result."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from .._base.checks import fits_in_memory
+from .._base.errors import ApproximationWarning
+from .state import Stateful
+from .task import MSE, Task, in_order
+
+LIMIT = 0.1  # an estimated relative error past this gives a warning
+_QUANTITIES = {"mean": "mean", "std": "standard deviation"}
+
+
+@dataclass(frozen=True)
+class Validity:
+    """The criteria for the saddle point (Naveh & Ringel, App. A.4).
+
+    ``correction`` is A.30: the one-loop change of the training mean, relative to the targets. It
+    should be far below 1. ``correction_to_discrepancy`` is the same change relative to the
+    discrepancy, which is the relative error to expect in that. ``collectivity`` is A.31,
+    ``n mean(u^2)``, a heuristic that should be far above 1 for targets of order 1.
+    """
+
+    correction: float
+    correction_to_discrepancy: float
+    collectivity: float
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> float:
+    """The ratio of two norms; zero if the first is zero."""
+    above, below = scipy.linalg.norm(top.ravel()), scipy.linalg.norm(bottom.ravel())
+    return float(above / below) if below else (np.inf if above else 0.0)
+
+
+class Posterior(Stateful):
+    """What ``fc.solve`` and ``fc.sample`` return.
+
+    ``discrepancy`` is the targets less the mean output on the training points. ``info`` says how
+    the result was reached: ``info["method"]`` names the method, ``info["error"]`` estimates the
+    relative errors of its ``"mean"`` and ``"std"`` on new points, ``info["hidden"]`` names the
+    weights of ``weight_covariance``, and ``info["warnings"]`` lists what is in doubt.
+    """
+
+    # A method subclasses this, and fills in the hooks at the end. They get checked points.
+    discrepancy: np.ndarray
+    _advice = "Use method='auto' or fc.sample."
+
+    def __init__(self, task: Task, method: str) -> None:
+        self.net, self.noise = task.net, task.noise
+        self._task, self._train = replace(task, executor=None), task.points
+        self._options: dict[str, Any] = {}
+        hidden = task.net.layers.hidden
+        self.info: dict[str, Any] = {
+            "method": method,
+            "loss": task.loss,
+            "hidden": hidden and hidden.weights.name,
+            "error": {"mean": 0.0, "std": 0.0},
+            "warnings": [],
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"Posterior(n={len(self.discrepancy)}, noise={self.noise:g}, "
+            f"method={self.info['method']!r})"
+        )
+
+    def predict(self, X_test: Any, *, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The posterior mean of f, and on request its standard deviation or its covariance.
+
+        Both are those of f, without the noise. In the covariance, outputs vary fastest. This warns
+        if the estimated error on these points is over 10%.
+        """
+        return self._latent(X_test, return_std, return_cov)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """The covariance of f on the training points (Eq. 10); outputs vary fastest."""
+        rows = self.discrepancy.size
+        fits_in_memory(
+            f"The {rows:,} x {rows:,} covariance", 3 * rows**2, "use predict(X, return_std=True)"
+        )
+        return self._training_covariance()
+
+    @cached_property
+    def weight_covariance(self) -> np.ndarray:
+        """The mean of ``Sigma_W = (S/C) W W'`` for the hidden layer, which has fan-in S."""
+        return self._weight_covariance()
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """The log of the targets' density under the prior, with all constants."""
+        return float(self._log_evidence())
+
+    @cached_property
+    def shift(self) -> np.ndarray:
+        """``Delta g = f - K u`` on the training points (Eq. 7); it includes any prior mean."""
+        return self._shift()
+
+    def validity(self) -> Validity:
+        """Evaluate the criteria A.30 and A.31 at the saddle point."""
+        return self._validity()
+
+    def _points(self, X: Any) -> np.ndarray:
+        """Checked test points. A data frame's columns are put in the order of the fit."""
+        return self.net.points(in_order(X, self._task.columns), "X_test")
+
+    def _latent(self, X: Any, return_std: bool, return_cov: bool) -> Any:
+        if return_std and return_cov:
+            raise ValueError("Pass return_std or return_cov, not both.")
+        points = self._points(X)
+        if return_cov:
+            rows = len(points) * math.prod(self.net.output_shape)
+            fits_in_memory(f"The {rows:,} x {rows:,} covariance", 4 * rows**2, "use return_std")
+            mean, spread = self._mean_and_covariance(points)
+            mean, std = self._shaped(mean, spread.diagonal())
+            error = self._error_at(points, mean, std)
+        else:
+            mean, std, error = self._predicted(points, return_std)
+        if doubt := self._doubt({"mean": error["mean"]} if std is None else error, " on X_test"):
+            warnings.warn(doubt, ApproximationWarning, stacklevel=3)
+        if return_cov:
+            return mean, (spread + spread.T) / 2
+        return mean if std is None else (mean, std)
+
+    def _predicted(self, points: np.ndarray, with_std: bool) -> tuple[Any, Any, dict[str, float]]:
+        """The mean, the standard deviation or None, and their estimated errors."""
+        mean, std = self._shaped(*self._moments_at(points, with_std))
+        return mean, std, self._error_at(points, mean, std)
+
+    def _shaped(self, mean: np.ndarray, variance: np.ndarray | None) -> tuple[Any, Any]:
+        if not all(np.isfinite(part).all() for part in (mean, variance) if part is not None):
+            raise ValueError("The prediction overflows on X_test; rescale it.")
+        mean = mean.reshape(-1, *self.net.output_shape)
+        return mean, None if variance is None else np.maximum(variance, 0).reshape(
+            mean.shape
+        ) ** 0.5
+
+    @property
+    def _is_gp(self) -> bool:
+        return (self.info.get("order"), self.info["loss"]) == (2, MSE)
+
+    def _doubt(self, error: dict[str, float], where: str = "") -> str | None:
+        """A warning's text, if an error is past the limit. Who asks for the GP needs none."""
+        if self._is_gp and "why" not in self.info:
+            return None
+        parts = [
+            f"its {text} by {f'about {size:.0%}' if size < 1 else 'its whole size'}"
+            for name, text in _QUANTITIES.items()
+            if (size := error.get(name, 0)) > LIMIT
+        ]
+        if not parts:
+            return None
+        method = self.info["method"]
+        return f"Method {method!r} may be off{where}: {', and '.join(parts)}. {self._advice}"
+
+    def _announce(self, stacklevel: int = 3) -> None:
+        """Issue the warnings. The public function that returns this result calls it once."""
+        self._note_error()
+        for message in self.info["warnings"]:
+            warnings.warn(message, ApproximationWarning, stacklevel=stacklevel)
+
+    def _note_error(self) -> None:
+        if doubt := self._doubt(self.info["error"]):
+            self.info["warnings"].append(doubt)
+
+    def _lacks(self, what: str, way_out: str) -> ValueError:
+        return ValueError(f"Method {self.info['method']!r} gives no {what}; {way_out}.")
+
+    def _moments_at(
+        self, points: np.ndarray, with_variance: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The mean of f, and its variance if wanted, flat or shaped."""
+        raise NotImplementedError
+
+    def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        raise self._lacks("covariance", "use fc.sample")
+
+    def _training_covariance(self) -> np.ndarray:
+        covariance = self._mean_and_covariance(self._train)[1]
+        return (covariance + covariance.T) / 2
+
+    def _error_at(
+        self, points: np.ndarray, mean: np.ndarray, std: np.ndarray | None
+    ) -> dict[str, float]:
+        """The estimated relative errors over these points, as 2-norms."""
+        return self.info["error"]
+
+    def _found(self) -> dict[str, Any]:
+        """What the fit found, for a saved file: arrays and numbers under mathematical names."""
+        return {}
+
+    def _weight_covariance(self) -> np.ndarray:
+        raise self._lacks("weight covariance", "use method='cavity' or fc.sample")
+
+    def _log_evidence(self) -> float:
+        raise self._lacks("evidence", "use another method")
+
+    def _shift(self) -> np.ndarray:
+        raise self._lacks("target shift", "use method='saddle'")
+
+    def _validity(self) -> Validity:
+        raise self._lacks("criteria for a saddle point", "read info['error']")

@@ -1,0 +1,115 @@
+"""What a method or a sampler is given."""
+
+import math
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.checks import choice, exact, integer, positive
+from .._networks.network import Network, require_network
+
+MSE, CROSS_ENTROPY = "mse", "cross-entropy"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A checked problem. It owns its arrays, and results share them: never write to them.
+
+    ``targets`` has the shape ``(n, *net.output_shape)``. For cross-entropy it holds each point's
+    place in ``classes``. ``columns`` are the names in X, if that was a data frame.
+    """
+
+    net: Network
+    points: np.ndarray
+    targets: np.ndarray
+    noise: float
+    classes: np.ndarray | None = None
+    columns: tuple[str, ...] | None = None
+    order: int | None = None
+    seed: int = 0
+    executor: Executor | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        net: Any,
+        X: Any,
+        y: Any,
+        *,
+        noise: Any,
+        loss: Any = MSE,
+        order: Any = None,
+        seed: Any = 0,
+        executor: Any = None,
+        zero_noise: bool = False,
+    ) -> "Task":
+        """Check what a user passed."""
+        points = require_network(net).points(X)
+        interpolates = zero_noise and loss == MSE and exact("noise", noise) == 0
+        variance = 0.0 if interpolates else float(positive("noise", noise))
+        order = None if order is None else integer("order", order, minimum=2)
+        if choice("loss", loss, (MSE, CROSS_ENTROPY)) == MSE:
+            classes, targets = None, net.targets(y, len(points))
+        else:
+            classes, targets = encode(y, len(points), math.prod(net.output_shape))
+        columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+        seed = integer("seed", seed, minimum=0)
+        points, targets = points.copy(), targets.copy()
+        return cls(net, points, targets, variance, classes, columns, order, seed, executor)
+
+    @property
+    def loss(self) -> str:
+        return MSE if self.classes is None else CROSS_ENTROPY
+
+    @property
+    def rows(self) -> int:
+        """The number of points times the number of outputs."""
+        return len(self.points) * math.prod(self.net.output_shape)
+
+    def stand_ins(self, count: int = 16) -> np.ndarray:
+        """Stand-ins for new points: each takes its entries at random from two training points."""
+        rng, n = np.random.default_rng(0), len(self.points)
+        first = np.resize(rng.permutation(n), count)
+        second = (first + rng.integers(1, max(n, 2), count)) % n
+        chosen = rng.random((count, *self.points.shape[1:])) < 0.5
+        return np.where(chosen, self.points[first], self.points[second])
+
+
+def in_order(X_test: Any, columns: tuple[str, ...] | None) -> Any:
+    """Test points, with a data frame's columns matched by name to those of the fit."""
+    if columns is None or not hasattr(X_test, "columns"):
+        return X_test
+    names = tuple(map(str, X_test.columns))
+    if names == columns:
+        return X_test
+    if sorted(names) != sorted(set(columns)) or len(names) != len(columns):
+        raise ValueError(
+            f"X_test has the columns {list(names)}, but X had {list(columns)}; pass the same "
+            "columns, or an array."
+        )
+    return np.asarray(X_test)[:, [names.index(name) for name in columns]]
+
+
+def encode(y: Any, n: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The classes in the order of the outputs, and the number of each point's class."""
+    labels, count = np.asarray(y), max(outputs, 2)
+    if labels.shape not in [(n,), (n, 1)]:
+        raise ValueError(f"y must hold one class label for each of {n} points, not {labels.shape}.")
+    try:
+        classes, numbers = np.unique(labels.ravel(), return_inverse=True)
+    except TypeError:
+        raise ValueError("y holds missing labels, or labels of mixed types; fill them.") from None
+    if labels.dtype.kind == "f" and not np.all(
+        np.isfinite(classes) & (classes == np.round(classes))
+    ):
+        raise ValueError("y holds NaN or fractions; pass class labels, or use loss='mse'.")
+    if len(classes) == count:
+        return classes, numbers
+    if set(classes.tolist()) <= set(range(count)):
+        return np.arange(count), labels.ravel().astype(int)
+    raise ValueError(
+        f"y has {len(classes)} classes but the network has {outputs} output(s); build it with "
+        f"outputs={len(classes)}."
+    )
