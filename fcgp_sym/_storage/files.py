@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 import fcgp_sym as fc
 
 from .._base.checks import fits_in_memory, positive
+from .._base.files import writing
 from .._networks.network import Network
 from ..derive._core.derivation import Derivation
 from .values import Reader, Writer
@@ -35,9 +35,10 @@ def save(what: Any, path: str | os.PathLike[str]) -> None:
     """Write a network, a derivation, or a result of ``fc.solve`` or ``fc.sample`` to a file.
 
     The file holds data only, and a result's file holds its training data. The write is atomic: if
-    it fails, a file that was there stays as it was.
+    it fails, a file that was there stays as it was. Saving over a file keeps its permissions. One
+    that is read-only is refused, as is anything but a regular file.
     """
-    target, writer = _path(path).resolve(), Writer()
+    target, writer = _path(path), Writer()
     if isinstance(what, Derivation | Network):
         content = writer.value(what)
     elif isinstance(what, fc.Posterior):
@@ -52,20 +53,10 @@ def save(what: Any, path: str | os.PathLike[str]) -> None:
     document = {"format": FORMAT, "version": VERSION, "content": content}
     text = json.dumps(document | {"formulas": writer.formulas.rows}, allow_nan=False)
 
-    draft = target.with_name(f".{uuid.uuid4().hex}.fcgp")
-    try:
-        with draft.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(_DOCUMENT), text, zipfile.ZIP_DEFLATED)
-                for number, array in enumerate(writer.arrays):
-                    archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), array.view(np.uint8).data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
+    with writing(target) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text, zipfile.ZIP_DEFLATED)
+        for number, array in enumerate(writer.arrays):
+            archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), array.view(np.uint8).data)
 
 
 def load(path: str | os.PathLike[str], *, max_bytes: float = 2**30) -> Any:

@@ -103,6 +103,76 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
 
 
 @pytest.fixture
+def umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+@pytest.mark.usefixtures("umask")
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666, 0o200])
+def test_the_mode_is_kept_and_the_draft_is_never_more_open(mode, path, monkeypatch):
+    def watched(*arguments):
+        descriptor = plain(*arguments)
+        seen.append(os.fstat(descriptor).st_mode & 0o777)
+        return descriptor
+
+    fc.save(fc.LinearCNN(), path)
+    assert path.stat().st_mode & 0o777 == 0o644
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    seen, plain = [], os.open
+    monkeypatch.setattr(os, "open", watched)
+    fc.save(fc.QuadraticFCN(), path)
+    assert [first & ~mode for first in seen] == [0]
+    assert path.stat().st_mode & 0o777 == mode
+    assert path.stat().st_mtime > 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_the_owner_is_kept_or_else_the_group_gains_nothing(path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    path.touch()
+    path.chmod(0o660)
+    os.chown(path, 1234, 5678)
+    fc.save(fc.LinearCNN(), path)
+    kept = path.stat()
+    assert (kept.st_uid, kept.st_gid, kept.st_mode & 0o777) == (1234, 5678, 0o660)
+    monkeypatch.setattr(os, "chown", refuse)
+    fc.save(fc.LinearCNN(), path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_read_only_file_is_refused_even_to_root(path):
+    path.write_text("mine")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match=r"read-only.*saved\.fcgp"):
+        fc.save(fc.LinearCNN(), path)
+    assert (path.read_text(), list(path.parent.iterdir())) == ("mine", [path])
+
+
+@pytest.mark.parametrize(("make", "error"), [(os.mkfifo, ValueError), (os.mkdir, OSError)])
+def test_only_a_regular_file_is_replaced(make, error, path):
+    make(path)
+    link, before = path.with_name("link"), path.stat()
+    link.symlink_to(path)
+    for name in (path, link):
+        with pytest.raises(error, match=r"name a .*file"):
+            fc.save(fc.LinearCNN(), name)
+    assert (path.stat(), set(path.parent.iterdir())) == (before, {path, link})
+
+
+def test_a_link_stays_a_link(path):
+    link = path.with_name("link")
+    link.symlink_to(path)
+    for net in (fc.LinearCNN(), fc.QuadraticFCN()):
+        fc.save(net, link)
+        assert (link.is_symlink(), fc.load(path)) == (True, net)
+
+
+@pytest.fixture
 def fit(path):
     fc.save(fc.solve(fc.LinearCNN(1, 2, 500), X, y), path)
     return path
