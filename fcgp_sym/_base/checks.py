@@ -10,7 +10,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from .resources import free_memory
+from .resources import MEMORY_LIMIT, free_memory
 
 
 def symbolic(name: str, value: Any) -> Any:
@@ -121,5 +121,5 @@ def fits_in_memory(what: str, floats: float, way_out: str) -> None:
     if needed > 0.01 and needed > (free := free_memory() / 1e9):
         raise ValueError(
             f"{what} would need about {needed:,.1f} GB of memory, and {free:,.1f} GB is free; "
-            f"{way_out}."
+            f"{way_out}. The variable {MEMORY_LIMIT} sets another limit."
         )

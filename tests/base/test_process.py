@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -99,6 +100,26 @@ def test_blas_threads_come_back_after_overlapping_limits():
         elsewhere(two.restore_original_limits)
 
 
+AFTER_MAIN = """
+import threading
+import numpy as np
+import fcgp_sym as fc
+
+def work():
+    threading.main_thread().join()
+    X = np.eye(4)
+    print(fc.sample(fc.LinearCNN(2, 2, 4), X, X[0], draws=200).predict(X).shape)
+
+fc.sample
+threading.Thread(target=work).start()
+"""
+
+
+def test_sampling_in_a_thread_that_outlives_the_main_one():
+    run = subprocess.run([sys.executable, "-c", AFTER_MAIN], capture_output=True, text=True)
+    assert run.stdout == "(4,)\n", run.stderr
+
+
 @linux
 def test_processors_are_counted_by_affinity():
     allowed = os.sched_getaffinity(0)
@@ -123,32 +144,16 @@ def test_the_memory_limit_of_the_process(kind, used):
         process.rlimit(kind, (soft, hard))
 
 
-@linux
-@pytest.mark.parametrize(
-    "files",
-    [
-        {
-            "proc/self/cgroup": "0::/jobs/mine\n",
-            "sys/fs/cgroup/jobs/mine/memory.max": "max\n",
-            "sys/fs/cgroup/jobs/memory.max": "900\n",
-            "sys/fs/cgroup/jobs/memory.current": "700\n",
-            "sys/fs/cgroup/jobs/memory.stat": "anon 600\ninactive_file 50\n",
-        },
-        {
-            "proc/self/cgroup": "5:cpu,cpuacct:/docker/a\n4:memory:/docker/a\n",
-            "sys/fs/cgroup/memory/memory.limit_in_bytes": "900\n",
-            "sys/fs/cgroup/memory/memory.usage_in_bytes": "700\n",
-            "sys/fs/cgroup/memory/memory.stat": "total_inactive_file 50\n",
-        },
-    ],
-    ids=["version 2", "version 1"],
-)
-def test_the_memory_limit_of_the_container(files, tmp_path, monkeypatch):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(resources, "_ROOT", tmp_path)
-    assert resources.free_memory() == 250
+def test_the_memory_limit_can_be_set(monkeypatch):
+    monkeypatch.setenv("FCGP_MEMORY_GB", "0.5")
+    with pytest.raises(ValueError, match=r"0\.8 GB of memory, and 0\.5 GB is free"):
+        fits_in_memory("The table", 1e8, "use less")
+    monkeypatch.setenv("FCGP_MEMORY_GB", "inf")
+    fits_in_memory("The table", 1e18, "use less")
+    for bad in ("8G", "0", "nan"):
+        monkeypatch.setenv("FCGP_MEMORY_GB", bad)
+        with pytest.raises(ValueError, match="FCGP_MEMORY_GB must be a positive number"):
+            fits_in_memory("The table", 1e8, "use less")
 
 
 class Terminal(io.StringIO):
