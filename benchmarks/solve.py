@@ -12,16 +12,18 @@ from sklearn.datasets import load_digits
 
 import fcgp_sym as fc
 
+saddle = partial(fc.solve, method="saddle")
+
 
 def against_the_gp() -> None:
     for S, n, target in [(60, 650, 4), (100, 2000, 4), (120, 6500, 2)]:
         (X, y), repeat = cnn_data(S, n), 2 if n > 2000 else 5
         gp = seconds(partial(dense_gp, X, y), repeat)
         for C in (8, 128):
-            solve, name = partial(fc.solve, fc.LinearCNN(S, S, C), X, y), f"N=S={S}, n={n}, C={C}"
+            solve, name = partial(saddle, fc.LinearCNN(S, S, C), X, y), f"N=S={S}, n={n}, C={C}"
             report(f"solve, {name}", seconds(solve, repeat) / gp, "GP fits", at_most=target)
             if n == 650:
-                cost = seconds(partial(solve, one_loop=True)) / gp
+                cost = seconds(partial(solve, method="one-loop")) / gp
                 report(f"one loop, {name}", cost, "GP fits", at_most=30)
     tracemalloc.start()
     solve()
@@ -32,7 +34,7 @@ def against_the_gp() -> None:
 
 def many_points() -> None:
     net = fc.LinearCNN(8, 8, 8)
-    small, large = (seconds(partial(fc.solve, net, *cnn_data(8, n))) for n in (25_000, 100_000))
+    small, large = (seconds(partial(saddle, net, *cnn_data(8, n))) for n in (25_000, 100_000))
     report("solve, N=S=8, n=100,000", large, "s", at_most=5)
     report("the same over n=25,000 (4 if linear, 16 if quadratic)", large / small, "x")
 
@@ -61,11 +63,14 @@ def figure_5(d: int = 20, M: int = 80, noise: float = 2.76e-6) -> None:
             X = rng.normal(size=(n, d))
             X /= np.linalg.norm(X, axis=1, keepdims=True)
             y = (X @ rng.normal(size=d)) ** 2 - 1
-            ours.append(seconds(partial(fc.solve, net, X, y, noise=noise)))
+            ours.append(seconds(partial(saddle, net, X, y, noise=noise)))
             if repeat < 6:
                 annealed = partial(annealed_newton_krylov, X, y, M, noise)
                 ratios.append(seconds(annealed) / ours[-1])
-                theirs, exact = annealed(), fc.solve(net, X, y, noise=noise).discrepancy
+                theirs, exact = (
+                    annealed(),
+                    fc.solve(net, X, y, noise=noise, method="saddle").discrepancy,
+                )
                 right.append(
                     theirs is not None
                     and np.linalg.norm(theirs - exact) < 0.01 * np.linalg.norm(exact)
@@ -93,7 +98,7 @@ def first_calls() -> None:
     X, y = load_digits(return_X_y=True)
     for C in (2, 16, 1024):
         net = fc.LinearCNN(8, 8, C, outputs=10)
-        took = seconds(partial(fc.solve, net, X[:1500], y[:1500], loss="cross-entropy"), 1)
+        took = seconds(partial(saddle, net, X[:1500], y[:1500], loss="cross-entropy"), 1)
         report(f"cross-entropy, 1,500 digits, C={C}", took, "s", at_most=10)
 
 

@@ -19,7 +19,10 @@ X, train, test = X / 8, slice(500), slice(1000, None)
 
 warnings.simplefilter("ignore", fc.ApproximationWarning)  # the narrow ones; see classification.md
 nets = {f"C = {C}": fc.LinearCNN(8, 8, C, outputs=10) for C in (2, 16, 128, 10**6)}
-fits = {name: fc.solve(net, X[train], y[train], loss="cross-entropy") for name, net in nets.items()}
+fits = {
+    name: fc.solve(net, X[train], y[train], loss="cross-entropy", method="saddle")
+    for name, net in nets.items()
+}
 # The default penalty is a prior of variance one, so the inputs carry the 1 / (N S).
 regression = LogisticRegression(fit_intercept=False, tol=1e-8, max_iter=1000)
 logistic = make_pipeline(FunctionTransformer(lambda X: X / 8), regression)

@@ -19,8 +19,8 @@ warnings.simplefilter("ignore", fc.ApproximationWarning)  # the narrow ones; see
 print("Mean squared error on the last 797 digits\n    n      GP   C = 2   C = 8  C = 64")
 for n in (50, 200, 1000):
     errors = []
-    for C, order in [(1, 2), (2, None), (8, None), (64, None)]:
+    for C, method in [(1, "gp"), (2, "saddle"), (8, "saddle"), (64, "saddle")]:
         net = fc.LinearCNN(8, 8, C, var_w=1 / 64)  # the pixels' mean square is about 64
-        post = fc.solve(net, X[:n], y[:n], noise=0.3, order=order)
+        post = fc.solve(net, X[:n], y[:n], noise=0.3, method=method)
         errors.append(np.mean((post.predict(X[1000:]) - y[1000:]) ** 2))
     print(f"{n:5}" + "".join(f"{error:8.4f}" for error in errors))

@@ -26,7 +26,7 @@ print(f"{'':6}{'saddle point':>18}{'Eq. 16':>18}\n{'C':>6}" + 2 * f"{'train':>9}
 for C in (8, 32, 128, 512, 2048, 8192):
     net = fc.LinearCNN(S, S, C)
     ek = fc.ek.solve(net, n=n, teacher_norm=norm)
-    row = *alphas(fc.solve(net, X, y)), ek.alpha_train, ek.alpha_test
+    row = *alphas(fc.solve(net, X, y, method="saddle")), ek.alpha_train, ek.alpha_test
     print(f"{C:6}" + "".join(f"{alpha:9.4f}" for alpha in row))
 print(f"{'GP':>6}" + "".join(f"{alpha:9.4f}" for alpha in alphas(fc.solve(net, X, y, order=2))))
 

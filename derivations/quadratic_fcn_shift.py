@@ -13,5 +13,5 @@ X /= np.linalg.norm(X, axis=1, keepdims=True)
 y = (X @ rng.normal(size=d)) ** 2 - 1
 print("n/d   test error: GP, saddle point")
 for n in (20, 40, 60, 80):
-    fits = (fc.solve(net, X[:n], y[:n], noise=2.76e-6, order=order) for order in (2, None))
+    fits = (fc.solve(net, X[:n], y[:n], noise=2.76e-6, method=m) for m in ("gp", "saddle"))
     print(f"{n // d:3}", *(f"{np.mean((f.predict(X[100:]) - y[100:]) ** 2):12.2g}" for f in fits))

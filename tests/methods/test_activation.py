@@ -273,7 +273,7 @@ def test_refusals():
         (fc.FCN(d=2, C=2, activation=sp.exp, var_w=4000), {"order": 2}, "rescale"),
     ]:
         with pytest.raises(ValueError, match=message):
-            fc.solve(net, X, y, **options)
+            fc.solve(net, X, y, method="saddle", **options)
     with pytest.raises(ValueError, match=r"Order 4 on 200,000 points would need about .* GB"):
         fc.solve(erf, np.ones((200_000, 2)), np.ones(200_000), order=4)
 

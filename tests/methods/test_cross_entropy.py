@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Method .* may be off")
 def test_solution_is_stationary_in_the_dense_integral(n):
     net, rng = fc.LinearCNN(2, 2, 1, outputs=3), np.random.default_rng(0)
     X, y = 3 * rng.normal(size=(n, 2, 2)), np.arange(n) % 3
-    post = fc.solve(net, X, y, loss="cross-entropy", noise=0.5)
+    post = fc.solve(net, X, y, loss="cross-entropy", noise=0.5, method="saddle")
     f = dense_cgf(net, X)(post.discrepancy / 0.5)[1].reshape(n, 3)
     np.testing.assert_allclose(post.decision_function(X), f, atol=1e-7)
     np.testing.assert_allclose(
@@ -35,7 +35,7 @@ def test_solution_is_stationary_in_the_dense_integral(n):
 def test_wide_limit_is_logistic_regression(classes, outputs):
     X, y = load_digits(n_class=classes, return_X_y=True)
     net = fc.LinearCNN(8, 8, 10**10, outputs=outputs)
-    post = fc.solve(net, X[:200], y[:200], loss="cross-entropy")
+    post = fc.solve(net, X[:200], y[:200], loss="cross-entropy", method="saddle")
     # The peer's default penalty is a prior of variance one; the inputs carry the 1 / 64.
     peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-12)
     peer.fit(X[:200] / 8, y[:200])
@@ -46,7 +46,9 @@ def test_wide_limit_is_logistic_regression(classes, outputs):
 
 def test_labels_come_back_as_given():
     X, labels = 5 * np.eye(3).repeat(2, axis=0), np.array(["owl", "cat", "elk"]).repeat(2)
-    post = fc.solve(fc.LinearCNN(1, 3, 2, outputs=3), X, labels.tolist(), loss="cross-entropy")
+    post = fc.solve(
+        fc.LinearCNN(1, 3, 2, outputs=3), X, labels.tolist(), loss="cross-entropy", method="saddle"
+    )
     assert post.classes.tolist() == ["cat", "elk", "owl"]
     np.testing.assert_array_equal(post.predict(X), labels)
 
@@ -54,7 +56,12 @@ def test_labels_come_back_as_given():
 def test_separable_data_with_a_weak_prior():
     X, y = load_digits(n_class=3, return_X_y=True)
     post = fc.solve(
-        fc.LinearCNN(8, 8, 2, outputs=3), X[:90], y[:90], loss="cross-entropy", noise=1e-6
+        fc.LinearCNN(8, 8, 2, outputs=3),
+        X[:90],
+        y[:90],
+        loss="cross-entropy",
+        noise=1e-6,
+        method="saddle",
     )
     assert np.abs(post.discrepancy).max() < 1e-4
     assert np.mean(post.predict(X[90:]) == y[90:]) > 0.85
@@ -67,16 +74,24 @@ def test_separable_data_with_a_weak_prior():
         ([0, 1, 2], {}, "one class label for each"),
         ([0, 1, np.nan, 2], {}, "NaN or fractions"),
         (["a", None, "b", "c"], {}, "missing labels"),
-        ([0, 1, 2, 0], {"one_loop": True}, "loss='mse' only"),
+        ([0, 1, 2, 0], {"method": "one-loop", "one_loop": True}, "loss='mse' only"),
     ],
 )
 def test_bad_input(y, options, message):
     with pytest.raises(ValueError, match=message):
-        fc.solve(fc.LinearCNN(2, 2, 2, outputs=3), np.eye(4), y, loss="cross-entropy", **options)
+        fc.solve(
+            fc.LinearCNN(2, 2, 2, outputs=3),
+            np.eye(4),
+            y,
+            loss="cross-entropy",
+            **{"method": "saddle"} | options,
+        )
 
 
 def test_a_class_has_no_spread():
-    post = fc.solve(fc.LinearCNN(2, 2, 2), np.eye(4), [0, 1, 1, 0], loss="cross-entropy")
+    post = fc.solve(
+        fc.LinearCNN(2, 2, 2), np.eye(4), [0, 1, 1, 0], loss="cross-entropy", method="saddle"
+    )
     with pytest.raises(ValueError, match="predict_proba"):
         post.predict(np.eye(4), return_std=True)
     with pytest.raises(ValueError, match="averaged must be"):
@@ -111,7 +126,7 @@ def assert_spread(post, X, covariance):
 def test_saddle_has_the_gaussian_integral_around_it(n, outputs):
     net, rng = fc.LinearCNN(2, 2, 2, outputs=outputs, var_b=0.3), np.random.default_rng(0)
     X, y = 2 * rng.normal(size=(n + 2, 2, 2)), np.arange(n) % (outputs or 2)
-    post = fc.solve(net, X[:n], y, loss="cross-entropy", noise=0.5)
+    post = fc.solve(net, X[:n], y, loss="cross-entropy", noise=0.5, method="saddle")
     u = np.zeros((n + 2, outputs or 1))
     u[:n] = post.discrepancy.reshape(n, -1) / 0.5
     F, f, K, _ = dense_cgf(net, X)(u)

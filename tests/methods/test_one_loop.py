@@ -47,7 +47,11 @@ def test_means_are_derivatives_of_the_one_loop_free_energy(name):
     """A.34, with the third derivatives by finite differences of the dense Hessian."""
     net, n, noise, rng = QUADRATIC[name], 4, 2.0, np.random.default_rng(1)
     X, y = rng.normal(size=(n + 2, *net.input_shape)), rng.normal(size=(n, *net.output_shape))
-    saddle, F, rows = fc.solve(net, X[:n], y, noise=noise), dense_cgf(net, X), y.size
+    saddle, F, rows = (
+        fc.solve(net, X[:n], y, noise=noise, method="saddle"),
+        dense_cgf(net, X),
+        y.size,
+    )
     u = np.concatenate([saddle.discrepancy / noise, np.zeros_like(y[:2])]).ravel()
     _, mean, hessian, _ = F(u)
     inverse = np.linalg.inv(noise * np.eye(rows) + hessian[:rows, :rows])
@@ -93,8 +97,8 @@ def test_order_four_with_one_loop_is_exact_to_the_next_order_in_the_noise(name):
 def test_weight_covariance_approaches_sampling(S, n, norm, C, exact):
     X, y, _, w = teacher_data(S, n, norm)
     saddle, loop = (
-        w @ fc.solve(fc.LinearCNN(S, S, C), X, y, one_loop=flag).weight_covariance @ w
-        for flag in (False, True)
+        w @ fc.solve(fc.LinearCNN(S, S, C), X, y, method=method).weight_covariance @ w
+        for method in ("saddle", "one-loop")
     )
     assert abs(loop - exact) < abs(saddle - exact) / 2
 

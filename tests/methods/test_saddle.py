@@ -41,7 +41,7 @@ def distance(found, exact):
 def test_evidence_is_the_gaussian_integral_about_the_saddle(name, n, method):
     net, noise, rng = QUADRATIC[name], 0.7, np.random.default_rng(n)
     points, y = rng.normal(size=(n, *net.input_shape)), rng.normal(size=(n, *net.output_shape))
-    u = fc.solve(net, points, y, noise=noise).discrepancy / noise
+    u = fc.solve(net, points, y, noise=noise, method="saddle").discrepancy / noise
     F, _, hessian, _ = dense_cgf(net, points)(u)
     log_det = np.linalg.slogdet(2 * np.pi * (noise * np.eye(u.size) + hessian))[1]
     expected = F + np.vdot(u, noise * u / 2 - y) - log_det / 2
@@ -52,7 +52,8 @@ def test_evidence_is_the_gaussian_integral_about_the_saddle(name, n, method):
 def test_evidence_nears_the_exact_one_as_one_over_the_width():
     y = 2 * X[:, 0]
     gaps = [
-        mixture(C, y, 0.2)[2] - fc.solve(fc.LinearCNN(1, 12, C), X, y, noise=0.2).log_evidence
+        mixture(C, y, 0.2)[2]
+        - fc.solve(fc.LinearCNN(1, 12, C), X, y, noise=0.2, method="saddle").log_evidence
         for C in (1000, 2000)
     ]
     assert gaps[0] == pytest.approx(2 * gaps[1], rel=0.03)
@@ -62,7 +63,7 @@ def test_evidence_nears_the_exact_one_as_one_over_the_width():
 def test_evidence_and_shift_keep_their_digits_at_any_width():
     y = 2 * X[:, 0]
     gp = multivariate_normal.logpdf(y, cov=X @ X.T / 12 + 0.2 * np.eye(6))
-    post = fc.solve(fc.LinearCNN(1, 12, 10**15), X, y, noise=0.2)
+    post = fc.solve(fc.LinearCNN(1, 12, 10**15), X, y, noise=0.2, method="saddle")
     assert post.log_evidence == pytest.approx(gp, abs=1e-9)
     T = post.discrepancy @ X / 0.2
     np.testing.assert_allclose(1e15 * post.shift, X @ T * (T @ T) / 12**2, rtol=1e-8)
@@ -72,7 +73,7 @@ def test_evidence_and_shift_keep_their_digits_at_any_width():
 def test_the_next_order_is_what_a_wide_network_misses(size):
     y = size * X[:, 0]
     mean, variance, _ = mixture(1000, y, 0.2)
-    post = fc.solve(fc.LinearCNN(1, 12, 1000), X, y, noise=0.2)
+    post = fc.solve(fc.LinearCNN(1, 12, 1000), X, y, noise=0.2, method="saddle")
     found, std = post.predict(X_TEST, return_std=True)
     assert distance(found + X_TEST @ post._next.slope, mean) < distance(found, mean) / 30
     for k in range(3):
@@ -98,7 +99,7 @@ def test_the_bare_saddle_warns_and_the_gp_does_not():
     points, y, _, _ = teacher_data(15, 62)
     net = fc.LinearCNN(15, 15, 2)
     with pytest.warns(fc.ApproximationWarning, match="'saddle' may be off") as caught:
-        post = fc.solve(net, points, y)
+        post = fc.solve(net, points, y, method="saddle")
     assert [message.filename for message in caught] == [__file__]
     assert post.info["warnings"] == [str(caught[0].message)]
     with pytest.warns(fc.ApproximationWarning, match="on X_test"):
@@ -111,7 +112,7 @@ def test_the_bare_saddle_warns_and_the_gp_does_not():
 
 def test_predict_judges_its_own_points():
     """The mean nearly vanishes in one direction, where the correction does not."""
-    post = fc.solve(fc.LinearCNN(1, 12, 200), X, X[:, 0], noise=0.2)
+    post = fc.solve(fc.LinearCNN(1, 12, 200), X, X[:, 0], noise=0.2, method="saddle")
     slope, change = post.predict(np.eye(12)), post._next.slope
     with pytest.warns(fc.ApproximationWarning, match="on X_test: its mean"):
         post.predict([change - 0.999 * slope * (change @ slope) / (slope @ slope)])
@@ -146,7 +147,7 @@ def test_no_noise_is_the_limit_of_little(method):
 
 def test_targets_past_double_precision_are_refused_by_name():
     with pytest.raises(ValueError, match="too large for this prior"):
-        fc.solve(fc.LinearCNN(3, 4, 2), 1e-9 * X, 1e9 * X[:, 0], noise=1e-3)
+        fc.solve(fc.LinearCNN(3, 4, 2), 1e-9 * X, 1e9 * X[:, 0], noise=1e-3, method="saddle")
 
 
 @quiet
@@ -154,7 +155,7 @@ def test_targets_past_double_precision_are_refused_by_name():
 def test_covariance_on_new_points_is_that_of_the_dense_integral(name):
     net, rng = QUADRATIC[name], np.random.default_rng(0)
     points, y = rng.normal(size=(6, *net.input_shape)), rng.normal(size=(3, *net.output_shape))
-    post, rows = fc.solve(net, points[:3], y, noise=0.5), y.size
+    post, rows = fc.solve(net, points[:3], y, noise=0.5, method="saddle"), y.size
     K = dense_cgf(net, points)(np.concatenate([post.discrepancy / 0.5, 0 * y]))[2]
     expected = K - K[:, :rows] @ np.linalg.solve(K[:rows, :rows] + 0.5 * np.eye(rows), K[:rows])
     found = post.predict(points[3:], return_cov=True)[1]

@@ -36,7 +36,7 @@ def cnn_mean(X, u, X_test, lam, C):
 def test_solution_is_stationary_in_the_dense_integral(name, n):
     net, noise = QUADRATIC[name], 0.3
     X, y = problem(net, n + 2, scale=2)
-    post, F = fc.solve(net, X[:n], y[:n], noise=noise), dense_cgf(net, X)
+    post, F = fc.solve(net, X[:n], y[:n], noise=noise, method="saddle"), dense_cgf(net, X)
     u = np.concatenate([post.discrepancy / noise, np.zeros_like(y[n:])])
     _, mean, hessian, _ = F(u)
     predicted, std = post.predict(X, return_std=True)
@@ -65,7 +65,7 @@ def test_solution_is_stationary_in_the_dense_integral(name, n):
 )
 def test_reference_values(S, n, norm, C, expected):
     X, y, a, w = teacher_data(S, n, norm)
-    post = fc.solve(fc.LinearCNN(S, S, C), X, y)
+    post = fc.solve(fc.LinearCNN(S, S, C), X, y, method="saddle")
     alphas = (post.discrepancy @ y / (y @ y), 1 - post.predict([np.outer(a, w)])[0] / norm)
     assert alphas == pytest.approx(expected[:2], abs=6e-5)
     assert w @ post.weight_covariance @ w == pytest.approx(expected[2], abs=6e-4)
@@ -80,7 +80,7 @@ def test_wide_limit_is_scikit_learns_gaussian_process():
     kernel = ConstantKernel(1 / 12, "fixed") * DotProduct(0, "fixed")
     gp = GaussianProcessRegressor(kernel, alpha=0.2, optimizer=None).fit(X.reshape(9, -1), y)
     for post in (
-        fc.solve(fc.LinearCNN(3, 4, 10**10), X, y, noise=0.2),
+        fc.solve(fc.LinearCNN(3, 4, 10**10), X, y, noise=0.2, method="saddle"),
         fc.solve(NET, X, y, noise=0.2, order=2),
     ):
         expected = gp.predict(X_test.reshape(5, -1), return_std=True)
@@ -97,7 +97,7 @@ def test_quadratic_fcn_at_tiny_noise_needs_no_annealing(n):
     X = rng.normal(size=(n + 100, d))
     X /= np.linalg.norm(X, axis=1, keepdims=True)
     y = (X @ rng.normal(size=d)) ** 2 - 1
-    post = fc.solve(fc.QuadraticFCN(d, M), X[:n], y[:n], noise=noise)
+    post = fc.solve(fc.QuadraticFCN(d, M), X[:n], y[:n], noise=noise, method="saddle")
     gap = np.eye(d) - 2 / M * (X[:n].T * post.discrepancy / noise) @ X[:n]
     assert np.linalg.eigvalsh(gap)[0] > 0
     by_hand = np.einsum("ni,in->n", X, np.linalg.solve(gap, X.T)) - 1
@@ -108,7 +108,7 @@ def test_quadratic_fcn_at_tiny_noise_needs_no_annealing(n):
 
 def test_many_points_need_no_square_matrix():
     X, y, _, _ = teacher_data(2, 300_000)
-    post = fc.solve(fc.LinearCNN(2, 2, 3), X, y + 0.1, noise=100, one_loop=False)
+    post = fc.solve(fc.LinearCNN(2, 2, 3), X, y + 0.1, noise=100, method="saddle")
     expected = cnn_mean(X, post.discrepancy / 100, X, 1 / 4, 3)
     np.testing.assert_allclose(expected + post.discrepancy, y + 0.1, atol=1e-7)
     assert post.predict(X[:3], return_std=True)[1].min() > 0
@@ -130,7 +130,7 @@ def test_truncated_solution_is_stationary_in_the_truncated_series(name):
 def test_truncations_approach_the_resummed_solution():
     net = fc.LinearCNN(3, 4, 12)
     X, y = problem(net, 8)
-    exact = fc.solve(net, X, y).discrepancy
+    exact = fc.solve(net, X, y, method="saddle").discrepancy
     errors = [np.abs(fc.solve(net, X, y, order=r).discrepancy - exact).max() for r in (2, 4, 6, 10)]
     assert np.all(np.diff(np.log10(errors)) < -0.7)
 
@@ -158,7 +158,7 @@ def test_every_form_of_input_gives_the_same_result():
     X, y = rng.integers(-5, 5, size=(7, 3, 4)), rng.integers(-5, 5, size=7)
     frozen = X.astype(float)
     frozen.flags.writeable = False
-    expected = fc.solve(NET, frozen, y.astype(float)).predict(frozen)
+    expected = fc.solve(NET, frozen, y.astype(float), method="saddle").predict(frozen)
     for points, targets in [
         (X, y),
         (X.tolist(), y.tolist()),
@@ -168,13 +168,18 @@ def test_every_form_of_input_gives_the_same_result():
         (pd.DataFrame(X.reshape(7, 12)), pd.Series(y)),
     ]:
         before = pickle.dumps((points, targets))
-        np.testing.assert_array_equal(fc.solve(NET, points, targets).predict(points), expected)
+        np.testing.assert_array_equal(
+            fc.solve(NET, points, targets, method="saddle").predict(points), expected
+        )
         assert pickle.dumps((points, targets)) == before
 
 
 def test_later_writes_to_the_data_do_not_change_the_result():
     X, y = problem(NET, 5)
-    expected, post = fc.solve(NET, X.copy(), y.copy()), fc.solve(NET, X, y)
+    expected, post = (
+        fc.solve(NET, X.copy(), y.copy(), method="saddle"),
+        fc.solve(NET, X, y, method="saddle"),
+    )
     X[:], y[:] = 0, 0
     np.testing.assert_array_equal(post.covariance, expected.covariance)
     np.testing.assert_array_equal(post.shift, expected.shift)
@@ -183,8 +188,8 @@ def test_later_writes_to_the_data_do_not_change_the_result():
 @pytest.mark.parametrize("noise", [1.0, 1e-8, 1e-16])
 def test_repeated_points_count_as_less_noise(noise):
     X, y = problem(NET, 5)
-    twice = fc.solve(NET, np.vstack([X, X]), np.r_[y + 1, y - 1], noise=noise)
-    once = fc.solve(NET, X, y, noise=noise / 2)
+    twice = fc.solve(NET, np.vstack([X, X]), np.r_[y + 1, y - 1], noise=noise, method="saddle")
+    once = fc.solve(NET, X, y, noise=noise / 2, method="saddle")
     X_test = problem(NET, 3, seed=1)[0]
     np.testing.assert_allclose(
         twice.predict(X_test, return_std=True), once.predict(X_test, return_std=True), rtol=1e-6
@@ -194,8 +199,8 @@ def test_repeated_points_count_as_less_noise(noise):
 @pytest.mark.parametrize("net", [NET, fc.QuadraticFCN(3, 4)])
 def test_zero_targets_and_zero_inputs(net):
     X, y = problem(net, 4)
-    np.testing.assert_allclose(fc.solve(net, X, 0 * y).predict(X), 0, atol=1e-15)
-    np.testing.assert_allclose(fc.solve(net, 0 * X, y).discrepancy, y)
+    np.testing.assert_allclose(fc.solve(net, X, 0 * y, method="saddle").predict(X), 0, atol=1e-15)
+    np.testing.assert_allclose(fc.solve(net, 0 * X, y, method="saddle").discrepancy, y)
 
 
 @pytest.mark.parametrize("scale", [1e-60, 1e-8, 1e8, 1e60])
@@ -204,8 +209,8 @@ def test_zero_targets_and_zero_inputs(net):
 def test_units_do_not_matter(net, degree, n, scale):
     X, y = problem(net, n, scale=3)
     unit = scale**degree
-    expected = fc.solve(net, X, y, noise=0.1).predict(X, return_std=True)
-    found = fc.solve(net, X * scale, y * unit, noise=0.1 * unit**2).predict(
+    expected = fc.solve(net, X, y, noise=0.1, method="saddle").predict(X, return_std=True)
+    found = fc.solve(net, X * scale, y * unit, noise=0.1 * unit**2, method="saddle").predict(
         X * scale, return_std=True
     )
     np.testing.assert_allclose(np.divide(found, unit), expected, rtol=1e-7)
@@ -215,14 +220,14 @@ def test_units_do_not_matter(net, degree, n, scale):
 @pytest.mark.parametrize("n", [5, 30])
 def test_targets_far_from_the_priors_scale(n, scale):
     X, y = problem(NET, n, scale=scale)
-    post = fc.solve(NET, X, y)
+    post = fc.solve(NET, X, y, method="saddle")
     np.testing.assert_allclose(post.predict(X) + post.discrepancy, y, atol=1e-7 * scale)
     assert np.linalg.norm(np.tensordot(post.discrepancy, X, 1), 2) ** 2 / 24 < 1 + 1e-6
 
 
 def test_results_pickle():
     X, y = problem(NET, 5)
-    post = fc.solve(NET, X, y)
+    post = fc.solve(NET, X, y, method="saddle")
     expected = post.predict(X, return_std=True)
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(post)).predict(X, return_std=True), expected
@@ -263,12 +268,12 @@ X_OK, Y_OK = problem(NET, 5)
 )
 def test_bad_input(changes, message):
     with pytest.raises(ValueError, match=message):
-        fc.solve(**{"net": NET, "X": X_OK, "y": Y_OK} | changes)
+        fc.solve(**{"net": NET, "X": X_OK, "y": Y_OK, "method": "saddle"} | changes)
 
 
 def test_bad_test_points():
     with pytest.raises(ValueError, match="X_test must have shape"):
-        fc.solve(NET, X_OK, Y_OK).predict(X_OK[0])
+        fc.solve(NET, X_OK, Y_OK, method="saddle").predict(X_OK[0])
 
 
 @pytest.mark.parametrize("n", [5, 30])
