@@ -78,7 +78,9 @@ def _parser() -> argparse.ArgumentParser:
         )
     figures = commands.add_parser("figures", help="draw both papers' figures (needs Matplotlib)")
     figures.add_argument("directory", nargs="?", default="figures", help="default: figures")
-    figures.add_argument("--quick", action="store_true", help="draw tiny versions in seconds")
+    figures.add_argument(
+        "--quick", action="store_true", help="draw tiny versions in seconds, as NAME-quick.png"
+    )
     figures.add_argument("--only", nargs="+", metavar="NAME", help="draw only these")
     figures.set_defaults(run=_figures)
     return parser

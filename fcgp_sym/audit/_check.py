@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -12,29 +12,18 @@ from sympy.core.facts import InconsistentAssumptions
 
 from .._algebra.wick.terms import expand
 from .._base.checks import exact, positive, rationalise, real_array
+from .._base.claim import Measurement
 from .._base.precision import working
 from ..derive._core.common import OnData
 from ..derive._core.derivation import Derivation
 from ._equations import same_equation
-from ._finding import Finding, Measurement, Ruling
+from ._finding import Finding, Ruling
 from ._identity import PROVED, Verdict, by_shapes, compare
 from ._points import named
 from ._values import DIGITS
 
 _STANDARD_ERRORS = 4
 _ARRAYS = np.ndarray | sp.MatrixBase | sp.NDimArray
-
-
-class Claim(TypedDict, total=False):
-    """The arguments of ``check``, but for the label."""
-
-    printed: Any
-    derived: Any
-    about: str
-    names: Sequence[str]
-    rtol: float
-    arbiter: Measurement
-    note: str
 
 
 def check(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from .._base.claim import Measurement
 from .._base.latex import Item, typeset
 from ..derive._core.derivation import WIDTH
 
@@ -19,22 +20,6 @@ _SUPPORTS = {
     "both": "both forms",
     "neither": "neither form",
 }
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """A number found by ``method``, such as sampling, where the symbols have the values ``at``.
-
-    ``value`` and its standard ``error`` are lists if the claim has several parts. A formula fits
-    if it is within four standard errors plus ``rtol`` times the value. So ``rtol`` is for what the
-    formulas leave out, such as higher orders in 1/C.
-    """
-
-    method: str
-    value: Any
-    error: Any = 0
-    at: Mapping[Any, Any] = field(default_factory=dict)
-    rtol: float = 1e-9
 
 
 @dataclass(frozen=True)

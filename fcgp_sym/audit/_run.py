@@ -1,13 +1,10 @@
 """The audit of Naveh & Ringel."""
 
 from .._base.progress import progress
-from . import _cumulants, _edgeworth, _general, _linear_cnn, _quadratic_fcn
+from .._papers.claims import CLAIMS, MAIN_RESULTS
 from ._check import check
 from ._finding import Report
 
-_PARTS = (_general, _edgeworth, _cumulants, _linear_cnn, _quadratic_fcn)
-_CLAIMS = {equation: claim for part in _PARTS for equation, claim in part.CLAIMS.items()}
-_MAIN_RESULTS = ("7", "8", "14", "16", "19", "20")
 _PREFACE = (
     "Printed results of Naveh & Ringel (2021), each beside what this package derives. We read one "
     "arXiv version of the paper, and another may differ."
@@ -21,14 +18,14 @@ def run(*equations: str) -> Report:
     ``equations`` picks some of them, as in ``run("17", "F.29")``; the default is all. Each verdict
     is computed by ``check``, and each disagreement comes with an independent, seeded measurement.
     """
-    chosen = list(dict.fromkeys(map(str, equations))) or list(_CLAIMS)
-    if unknown := [equation for equation in chosen if equation not in _CLAIMS]:
+    chosen = list(dict.fromkeys(map(str, equations))) or list(CLAIMS)
+    if unknown := [equation for equation in chosen if equation not in CLAIMS]:
         raise ValueError(
-            f"equations has {', '.join(unknown)}, but the audit covers: {', '.join(_CLAIMS)}. "
+            f"equations has {', '.join(unknown)}, but the audit covers: {', '.join(CLAIMS)}. "
             "audit.check takes a claim of your own."
         )
-    findings = {e: check(e, **_CLAIMS[e]()) for e in progress(chosen, desc="audit", unit="claim")}
+    findings = {e: check(e, **CLAIMS[e]()) for e in progress(chosen, desc="audit", unit="claim")}
     preface = _PREFACE
-    if all(findings.get(equation) for equation in _MAIN_RESULTS):
-        preface += f" Its main results hold (Eqs. {', '.join(_MAIN_RESULTS)})."
+    if all(findings.get(equation) for equation in MAIN_RESULTS):
+        preface += f" Its main results hold (Eqs. {', '.join(MAIN_RESULTS)})."
     return Report(findings.values(), f"{preface} {_REPEATS} Of the results checked here,")

@@ -10,7 +10,7 @@ from tex import pdflatex
 
 import fcgp_sym as fc
 from fcgp_sym import audit, derive
-from fcgp_sym.audit import _linear_cnn, _quadratic_fcn
+from fcgp_sym._papers.claims import linear_cnn, quadratic_fcn
 
 AGREE = {"7", "8", "10", "13", "14", "15", "16", "19", "20", "IV.2", "IV.5", "Fig. 2"}
 AGREE |= {"A.27", "A.34", "B.4", "B.6", "F.23", "F.24"}
@@ -50,8 +50,8 @@ def test_evidence_has_the_known_numbers(report):
 
 
 def test_verdicts_follow_the_printed_formula(monkeypatch):
-    monkeypatch.setattr(_linear_cnn, "_SPIKE", _linear_cnn._SPIKE / 2)
-    monkeypatch.setattr(_quadratic_fcn, "_EIGENVALUES", _quadratic_fcn._EIGENVALUES[::-1])
+    monkeypatch.setattr(linear_cnn, "_SPIKE", linear_cnn._SPIKE / 2)
+    monkeypatch.setattr(quadratic_fcn, "_EIGENVALUES", quadratic_fcn._EIGENVALUES[::-1])
     spike, eigenvalues = audit.run("G.11", "App. I eigenvalues")
     assert (spike.holds, spike.arbiter.supports, eigenvalues.holds) == (True, "both", False)
     assert "note" not in repr(spike)

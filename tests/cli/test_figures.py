@@ -6,10 +6,16 @@ import pytest
 from oracles import teacher_data
 
 import fcgp_sym as fc
-from fcgp_sym._cli.figures import adlam_pennington, naveh_ringel, render
-from fcgp_sym.plots._cnn import alpha_agreement, alpha_curve, feature_strength
-from fcgp_sym.plots._curves import gp_distance, learning_curve
-from fcgp_sym.transition._phase import phase_diagram
+from fcgp_sym._cli.main import main
+from fcgp_sym._papers.figures import naveh_ringel
+from fcgp_sym.plots import (
+    alpha_agreement,
+    alpha_curve,
+    feature_strength,
+    gp_distance,
+    learning_curve,
+)
+from fcgp_sym.transition import phase_diagram
 
 SAMPLED = {8: (0.6, 0.02), 32: (0.8, 0.01)}
 
@@ -98,17 +104,27 @@ def test_quick_figure_has_data_in_every_panel(name):
     assert all(ax.lines and np.isfinite(ax.dataLim.get_points()).all() for ax in figure.axes)
 
 
-def test_render_saves_the_figures_asked_for(tmp_path):
-    names = ["fcn-phase-retrieval", next(iter(adlam_pennington.FIGURES))]
-    paths = render(tmp_path / "new", quick=True, only=names)
-    assert [path.stem for path in paths] == names
-    assert set((tmp_path / "new").iterdir()) == set(paths)
-    assert all(plt.imread(path).std() > 0.05 for path in paths)
+def test_quick_figures_leave_the_full_ones_alone(tmp_path, capsys):
+    names = ["fcn-phase-retrieval", "ntk-test-error"]
+    full, quick = tmp_path / f"{names[0]}.png", [tmp_path / f"{name}-quick.png" for name in names]
+    full.write_text("an hour's work")
+    quick[0].touch(0o600)
+    main(["figures", str(tmp_path), "--quick", "--only", *names])
+    assert capsys.readouterr().out.split() == list(map(str, quick))
+    assert set(tmp_path.iterdir()) == {full, *quick}
+    assert (full.read_text(), quick[0].stat().st_mode & 0o777) == ("an hour's work", 0o600)
+    assert all(plt.imread(path).std() > 0.05 for path in quick)
 
 
-def test_render_names_the_figures_that_exist(tmp_path):
-    with pytest.raises(ValueError, match="only must be one of 'cnn-alpha-test'"):
-        render(tmp_path, only="fig1")
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("fig1", "only must be one of 'cnn-alpha-test'"), ("cnn-transition", "read-only")],
+)
+def test_refusals_come_before_the_drawing(name, message, tmp_path, capsys):
+    (tmp_path / "cnn-transition.png").touch(0o444)
+    with pytest.raises(SystemExit):
+        main(["figures", str(tmp_path), "--only", name])
+    assert message in capsys.readouterr().err
 
 
 def test_diagrams_have_a_dot_for_each_copy_and_a_line_for_each_index():

@@ -77,7 +77,9 @@ def test_a_derivation_keeps_its_conditions(path):
 @pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")
 def test_columns_and_labels(path):
     frame, labels = pd.DataFrame(X, columns=["a", "b"]), np.where(y > 0, "cat", "dog")
-    post = fc.solve(fc.LinearCNN(1, 2, 500, outputs=2), frame, labels, loss="cross-entropy")
+    post = fc.solve(
+        fc.LinearCNN(1, 2, 500, outputs=2), frame, labels, loss="cross-entropy", method="saddle"
+    )
     loaded = again(post, path)
     np.testing.assert_array_equal(loaded.predict(frame[["b", "a"]]), post.predict(frame))
     np.testing.assert_allclose(loaded.predict_proba(X), post.predict_proba(X), rtol=1e-12)
@@ -174,7 +176,7 @@ def test_a_link_stays_a_link(path):
 
 @pytest.fixture
 def fit(path):
-    fc.save(fc.solve(fc.LinearCNN(1, 2, 500), X, y), path)
+    fc.save(fc.solve(fc.LinearCNN(1, 2, 500), X, y, method="saddle"), path)
     return path
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 import sympy as sp
 
-from .._networks.builtin import CNN, LinearCNN
-from ..derive._cumulants.cumulant import cumulant, pairings
-from ..derive._cumulants.fourth_cumulant import Average, fourth_cumulant, phi
-from . import _arbiters
-from ._check import Claim
+from ..._base.claim import Claim
+from ..._networks.builtin import CNN, LinearCNN
+from ...derive._cumulants.cumulant import cumulant, pairings
+from ...derive._cumulants.fourth_cumulant import Average, fourth_cumulant, phi
+from . import arbiters
 
 N, S, C = sp.symbols("N S C", integer=True, positive=True)
 var_a, var_w = sp.symbols("var_a var_w", positive=True)
@@ -145,7 +145,7 @@ def rules() -> Claim:
         about="the terms that its three rules admit at order 8, summed against u",
         printed=sp.Add(*traces) / (N * S) ** 4 / C**3,
         derived=derived,
-        arbiter=_arbiters.eighth_cumulant(),
+        arbiter=arbiters.eighth_cumulant(),
         note=f"The rules admit {admitted.total():,} terms, of which {derived.n_terms:,} are "
         "connected. Rule 3's example is two separate loops, which cancel from a cumulant. The "
         "conjectured count (2m-1)! is that of the single loops, and is all that Eq. 16 uses.",

@@ -10,11 +10,11 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
-from .._fitting.table import fit
-from .._networks.builtin import LinearCNN, QuadraticFCN
-from .._posterior.task import Task
-from .._sampling import sample_prior
-from ._finding import Measurement
+from ..._base.claim import Measurement
+from ..._fitting.table import fit
+from ..._networks.builtin import LinearCNN, QuadraticFCN
+from ..._posterior.task import Task
+from ..._sampling import sample_prior
 
 _BATCHES = 16
 

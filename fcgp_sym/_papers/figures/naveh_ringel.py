@@ -156,21 +156,21 @@ def _distance(quick: bool) -> Figure:
 def _phase_retrieval(quick: bool) -> Figure:
     d, data_sets, step = (4, 3, 4) if quick else (20, 60, 5)
     net, sizes = QuadraticFCN(d, 4 * d), np.arange(d, 5 * d + 1, step)
-    orders = {"GP": 2, "saddle point": None}
-    errors = np.empty((len(orders), len(sizes), data_sets))
+    methods = {"GP": "gp", "saddle point": "saddle"}
+    errors = np.empty((len(methods), len(sizes), data_sets))
     for row, seed in progress(list(np.ndindex(errors.shape[1:])), desc="phase retrieval"):
         rng, n = np.random.default_rng([row, seed]), sizes[row]
         X = rng.normal(size=(n + 100, d))
         X /= np.linalg.norm(X, axis=1, keepdims=True)
         y = (X @ rng.normal(size=d)) ** 2 - 1
-        for found, order in zip(errors, orders.values(), strict=True):
+        for found, method in zip(errors, methods.values(), strict=True):
             with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
-                f = solve(net, X[:n], y[:n], noise=2.76e-6, order=order).predict(X[n:])
+                f = solve(net, X[:n], y[:n], noise=2.76e-6, method=method).predict(X[n:])
             found[row, seed] = np.mean((f - y[n:]) ** 2)
 
     figure = Figure((5, 3.6), layout="constrained")
     ax = figure.subplots()
-    for label, found in zip(orders, errors, strict=True):
+    for label, found in zip(methods, errors, strict=True):
         learning_curve(sizes / d, found, label=label, ax=ax)
     ax.axvline(2, color="k", linestyle="dotted", linewidth=0.9)
     ax.set_xlabel("$n / d$")

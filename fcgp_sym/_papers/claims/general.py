@@ -5,12 +5,12 @@ from functools import cache, partial
 
 import sympy as sp
 
-from .._networks.builtin import LinearCNN, QuadraticFCN
-from ..derive._cumulants.cumulant import cumulant
-from ..derive._large_data import spectrum as _ek_spectrum
-from ..derive._shift.shift import target_shift
-from . import _arbiters
-from ._check import Claim
+from ..._base.claim import Claim
+from ..._networks.builtin import LinearCNN, QuadraticFCN
+from ...derive._cumulants.cumulant import cumulant
+from ...derive._large_data import spectrum as _ek_spectrum
+from ...derive._shift.shift import target_shift
+from . import arbiters
 
 noise, M, var_w, K, K_test = sp.symbols("noise M var_w K K_test", positive=True)
 K_cross, g = sp.symbols("K_cross g", real=True)
@@ -30,7 +30,7 @@ def weight_decay(printed: sp.Expr) -> Claim:
 
 def weight_decay_in_appendix() -> Claim:
     note = "Section IV.5 has the factor 2. No other result uses this value."
-    return weight_decay(M * noise / var_w) | Claim(arbiter=_arbiters.weight_decay(), note=note)
+    return weight_decay(M * noise / var_w) | Claim(arbiter=arbiters.weight_decay(), note=note)
 
 
 @cache
@@ -81,7 +81,7 @@ def test_variance() -> Claim:
         about="the variance on a test point, in the Gaussian limit",
         printed=K_test - K_cross * inverse_of_A * K_cross,
         derived=_posterior(J_test, J_test),
-        arbiter=_arbiters.test_variance(),
+        arbiter=arbiters.test_variance(),
         note="With A as Eq. 9 defines it, the second term should read + K* A K*. A.25 to A.27 "
         "have that form, and the text describes it.",
     )
@@ -137,7 +137,7 @@ def other_losses() -> Claim:
         names=("true class", "other class"),
         printed=_C5,
         derived=[sp.factor(data_term.diff(f) / data_term) for f in _f],
-        arbiter=_arbiters.cross_entropy_source(),
+        arbiter=arbiters.cross_entropy_source(),
         note="The replacement is -dL/df, as it is for the squared error.",
     )
 

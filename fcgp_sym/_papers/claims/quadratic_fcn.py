@@ -6,17 +6,16 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
-from .._networks.builtin import QuadraticFCN
-from ..derive._core.common import n
-from ..derive._cumulants.cgf import cgf
-from ..derive._cumulants.cumulant import cumulant
-from ..derive._large_data.average import alpha, beta, noise, s, teacher_norm
-from ..derive._large_data.equations import ek_equations
-from ..derive._large_data.quadratic import QuadraticEK
-from ..derive._shift.shift import target_shift
-from . import _arbiters
-from ._check import Claim
-from ._finding import Measurement
+from ..._base.claim import Claim, Measurement
+from ..._networks.builtin import QuadraticFCN
+from ...derive._core.common import n
+from ...derive._cumulants.cgf import cgf
+from ...derive._cumulants.cumulant import cumulant
+from ...derive._large_data.average import alpha, beta, noise, s, teacher_norm
+from ...derive._large_data.equations import ek_equations
+from ...derive._large_data.quadratic import QuadraticEK
+from ...derive._shift.shift import target_shift
+from . import arbiters
 
 d, M = sp.symbols("d M", integer=True, positive=True)
 var_w, lambda_0 = sp.symbols("var_w lambda_0", positive=True)
@@ -113,7 +112,7 @@ def coupled_equations() -> Claim:
         names=("alpha", "beta"),
         printed=printed,
         derived=derived,
-        arbiter=_arbiters.quadratic_saddle("alpha", "beta"),
+        arbiter=arbiters.quadratic_saddle("alpha", "beta"),
         note="The term along the teacher needs one more factor 1 / (1 - alpha b c), as summing "
         "I.11 shows. The later equations of App. I start from this one.",
     )
@@ -125,7 +124,7 @@ def gap(which: int, printed: sp.Expr, note: str) -> Claim:
         about=f"the denominator {('across', 'along')[which]} the teacher",
         printed=printed,
         derived=_spelled(name),
-        arbiter=_arbiters.quadratic_saddle(str(name)),
+        arbiter=arbiters.quadratic_saddle(str(name)),
         note=note,
     )
 
@@ -145,7 +144,7 @@ def linear_relation() -> Claim:
         about="beta in terms of alpha, for large d",
         printed=sp.limit(-alpha - alpha / (d * (1 - alpha)) + s / (2 * lambda_0), d, sp.oo),
         derived=derived,
-        arbiter=_arbiters.quadratic_limit("beta"),
+        arbiter=arbiters.quadratic_limit("beta"),
         note="This is the factor 2 of I.14.",
     )
 
@@ -217,7 +216,7 @@ def asymptote(unknown: sp.Symbol) -> Claim:
         about=f"{unknown} for large n and d",
         printed=_PRINTED[unknown],
         derived=_for_large_d(leading.subs({teacher_norm: 1, noise: s * n})),
-        arbiter=_arbiters.quadratic_limit(str(unknown)),
+        arbiter=arbiters.quadratic_limit(str(unknown)),
         note="Both unknowns fall as n^(-1/2), and beta is negative. That rests on beta + 2 alpha "
         "cancelling at leading order, which the 2 of I.14 undoes. They still depend on n through "
         "s / lambda_0, so the paper's conclusion stands: of the order of M d points suffice.",

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import sympy as sp
 
-from ..derive._cumulants.edgeworth import edgeworth
-from ..derive._cumulants.moments import cumulants_from_moments, moments_from_cumulants
-from . import _arbiters
-from ._check import Claim
+from ..._base.claim import Claim
+from ...derive._cumulants.edgeworth import edgeworth
+from ...derive._cumulants.moments import cumulants_from_moments, moments_from_cumulants
+from . import arbiters
 
 y, y1, y2 = sp.symbols("y y1 y2", real=True)
 kappa = {r: sp.Symbol(f"kappa_{r}", real=True) for r in range(1, 7)}
@@ -29,7 +29,7 @@ def scalar_series() -> Claim:
         about="the density over the Gaussian, in its last form, to order 1/N^2",
         printed=1 + sum(kappa[r] / sp.factorial(r) * _hermite(r) for r in range(3, 7)),
         derived=sp.Add(*series.terms.values()),
-        arbiter=_arbiters.sum_of_exponentials(),
+        arbiter=arbiters.sum_of_exponentials(),
         note="Expanding the exponential also gives products of cumulants, from kappa_3^2 H_6 / 72 "
         "on. For the even densities that the paper uses, the first is kappa_4^2 H_8 / 1152, of "
         "order 1/N^2. The later results start from the exponential form, which is right.",
@@ -51,7 +51,7 @@ def gaussian() -> Claim:
         about="the Gaussian density, in two variables",
         printed=sp.exp(-exponent / 2) / (2 * sp.pi * sp.factor(_COVARIANCE.det())),
         derived=edgeworth([[0, 0], _COVARIANCE], order=0).gaussian,
-        arbiter=_arbiters.gaussian_density(),
+        arbiter=arbiters.gaussian_density(),
         note="The determinant needs a square root. The normalisation cancels from every result.",
     )
 

@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import sympy as sp
 
-from .. import ek, transition
-from .._networks.builtin import LinearCNN
-from ..derive._core.common import n
-from ..derive._large_data import gp_factors as _gp_factors
-from ..derive._large_data import printed as _printed
-from ..derive._large_data.average import alpha, lam, noise, q, s, teacher_norm, x
-from ..derive._large_data.equations import ek_equations
-from ..derive._large_data.linear import LinearEK
-from ..derive._large_data.transition import Transition, critical_channels
-from ..derive._matrices import spiked as _spiked
-from ..derive._shift.weights import weight_covariance
-from . import _arbiters
-from ._check import Claim
+from ... import ek, transition
+from ..._base.claim import Claim
+from ..._networks.builtin import LinearCNN
+from ...derive._core.common import n
+from ...derive._large_data import gp_factors
+from ...derive._large_data import printed as offered
+from ...derive._large_data.average import alpha, lam, noise, q, s, teacher_norm, x
+from ...derive._large_data.equations import ek_equations
+from ...derive._large_data.linear import LinearEK
+from ...derive._large_data.transition import Transition, critical_channels
+from ...derive._matrices import spiked
+from ...derive._shift.weights import weight_covariance
+from . import arbiters
 
 N, S, C = sp.symbols("N S C", integer=True, positive=True)
 _NET = LinearCNN(N, S, C)
@@ -62,17 +62,17 @@ def averaged_fourth_cumulant() -> Claim:
 
 def train_series() -> Claim:
     """Expand the exact discrepancy at fixed alpha_EK, for the paper's prior variance of 1."""
-    alpha_EK, small = _printed.alpha_EK, sp.Dummy(positive=True)
+    alpha_EK, small = offered.alpha_EK, sp.Dummy(positive=True)
     plain = _equation().rhs.subs({x: 0, q: 1}).subs(s, noise / n)
-    (ratio,) = sp.solve(plain.subs(n, _gp_factors.r / lam) - alpha_EK, _gp_factors.r)
-    exact = _gp_factors.gp_discrepancies().expr[0].subs({_gp_factors.rho: 1, _gp_factors.r: ratio})
+    (ratio,) = sp.solve(plain.subs(n, gp_factors.r / lam) - alpha_EK, gp_factors.r)
+    exact = gp_factors.gp_discrepancies().expr[0].subs({gp_factors.rho: 1, gp_factors.r: ratio})
     exact = sp.factor(exact.subs(noise, 1 / small), deep=True)
     terms = (exact.diff(small, k).subs(small, 0) / sp.factorial(k) for k in range(3))
     return Claim(
         about="the GP's training discrepancy, to second order in 1/noise",
-        printed=_printed.ALPHA_TRAIN.subs(_printed.rho, 1),
+        printed=offered.ALPHA_TRAIN.subs(offered.rho, 1),
         derived=sum(sp.factor(term) / noise**k for k, term in enumerate(terms)),
-        arbiter=_arbiters.gp_discrepancy(),
+        arbiter=arbiters.gp_discrepancy(),
         note="The first-order terms agree as alpha_EK nears 1. E.8 has the closer fit on the "
         "training points, but not the slower learning at finite n, which is of the same order. "
         "The paper offers E.9 as an estimate, and the q that it measures agrees with ours.",
@@ -98,14 +98,14 @@ def covariance() -> Claim:
         names=("diagonal", "spike"),
         printed=[1 + 1 / (1 / lam + 1 / s), _SPIKE],
         derived=list(map(_as_in_paper, weight_covariance(_NET).leading.expr)),
-        arbiter=_arbiters.weight_covariance(),
+        arbiter=arbiters.weight_covariance(),
         note=f"{_HALF} The change of the diagonal is of order 1/C too, and negative. The form, a "
         "multiple of the identity plus a spike along the teacher's filter, is as printed.",
     )
 
 
 def spike() -> Claim:
-    both = _arbiters.weight_covariance()
+    both = arbiters.weight_covariance()
     return Claim(
         about="the spike of that covariance",
         printed=_SPIKE,
@@ -119,7 +119,7 @@ def edges() -> Claim:
     return Claim(
         about="the edges of the Marchenko-Pastur bulk",
         printed=[(1 + sign * sp.sqrt(S / C)) ** 2 for sign in (-1, 1)],
-        derived=[edge.subs(_spiked.r, sp.sqrt(S / C)) for edge in _spiked.spiked_spectrum().edges],
+        derived=[edge.subs(spiked.r, sp.sqrt(S / C)) for edge in spiked.spiked_spectrum().edges],
     )
 
 
@@ -138,9 +138,9 @@ def critical_width() -> Claim:
 
     return Claim(
         about="the critical number of channels, for N = S and a unit teacher",
-        printed=_printed.CRITICAL_CHANNELS.subs(_printed.noise, s * _printed.n).subs(_printed.n, 1),
+        printed=offered.CRITICAL_CHANNELS.subs(offered.noise, s * offered.n).subs(offered.n, 1),
         derived=derived,
-        arbiter=_arbiters.critical_channels(),
+        arbiter=arbiters.critical_channels(),
         note="Eq. 18 inherits the factor 2 of Eq. 17, squared, and stops at first order in 1/C. "
         f"At the sizes of Fig. 2 it gives {figure_2(1, 'printed')}, and the derivation with the "
         f"exact q gives {figure_2(1, 'spike')}. The figure itself is reproduced: for a teacher of "

@@ -1,0 +1,1 @@
+"""What belongs to the two papers alone: their printed claims, and their figures."""
