@@ -12,6 +12,8 @@ from ._base.errors import NoRootError as NoRootError
 from ._fitting.compare import Comparison as Comparison
 from ._fitting.compare import compare as compare
 from ._fitting.solve import solve as solve
+from ._formulas.symbols import inputs as inputs
+from ._formulas.symbols import weights as weights
 from ._kernels.kernel import kernel as kernel
 from ._methods.self_consistent.result import SelfConsistent as SelfConsistent
 from ._methods.self_consistent.result import self_consistent as self_consistent
@@ -26,8 +28,6 @@ from ._networks.deep import MLP as MLP
 from ._networks.deep import Attention as Attention
 from ._networks.deep import DeepCNN as DeepCNN
 from ._networks.network import Network as Network
-from ._networks.symbols import inputs as inputs
-from ._networks.symbols import weights as weights
 from ._posterior.classifier import Classifier as Classifier
 from ._posterior.posterior import Posterior as Posterior
 from ._posterior.posterior import Validity as Validity

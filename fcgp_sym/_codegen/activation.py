@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 from sympy.utilities.lambdify import implemented_function
 
-from .._networks.activations import Piece, find_formula, formula, pieces, slope, z
+from .._formulas.activations import Piece, find_formula, formula, pieces, slope, z
 from .scalar import lambdify
 
 _STEP = 1e-6  # of the central difference that stands in for a callable's derivative

@@ -26,7 +26,7 @@ from .graph import (
 )
 from .translate import Translator
 
-Term = tuple[list[View], Labels]  # factors not multiplied out, and the labels of a node's axes
+Factored = tuple[list[View], Labels]  # factors not multiplied out, and the labels of a node's axes
 
 
 def _partial(node: Node, position: int) -> list[View]:
@@ -102,14 +102,14 @@ def gradients(
     return found
 
 
-def coefficient(root: View, name: str) -> list[Term]:
+def coefficient(root: View, name: str) -> list[Factored]:
     """The derivative of each entry of ``root`` in a tensor, as a sum of products.
 
     The labels of a term are summed, but for those of ``root`` and of the tensor's axes.
     """
     outer = {DRAW, POINT, *root.labels}
     fresh: Iterator[Hashable] = (("sum", count) for count in itertools.count())
-    waiting: dict[Node, list[Term]] = defaultdict(list, {root.node: [([], root.labels)]})
+    waiting: dict[Node, list[Factored]] = defaultdict(list, {root.node: [([], root.labels)]})
     for node, links in _backwards([root], [name]):
         terms = waiting.pop(node, [])
         if node.kind == "leaf":
@@ -129,7 +129,9 @@ def coefficient(root: View, name: str) -> list[Term]:
     return []
 
 
-def multiplied(term: Term, axes: Labels, shape: Sequence[int], outer: Collection[Hashable]) -> View:
+def multiplied(
+    term: Factored, axes: Labels, shape: Sequence[int], outer: Collection[Hashable]
+) -> View:
     """A term as one array, with the ``outer`` labels and with ``axes`` in place of its own."""
     factors, labels = list(term[0]), term[1]
     for old, new, size in zip(labels, axes, shape, strict=True):

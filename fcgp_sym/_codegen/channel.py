@@ -1,30 +1,21 @@
-"""Formulas in a few Gaussian weights, and quasi-Monte Carlo averages over those weights."""
+"""Formulas in a few Gaussian weights, as functions of standard normal numbers."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-import scipy.special
 import sympy as sp
-from scipy.stats import qmc
 
 from .._base.checks import fits_in_memory
-from .._networks.grammar import range_of
-from .._networks.network import Network
-from .._networks.structure import Channels, Readout
-from .._networks.symbols import Weights
+from .._formulas.formula import Formula
+from .._formulas.grammar import range_of
+from .._formulas.structure import Channels, Readout
+from .._formulas.symbols import Weights
 from .activation import compiled
 from .indexed import Program
 
-REPLICAS = 8
-_BLOCK_ENTRIES = 2**21
 _PROBES = 256
-_BITS = 30
-_WIDENING = 3
-MANY_AXES = 12  # from here on, Sobol's sequence gains little over random nodes
 _ENTRIES, _DEVIATIONS = 2**16, 7.5
 
 
@@ -79,30 +70,21 @@ class WhiteFormula:
         return axes[: np.sum(sizes > 1e-8 * sizes[0]) or len(axes)]
 
 
-def two_layers(net: Network) -> tuple[Channels, Readout] | None:
-    """The net as a linear readout of independent channels, beside Gaussian terms; or None."""
-    found = net.layers.channels
-    if found is None or found.readout is None or found.shared or not found.rest_is_affine:
-        return None
-    return (found, found.readout) if found.readout.unit.has(Weights) else None
-
-
-def parts_of(net: Network) -> tuple[Channels, Readout]:
-    """``two_layers``, for a network that is known to have them."""
-    found = two_layers(net)
-    assert found is not None
-    return found
+def parts_of(net: Formula) -> tuple[Channels, Readout]:
+    """``net.layers.two_layers``, for a network that is known to have them."""
+    assert net.layers.two_layers is not None
+    return net.layers.two_layers
 
 
 @lru_cache(maxsize=64)
-def scaled_units(net: Network) -> WhiteFormula:
+def scaled_units(net: Formula) -> WhiteFormula:
     """One channel's units, times the readout's standard deviation."""
     readout = parts_of(net)[1]
     scaled = sp.sqrt(readout.entry.base.variance) * readout.unit
     return WhiteFormula(scaled, readout.units, net.input.name)
 
 
-def gaussian_rest(net: Network) -> WhiteFormula:
+def gaussian_rest(net: Formula) -> WhiteFormula:
     """The terms beside the channels, for each output."""
     return WhiteFormula(parts_of(net)[0].rest, net.layers[-1].channels, net.input.name)
 
@@ -114,7 +96,7 @@ class TabulatedUnits:
     function is looked up in a table out to ``reach``. ``covered`` says whether that is far enough.
     """
 
-    def __init__(self, net: Network, X: np.ndarray, reach: float | None = None) -> None:
+    def __init__(self, net: Formula, X: np.ndarray, reach: float | None = None) -> None:
         readout = parts_of(net)[1]
         ridge, shape = readout.ridge, (len(X), scaled_units(net).width, -1, 1)
         assert ridge is not None
@@ -143,47 +125,3 @@ class TabulatedUnits:
         )
         values *= self._gain
         return (values[:, :, 0] if values.shape[2] == 1 else values.sum(axis=2)).swapaxes(1, 2)
-
-
-class Nodes:
-    """Independent, seeded scramblings of Sobol's sequence, as a rule for a standard normal vector.
-
-    The sequence runs along the ``directions`` that matter on X, and pseudo-random numbers fill any
-    others. It is spread a little wider than the prior, because fourth moments live in the tails.
-    """
-
-    def __init__(self, formula: Any, X: np.ndarray) -> None:
-        self._axes = formula.directions(X)
-        each = max(len(X) * formula.held, formula.size)
-        self.rank = len(self._axes)
-        self.block = 2 ** int(np.clip(np.log2(_BLOCK_ENTRIES / each), 10, 12))
-
-    def blocks(
-        self, replica: int, plain: float = math.inf
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """``block`` nodes at a time, without end, and their probabilities, which sum to one.
-
-        In many dimensions, each block after the first ``plain`` serves several times, turned at
-        random. That is nearly as good as new nodes, and costs far less.
-        """
-        (rank, size), rng = self._axes.shape, np.random.default_rng(replica)
-        sobol, excess = qmc.Sobol(rank, bits=_BITS, rng=rng), _WIDENING / (rank + 2)
-        turn = np.linalg.qr(np.random.default_rng(0).standard_normal((rank, rank)))[0]
-        axes, others = math.sqrt(1 + excess) * self._axes, None
-        for number in itertools.count():
-            along = scipy.special.ndtri(sobol.random(self.block) + 0.5 ** (_BITS + 1))
-            p = np.exp(np.einsum("mr,mr->m", along, along) * (-excess / 2))
-            if rank < size:
-                others = rng.standard_normal((self.block, size))
-                others -= (others @ self._axes.T) @ self._axes
-            for again in range(rank // 2 if number >= plain and rank >= MANY_AXES else 1):
-                turned = axes
-                if again:
-                    signs = rng.choice([-1, 1], (2, rank, 1))
-                    turned = signs[0] * rng.permutation(turn) @ (signs[1] * axes)
-                yield along @ turned if others is None else along @ turned + others, p / p.sum()
-
-
-def standard_error(replicas: np.ndarray) -> np.ndarray:
-    """That of the mean over the first axis."""
-    return replicas.std(axis=0, ddof=1) / math.sqrt(len(replicas))

@@ -11,7 +11,7 @@ from .._algebra.wick.sectors import BlockMatrix
 from .._algebra.wick.terms import expand
 from .._base.checks import fits_in_memory
 from .._base.precision import to_mpf
-from .._networks.network import Network
+from .._formulas.formula import Formula
 from .indexed import Program
 from .tensors import Arrays, Assembler, numeric_shape
 
@@ -20,7 +20,7 @@ class Features:
     """Maps data to the table ``Phi``, so that ``Phi' u`` holds all the source tensors, flat."""
 
     def __init__(
-        self, net: Network, matrices: Iterable[BlockMatrix] = (), backend: str = "numpy"
+        self, net: Formula, matrices: Iterable[BlockMatrix] = (), backend: str = "numpy"
     ) -> None:
         net.require_numbers()
         self._input, self._exact = net.input.name, backend == "mpmath"

@@ -16,8 +16,8 @@ import sympy as sp
 
 from .._algebra.wick.monomials import Product, multiply_out
 from .._algebra.wick.tensors import SYMMETRIC_MATRIX, Letter, Polynomial, einsum
-from .._networks.network import Network
-from .._networks.symbols import Weights
+from .._formulas.formula import Formula
+from .._formulas.symbols import Weights
 from .einsum import plan
 from .indexed import Program
 
@@ -95,7 +95,7 @@ class Contractions:
         return (total + total.T) / 2 if self._symmetric else total
 
 
-def products(net: Network, formula: sp.Expr) -> list[Product]:
+def products(net: Formula, formula: sp.Expr) -> list[Product]:
     """A part of the network's formula, multiplied out."""
     found = multiply_out(formula, {}, set() if net.output is None else {net.output[0]})
     return [term for term in found if all(w.variance != 0 for w, _ in term.weights)]
@@ -108,7 +108,7 @@ class Form:
     lie in eta, which has ``width`` entries.
     """
 
-    def __init__(self, net: Network, terms: list[Product]) -> None:
+    def __init__(self, net: Formula, terms: list[Product]) -> None:
         self._net = net
         self._terms = [([w for w, _ in term.weights], _program(net, term)) for term in terms]
         pairs = [tensors for tensors, _ in self._terms if len(tensors) == 2]
@@ -140,7 +140,7 @@ class Form:
 
 
 @lru_cache(maxsize=64)
-def channel_form(net: Network) -> Form:
+def channel_form(net: Formula) -> Form:
     channels = net.layers.channels
     assert channels is not None
     own = products(net, channels.output)
@@ -149,7 +149,7 @@ def channel_form(net: Network) -> Form:
 
 
 @lru_cache(maxsize=64)
-def affine_form(net: Network, formula: sp.Expr) -> Form:
+def affine_form(net: Formula, formula: sp.Expr) -> Form:
     """Of a part of the network that is at most linear in its weights."""
     return Form(net, products(net, formula) if formula != 0 else [])
 
@@ -165,7 +165,7 @@ def _length(layout: dict[Weights, slice]) -> int:
     return max((span.stop for span in layout.values()), default=0)
 
 
-def _program(net: Network, product: Product) -> Program:
+def _program(net: Formula, product: Product) -> Program:
     """The coefficient of the product's weights, for unit variances."""
     free = {} if net.output is None else {net.output[0]: net.output_shape[0]}
     summed, factors = dict(product.ranges), [product.coefficient, *product.data]

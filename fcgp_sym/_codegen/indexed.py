@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from .._networks.network import Network
-from .._networks.structure import Layer
+from .._formulas.formula import Formula
+from .._formulas.structure import Layer
 from .adjoint import coefficient, multiplied
 from .einsum import Labels
 from .emit import generate
@@ -116,7 +116,7 @@ class Program:
         self._terms = lru_cache(maxsize=None)(partial(_terms, self._root))
 
     @classmethod
-    def of(cls, net: Network) -> "Program":
+    def of(cls, net: Formula) -> "Program":
         """The whole network, from its layers."""
         *lower, (_, limits, f) = definitions_of(net.layers)
         return cls(f, {index: int(last) + 1 for index, _, last in limits}, definitions=lower)

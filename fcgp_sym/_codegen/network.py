@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from .._base.blocks import blocks
-from .._networks.network import Network
+from .._formulas.formula import Formula
 from .einsum import contract
 from .indexed import DRAW, Affine, Program
 
@@ -19,7 +19,7 @@ class CompiledNetwork:
     ``readout`` lists tensors in which it is affine all together, from the output down.
     """
 
-    def __init__(self, net: Network) -> None:
+    def __init__(self, net: Formula) -> None:
         net.require_numbers()
         self.net, self.program = net, Program.of(net)
         self.shapes = {w.name: tuple(map(int, w.shape)) for w in net.weights}
@@ -87,7 +87,7 @@ class CompiledNetwork:
 
 
 @lru_cache(maxsize=32)
-def compiled(net: Network) -> CompiledNetwork:
+def compiled(net: Formula) -> CompiledNetwork:
     """Generated code does not pickle, so each process builds its own."""
     return CompiledNetwork(net)
 

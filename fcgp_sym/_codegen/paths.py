@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse
 import sympy as sp
 
-from .._algebra.wide import Moments, Node, Path, Term, Total, inputs
 from .._base.checks import fits_in_memory
-from .._networks.structure import Limits
+from .._formulas.structure import Limits
+from .._formulas.structure.wide import Node, Pairing, Path, Total, WideGraph, inputs
 from .indexed import Program
 from .scalar import lambdify
 
@@ -27,7 +27,7 @@ def size(limits: Limits) -> int:
 class Grid:
     """A path written out, in arrays by (position, term of its sum)."""
 
-    def __init__(self, path: Path, graph: Moments, input_name: str) -> None:
+    def __init__(self, path: Path, graph: WideGraph, input_name: str) -> None:
         self._free = {i: int(last) + 1 for i, _, last in (*path.positions, *path.over)}
         self.shape = size(path.positions), size(path.over)
         fits_in_memory("A layer's connections", 8 * math.prod(self.shape), _WAY_OUT)
@@ -66,7 +66,7 @@ class Grid:
 class Inner:
     """A term that reads only the input: at each pair of positions, a dot product of features."""
 
-    def __init__(self, term: Term, grids: tuple[Grid, Grid], pairs: np.ndarray) -> None:
+    def __init__(self, term: Pairing, grids: tuple[Grid, Grid], pairs: np.ndarray) -> None:
         self.grids, self.pairs = grids, np.divmod(pairs, grids[1].shape[0])
         summed = [over[0] for grid in grids for over in grid.path.over]
         indices = list(zip(term.left.index, term.right.index, strict=True))
@@ -96,7 +96,7 @@ class Transfer:
     products in the sum, and ``terms`` says where in the grids each stands.
     """
 
-    def __init__(self, term: Term, grids: tuple[Grid, Grid], pairs: np.ndarray) -> None:
+    def __init__(self, term: Pairing, grids: tuple[Grid, Grid], pairs: np.ndarray) -> None:
         self.grids, positions = grids, np.divmod(pairs, grids[1].shape[0])
         fits_in_memory("The pairs of positions", 12 * len(pairs) * grids[0].shape[1], _WAY_OUT)
         codes = [grid.weight(list(range(len(term.left.index)))) for grid in grids]
@@ -137,7 +137,7 @@ class Plan:
     """
 
     def __init__(
-        self, graph: Moments, grids: dict[Path, Grid], wanted: dict[Node, np.ndarray]
+        self, graph: WideGraph, grids: dict[Path, Grid], wanted: dict[Node, np.ndarray]
     ) -> None:
         asked = {node: [pairs] for node, pairs in wanted.items()}
         self.pairs: dict[Node, np.ndarray] = {}

@@ -52,12 +52,12 @@ class Potential:
         """The cost of one product with the Hessian."""
         return sum(part.flops for part in self.hessian.values())
 
-    def at(self, T: np.ndarray) -> "Point":
+    def at(self, T: np.ndarray) -> "PotentialAt":
         """Raises OutsideDomainError beyond a pole."""
-        return Point(self, T)
+        return PotentialAt(self, T)
 
 
-class Point:
+class PotentialAt:
     """The potential's value and derivatives at one ``T``."""
 
     def __init__(self, potential: Potential, T: np.ndarray) -> None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 from sympy.logic.boolalg import to_nnf
 
-from .._networks.symbols import Weights
+from .._formulas.symbols import Weights
 from . import functions as fn
 from .graph import (
     DRAW,

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .._algebra.wide import Field, Node
 from .._codegen.paths import Inner, Transfer
+from .._formulas.structure.wide import Field, Node
 from .recursion import Block, Recursion
 
 Values = Callable[[Field], np.ndarray]  # by (position, point, node)

@@ -11,15 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from .._algebra.wide import OWN, Field, Node
-from .._algebra.wide_channels import columns
 from .._base.checks import fits_in_memory, integer, positive
 from .._base.errors import ApproximationWarning
 from .._base.progress import progress
 from .._codegen.activation import compiled
-from .._codegen.channel import REPLICAS, Nodes, standard_error
-from .._networks.activations import z
+from .._formulas.activations import z
+from .._formulas.structure.wide import OWN, Field, Node
 from .._networks.network import Network
+from .._numerics.sobol import REPLICAS, Nodes, standard_error
 from .bias import Values, bias
 from .recursion import Block, recursion
 from .response import Factors, responses
@@ -101,7 +100,7 @@ class DeepChannels:
     """
 
     def __init__(self, net: Network, points: np.ndarray) -> None:
-        found = columns(net)
+        found = net.layers.columns
         assert not isinstance(found, str)
         (self._graph, self._columns), self._points = found, points
         self._recursion = recursion(net, self._graph)

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._algebra.wide import COV, NTK, moments
 from .._base.checks import choice, fits_in_memory, integer
 from .._base.errors import ApproximationWarning
 from .._base.progress import progress
 from .._codegen.indexed import Program
-from .._networks.activations import jumps
+from .._formulas.structure.wide import COV, NTK
 from .._networks.network import Network, require_network
 from .recursion import recursion
 
@@ -75,21 +74,8 @@ def kernel(
 
 def source_of(net: Network, kind: str = "nngp", draws: int | None = None, seed: int = 0) -> Any:
     """A ``Recursion``, or else ``Sampled``, which has the same methods."""
-    graph = moments(net, KINDS[kind])
+    graph = net.layers.wide(KINDS[kind])
     return Sampled(net, kind, draws, seed) if isinstance(graph, str) else recursion(net, graph)
-
-
-def _has_own_readouts(net: Network) -> bool:
-    """Whether the outputs are uncorrelated copies."""
-    *inner, last = net.layers
-    head, below = last.entry.indices[0], {w for layer in inner for w in layer.weights}
-    return all(
-        link.weight is not None
-        and link.weight.base not in below
-        and [i for i in link.weight.indices if i.has(head)] == [head]
-        and not (link.gain * link.reads).has(head)
-        for link in last.links
-    )
 
 
 class Sampled:
@@ -102,11 +88,11 @@ class Sampled:
     def __init__(self, net: Network, kind: str, draws: int | None, seed: int) -> None:
         self._net, self._tangent, self._seed = net, kind == "ntk", seed
         self._heads = math.prod(net.output_shape)
-        self.outputs = 1 if self._heads == 1 or _has_own_readouts(net) else self._heads
+        self.outputs = 1 if net.layers.own_readouts else self._heads
         self._shapes = {w.name: tuple(map(int, w.shape)) for w in net.weights}
         self._scales = {w.name: math.sqrt(w.variance) for w in net.weights}
         for link in (link for layer in net.layers for link in layer.links if self._tangent):
-            if link.source is not None and jumps(link.activation):
+            if link.source is not None and link.jumps:
                 raise ValueError(
                     f"net has no tangent kernel, because {link.reads} jumps; use a continuous "
                     "activation, or kind='nngp'."
@@ -206,8 +192,6 @@ class Sampled:
 
     def mean(self, X: np.ndarray) -> np.ndarray:
         """By (point, output). It is zero if each term of the output has weights of its own."""
-        *inner, last = self._net.layers
-        below = {w for layer in inner for w in layer.weights}
-        if all(link.weight is not None and link.weight.base not in below for link in last.links):
+        if self._net.layers.has_readout:
             return np.zeros((len(X), self.outputs))
         return np.mean([f.mean(axis=0) for f in self._batches(X)], axis=0)

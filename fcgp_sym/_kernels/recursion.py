@@ -11,11 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from .._algebra.wide import Field, Gaussian, Moments, Node, Path, Product, Shifted, Total, variance
 from .._base.checks import fits_in_memory
 from .._base.progress import progress
 from .._codegen.paths import Grid, Inner, Plan, Transfer, size
-from .._networks.activations import z
+from .._formulas.activations import z
+from .._formulas.structure.wide import (
+    Field,
+    Gaussian,
+    Node,
+    Path,
+    Product,
+    Shifted,
+    Total,
+    WideGraph,
+    variance,
+)
 from .._networks.network import Network
 from .._numerics.gaussian_pair import Family, Pair
 
@@ -23,7 +33,7 @@ _BLOCK_ENTRIES, _LARGEST_BLOCK = 2**15, 2**22
 
 
 class _Grids(dict[Path, Grid]):
-    def __init__(self, graph: Moments, input_name: str) -> None:
+    def __init__(self, graph: WideGraph, input_name: str) -> None:
         self._arguments = graph, input_name
 
     def __missing__(self, path: Path) -> Grid:
@@ -36,7 +46,7 @@ class Recursion:
     That is 1 if there is one output, or if the outputs are uncorrelated copies.
     """
 
-    def __init__(self, net: Network, graph: Moments) -> None:
+    def __init__(self, net: Network, graph: WideGraph) -> None:
         self.graph, self.grids = graph, _Grids(graph, net.input.name)
         self.sizes = [size(positions) for positions in graph.positions]
         self.outputs, self.output = self.sizes[-1], Field(len(graph.layers) - 1)
@@ -256,6 +266,6 @@ def _transferred(
 
 
 @lru_cache(maxsize=8)
-def recursion(net: Network, graph: Moments) -> Recursion:
+def recursion(net: Network, graph: WideGraph) -> Recursion:
     net.require_numbers()
     return Recursion(net, graph)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._algebra.wide import Field, Gaussian, Node, Shifted, Total, variance
 from .._base.checks import fits_in_memory
 from .._codegen.paths import Plan, Transfer
-from .._networks.activations import slope, z
+from .._formulas.activations import slope, z
+from .._formulas.structure.wide import Field, Gaussian, Node, Shifted, Total, variance
 from .._numerics.gaussian_pair import Pair
 from .recursion import Block, Recursion, gains
 

@@ -1,1 +1,1 @@
-"""Networks: formulas, and nothing else."""
+"""``Network``, a formula that can be evaluated, and the built-in networks."""

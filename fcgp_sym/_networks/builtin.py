@@ -6,10 +6,10 @@ from typing import Any
 import sympy as sp
 from sympy import Sum
 
-from .activations import formula
-from .activations import z as _z
+from .._formulas.activations import formula
+from .._formulas.activations import z as _z
+from .._formulas.symbols import as_size, as_variance, inputs, weights
 from .network import Network
-from .symbols import as_size, as_variance, inputs, weights
 
 i, j, c, s, t, k, m = sp.symbols("i j c s t k m", integer=True)
 

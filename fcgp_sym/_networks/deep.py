@@ -6,10 +6,10 @@ from typing import Any
 import sympy as sp
 
 from .._base.checks import choice
+from .._formulas.structure import Activity, summed
+from .._formulas.symbols import as_size, as_variance, inputs, weights
 from .builtin import activate, hidden_widths, size_or_symbol
 from .network import Network
-from .structure import Activity, summed
-from .symbols import as_size, as_variance, inputs, weights
 
 c, j, k, h, r, s, t, u = sp.symbols("c j k h r s t u", integer=True)
 _POSITIONS, _OFFSETS = sp.symbols("i l", integer=True), (s, t)

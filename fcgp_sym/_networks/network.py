@@ -1,24 +1,18 @@
-"""A network: a checked SymPy formula in Gaussian weights and one input."""
+"""A network: a formula that can be evaluated."""
 
-import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
-from .._base.checks import exact, real_array, symbolic
-from .._base.latex import aligned, latex
-from .grammar import check_formula, range_of
-from .steps import as_one_formula, named_steps
-from .structure import Activity, Layers, bound_in, entries, inlined
-from .symbols import Inputs, Weights
-
-_MOST_NODES, _MOST_NESTING = 50_000, 32
+from .._base.checks import exact, real_array
+from .._codegen.network import compiled, require_finite
+from .._formulas.formula import Formula
 
 
-class Network:
+class Network(Formula):
     """The function ``f(x)`` given by a SymPy formula in ``weights`` and ``inputs``.
 
     The formula may hold sums over ranges, products, quotients, powers and SymPy's functions.
@@ -31,82 +25,19 @@ class Network:
       may use those before it. They keep a deep formula short.
     """
 
-    def __init__(
-        self,
-        expr: Any,
-        *,
-        output: Any = None,
-        hidden: Any = None,
-        where: Mapping[Any, Any] | None = None,
-    ) -> None:
-        if not isinstance(expr, sp.Expr) or expr.is_Matrix:
-            raise ValueError(
-                f"expr must be a scalar SymPy expression in fc.weights and fc.inputs, not {expr!r}."
-            )
-        self.output: sp.Tuple | None = None if output is None else symbolic("output", output)
-        if not isinstance(self.output, sp.Tuple | None):
-            raise ValueError(f"output must be (index, 0, last), not {output!r}.")
-        self.formula, self.where = named_steps(expr, where or {})
-        check_formula(as_one_formula(self.formula, self.where), self.output)
-        parts = sp.Tuple(self.formula, *self.where.values())
-        self.weights: tuple[Weights, ...] = tuple(sorted(parts.atoms(Weights), key=str))
-        (input_,) = parts.atoms(Inputs)
-        self.input: Inputs = input_
-        self.hidden: Weights | None = None
-        if hidden is not None:
-            named = (w for w in self.weights if hidden in (w, w.name))
-            self.hidden = next(named, None) if isinstance(hidden, str | sp.Basic) else None
-            found = self.hidden and self.layers.hidden
-            if not found or found.weights != self.hidden:
-                raise ValueError(
-                    f"hidden must be one of the formula's weight tensors, with an index that it "
-                    f"shares with the input; {hidden!r} is not."
-                )
+    def __call__(self, X: ArrayLike, weights: Mapping[str, ArrayLike]) -> np.ndarray:
+        """The outputs at the points X, of shape ``(n, *outputs)``, for one value of each tensor.
 
-    @cached_property
-    def expr(self) -> sp.Expr:
-        """The whole formula, with the steps of ``where`` written out."""
-        nodes: dict[str, int] = {}
-        nesting: dict[str, int] = {}
-        for name, formula in [
-            *((e.base.name, f) for e, f in self.where.items()),
-            ("", self.formula),
-        ]:
-            used = [entry.base.name for entry in entries(formula, Activity)]
-            nodes[name] = sp.count_ops(formula) + sum(nodes[other] for other in used)
-            nesting[name] = 1 + max((nesting[other] for other in used), default=0)
-        if self.where and (nodes[""] > _MOST_NODES or nesting[""] > _MOST_NESTING):
-            raise ValueError(
-                "net is too deep to be written out as one formula, which this needs. Use fewer "
-                "layers, or what works from net.layers, such as fc.kernel, fc.solve and fc.sample."
-            )
-        return inlined(self.formula, {e.base.name: (e, f) for e, f in self.where.items()})
+        ``weights`` holds an array for each of ``net.weights``, by name. A single weight may be a
+        number.
 
-    @cached_property
-    def layers(self) -> Layers:
-        """What the package read in the formula, from the input to the output. Prints as a table."""
-        return _layers(self)
-
-    @cached_property
-    def free_symbols(self) -> frozenset[sp.Symbol]:
-        """The sizes, variances and other parameters that are still symbols."""
-        output, whole = self.output or sp.Tuple(), as_one_formula(self.formula, self.where)
-        labels = {tensor.label for tensor in whole.atoms(sp.IndexedBase)}
-        # A Sum's own free_symbols rebuilds every Max inside it, which takes seconds a layer.
-        found = (whole.atoms(sp.Symbol) | output.free_symbols) - {*bound_in(whole)}
-        return frozenset(found - labels - set(output[:1]))
-
-    @cached_property
-    def input_shape(self) -> tuple[int, ...]:
-        """The shape of one data point, once all sizes are numbers."""
-        self.require_numbers()
-        return tuple(int(size) for size in self.input.shape)
-
-    @cached_property
-    def output_shape(self) -> tuple[int, ...]:
-        """``()`` for a scalar network, ``(K,)`` for one with K outputs."""
-        self.require_numbers()
-        return () if self.output is None else (int(range_of(self.output)),)
+        >>> net = fc.FCN(2, 1, activation="relu")
+        >>> net([[1, 2], [-1, 0]], {"w": [[1, 1]], "a": [2]})
+        array([6., 0.])
+        """
+        points, network = self.points(X), compiled(self)
+        one_draw = {name: array[None] for name, array in _checked(weights, network.shapes).items()}
+        return require_finite(network.outputs(one_draw, points)[0])
 
     def subs(self, values: Mapping[Any, Any] | None = None, **by_name: Any) -> "Network":
         """Give values to symbols, matched by name: ``{N: 4}``, ``{"N": 4}`` or ``N=4``."""
@@ -128,77 +59,26 @@ class Network:
         hidden = self.hidden and self.hidden.name
         return Network(self.formula.xreplace(rule), output=output, hidden=hidden, where=where)
 
-    def require_numbers(self) -> None:
-        """Raise unless every size and variance is a number."""
-        if names := sorted(symbol.name for symbol in self.free_symbols):
-            example = ", ".join(f"{name}=..." for name in names)
-            raise ValueError(
-                f"net still has the symbolic {', '.join(names)}; give values with "
-                f"net.subs({example})."
-            )
 
-    def points(self, X: Any, name: str = "X") -> np.ndarray:
-        """Return checked data of shape ``(n, *input_shape)``; each point may come flat."""
-        shape, size = self.input_shape, math.prod(self.input_shape)
-        array = real_array(name, X)
-        allowed = [shape, (size,), ()] if size == 1 else [shape, (size,)]
-        if array.ndim == 0 or array.shape[1:] not in allowed or len(array) == 0:
-            forms = dict.fromkeys(f"(n, {', '.join(map(str, form))})" for form in allowed[:2])
-            raise ValueError(
-                f"{name} must have shape {' or '.join(forms)} with n >= 1, not {array.shape}; "
-                f"a single point is {name}[None]."
-            )
-        return array.reshape(len(array), *shape)
-
-    def targets(self, y: Any, n: int, name: str = "y") -> np.ndarray:
-        """Return checked values of shape ``(n, *output_shape)``, one for each point and output."""
-        array, shape = real_array(name, y), (n, *self.output_shape)
-        if array.shape != shape and not (math.prod(shape) == n and array.shape in [(n,), (n, 1)]):
-            raise ValueError(
-                f"{name} must have shape {shape}, one row for each point of X, not {array.shape}."
-            )
-        return array.reshape(shape)
-
-    @cached_property
-    def _identity(self) -> tuple:
-        return self.formula, self.output, self.hidden, *self.where.items()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Network) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("layers", "expr")}
-
-    def _lines(self) -> list[tuple[Any, sp.Expr, Sequence[Weights]]]:
-        """A deep network has a line for each layer, and any other is one formula."""
-        if not self.where and (len(self.layers) <= 2 or math.isfinite(self.layers.degree)):
-            return [(sp.Symbol("f"), self.expr, self.weights)]
-        return [(layer.head, layer.preactivation, layer.weights) for layer in self.layers]
-
-    def __repr__(self) -> str:
-        lines = []
-        for head, formula, tensors in self._lines():
-            priors = ", ".join(f"{w.name} ~ N(0, {w.variance})" for w in tensors)
-            lines.append((head, f"{formula}; {priors}" if priors else f"{formula}"))
-        if len(lines) == 1:
-            return f"Network({lines[0][1]})"
-        return "\n".join(["Network(", *(f"  {head} = {text}" for head, text in lines), ")"])
-
-    def _repr_latex_(self) -> str:
-        rows = []
-        for head, formula, tensors in self._lines():
-            priors = (
-                rf"{latex(w.label)} \sim \mathcal{{N}}\left(0, {latex(w.variance)}\right)"
-                for w in tensors
-            )
-            rows.append(r", \quad ".join([f"{latex(head)} = {latex(formula)}", *priors]))
-        return f"$${rows[0] if len(rows) == 1 else aligned(rows)}$$"
-
-
-_layers = lru_cache(maxsize=256)(Layers)
+def _checked(
+    weights: Mapping[str, ArrayLike], shapes: dict[str, tuple[int, ...]]
+) -> dict[str, np.ndarray]:
+    wanted = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
+    if not isinstance(weights, Mapping):
+        raise ValueError(
+            f"weights must be a dict of arrays, not a {type(weights).__name__}; net has {wanted}."
+        )
+    if unknown := [name for name in weights if name not in shapes]:
+        raise ValueError(f"weights has the unknown key {unknown[0]!r}; net has {wanted}.")
+    arrays = {}
+    for name, shape in shapes.items():
+        if name not in weights:
+            raise ValueError(f"weights lacks {name!r}; net has {wanted}.")
+        array = real_array(f"weights[{name!r}]", weights[name])
+        if array.shape != shape and (array.shape, shape) != ((), (1,)):
+            raise ValueError(f"weights[{name!r}] must have shape {shape}, not {array.shape}.")
+        arrays[name] = array.reshape(shape)
+    return arrays
 
 
 def require_network(net: Any) -> Network:

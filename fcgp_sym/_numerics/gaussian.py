@@ -6,7 +6,7 @@ closed forms. Two other rules exist, because these cannot serve:
 
 - At high precision, panels would need new nodes for each number of digits. ``precise`` takes the
   trapezoid rule in a mapped variable, which doubles its digits each time its step is halved.
-- Over the many weights of a channel, a product of panels is too large. ``_codegen.channel`` takes
+- Over the many weights of a channel, a product of panels is too large. ``sobol`` takes
   quasi-Monte Carlo nodes there.
 """
 
@@ -24,7 +24,7 @@ from .._base.errors import ConvergenceError
 from .._base.precision import mp, to_mpf
 from .._codegen.activation import OnArrays, compiled
 from .._codegen.scalar import lambdify
-from .._networks.activations import pieces, z
+from .._formulas.activations import pieces, z
 
 REACH, _FAR = 12, 37  # in standard deviations; past the second, the density underflows
 DEGREE = 18

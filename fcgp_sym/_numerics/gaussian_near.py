@@ -12,7 +12,7 @@ from scipy.special import ndtr
 
 from .._base.progress import progress
 from .._codegen.activation import compiled
-from .._networks.activations import slope
+from .._formulas.activations import slope
 from .gaussian import REACH, panels, profile, rule
 
 _NODES, _PANEL_NODES, _BLOCK_ENTRIES = 20, 16, 2**19

@@ -17,7 +17,7 @@ from scipy.linalg.blas import dger
 
 from .._codegen import printers
 from .._codegen.activation import compiled
-from .._networks.activations import pieces, z
+from .._formulas.activations import pieces, z
 from . import gaussian_near, gaussian_table
 from .gaussian import REACH, Profile, expectation, profile, rule, within_reach
 from .gaussian_near import OCTAVE, in_octaves

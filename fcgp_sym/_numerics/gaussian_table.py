@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from .._networks.activations import pieces, z
+from .._formulas.activations import pieces, z
 
 # A pair's means, standard deviations and correlation; ``sine`` is ``sqrt(1 - rho^2)``.
 m1, m2, rho = sp.symbols("m1 m2 rho", real=True)
@@ -47,7 +47,7 @@ class _NoClosedForm(Exception):
     """The integrand is outside the table."""
 
 
-class _Term(NamedTuple):
+class _Entry(NamedTuple):
     """``constant z^power exp(rate z - width z^2)`` times steps, each a (place, blur)."""
 
     constant: sp.Expr
@@ -57,7 +57,7 @@ class _Term(NamedTuple):
     steps: tuple[tuple[sp.Expr, sp.Expr], ...]
 
 
-def _terms(f: sp.Expr) -> Iterator[_Term]:
+def _terms(f: sp.Expr) -> Iterator[_Entry]:
     """A formula as its first piece, plus a step times the change at each kink."""
     if (parts := pieces(f)) is None:
         raise _NoClosedForm
@@ -71,7 +71,7 @@ def _terms(f: sp.Expr) -> Iterator[_Term]:
         before = piece
 
 
-def _match(term: sp.Expr, steps: tuple) -> Iterator[_Term]:
+def _match(term: sp.Expr, steps: tuple) -> Iterator[_Entry]:
     constant, rest = term.as_independent(z, as_Add=False)
     power, exponent, choices = 0, sp.S.Zero, []
     for factor in sp.Mul.make_args(rest) if rest.has(z) else ():
@@ -94,7 +94,7 @@ def _match(term: sp.Expr, steps: tuple) -> Iterator[_Term]:
         raise _NoClosedForm
     for chosen in itertools.product(*choices) if term != 0 else ():
         factor = constant * sp.Mul(*(weight for weight, _ in chosen))
-        yield _Term(factor, power, rate, width, sum((more for _, more in chosen), steps))
+        yield _Entry(factor, power, rate, width, sum((more for _, more in chosen), steps))
 
 
 def _times(factor: sp.Expr, total: sp.Expr) -> sp.Expr:
@@ -143,7 +143,7 @@ def _moment(powers: tuple[int, ...], steps: tuple, mean: Any, cov: Any) -> sp.Ex
     return total
 
 
-def _product(terms: Sequence[_Term], mean: Any, cov: Any) -> sp.Expr:
+def _product(terms: Sequence[_Entry], mean: Any, cov: Any) -> sp.Expr:
     """The mean of a product with one term in each variable."""
     steps = tuple((i, *step) for i, term in enumerate(terms) for step in term.steps)
     rates = sp.ImmutableMatrix([term.rate for term in terms])

@@ -42,7 +42,7 @@ class Root(NamedTuple):
     steps: int
 
 
-class Problem(ABC):
+class NewtonProblem(ABC):
     """Equations to solve. A point, and a step, are whatever the problem likes to hold in them."""
 
     convex = True
@@ -76,7 +76,7 @@ class Problem(ABC):
         return None
 
 
-def newton(problem: Problem, start: Any) -> Root:
+def newton(problem: NewtonProblem, start: Any) -> Root:
     """Solve a problem from a point in its domain, or raise ConvergenceError."""
     with progress(desc="Newton", unit=" steps") as bar, np.errstate(all="ignore"):
         run = _Run(problem, start, bar)
@@ -84,7 +84,7 @@ def newton(problem: Problem, start: Any) -> Root:
 
 
 class _Run:
-    def __init__(self, problem: Problem, start: Any, bar: Any) -> None:
+    def __init__(self, problem: NewtonProblem, start: Any, bar: Any) -> None:
         self._problem, self._start, self._bar, self._steps = problem, start, bar, 0
 
     def descend(self) -> Root:
@@ -173,7 +173,7 @@ class Local(NamedTuple):
     hessian: Callable[[], np.ndarray]
 
 
-class Minimum(Problem):
+class Minimum(NewtonProblem):
     """A smooth convex function with a dense Hessian, for ``newton(Minimum(at, scale), at(x0))``.
 
     ``at(x)`` is a ``Local``, or None outside the domain. The gradient's norm over ``scale`` is the

@@ -9,7 +9,7 @@ import scipy.special
 import scipy.stats.qmc
 import sympy as sp
 
-from .._networks.activations import z
+from .._formulas.activations import z
 from .._numerics.gaussian import expectation
 from .classifier import Classifier
 from .posterior import ratio

@@ -15,10 +15,10 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 _OWN = {
-    "weights": "_networks.symbols:Weights",
-    "inputs": "_networks.symbols:Inputs",
-    "layer": "_networks.structure:Activity",
-    "sum of cases": "_networks.structure.layer:UnfoldedSum",
+    "weights": "_formulas.symbols:Weights",
+    "inputs": "_formulas.symbols:Inputs",
+    "layer": "_formulas.structure:Activity",
+    "sum of cases": "_formulas.structure.layer:UnfoldedSum",
     "gaussian matrix": "_algebra.pencil.matrices:Gaussian",
     "covariance matrix": "_algebra.pencil.matrices:CovarianceMatrix",
     "symmetric matrix": "derive._cavity.algebra:Symmetric",

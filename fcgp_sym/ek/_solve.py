@@ -7,7 +7,7 @@ import numpy as np
 
 from .._base.checks import positive
 from .._base.progress import progress
-from .._networks.activations import z
+from .._formulas.activations import z
 from .._networks.network import Network, require_network
 from ..derive._large_data.equations import link_of, require_channels
 from ..derive._large_data.windows import windows

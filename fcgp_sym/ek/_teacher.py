@@ -12,7 +12,7 @@ from .._base.checks import real_array
 from .._base.errors import ConvergenceError
 from .._base.progress import progress
 from .._codegen.activation import compiled
-from .._networks.activations import z
+from .._formulas.activations import z
 from ..derive._large_data.windows import Windows
 from ._error import of_test_error
 from ._filters import formulas

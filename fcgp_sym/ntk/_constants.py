@@ -11,7 +11,7 @@ import sympy as sp
 from .._base.precision import mp, to_mpf
 from .._codegen import activation as _activation
 from .._codegen.activation import Activation
-from .._networks.activations import jumps, slope, z
+from .._formulas.activations import jumps, slope, z
 from .._numerics.gaussian import precise
 from .._numerics.gaussian_table import closed_form
 from .._numerics.roots import to_digits

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._base.axes import axes
 from .._base.checks import positive
-from .._networks.activations import formula
+from .._formulas.activations import formula
 from ..transition._chaos import critical_curve
 
 

@@ -14,7 +14,7 @@ from .._base.checks import positive
 from .._base.errors import ApproximationWarning, NoRootError
 from .._base.precision import mp, to_mpf, working
 from .._codegen.scalar import lambdify
-from .._networks.activations import pieces, slope, z
+from .._formulas.activations import pieces, slope, z
 from .._numerics.gaussian_pair import Family, Pair
 from .._numerics.roots import bracketed_root, to_digits
 from ..derive._depth import chaos

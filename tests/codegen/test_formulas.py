@@ -9,7 +9,7 @@ from sympy import Sum, exp, log
 
 import fcgp_sym as fc
 from fcgp_sym._codegen.indexed import Program
-from fcgp_sym._networks.grammar import FUNCTIONS
+from fcgp_sym._formulas.grammar import FUNCTIONS
 
 c, e, s, t = sp.symbols("c e s t", integer=True)
 C, E, S, T = (c, 0, 2), (e, 0, 2), (s, 0, 1), (t, 0, 1)

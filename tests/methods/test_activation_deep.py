@@ -11,8 +11,8 @@ from sympy import Sum
 
 import fcgp_sym as fc
 from fcgp_sym import derive
-from fcgp_sym._codegen.channel import Nodes
 from fcgp_sym._kernels.fluctuation import DeepChannels
+from fcgp_sym._numerics.sobol import Nodes
 from fcgp_sym.derive._kernels.notation import Average, mu, nu
 
 c, j, s, k = sp.symbols("c j s k", integer=True)

@@ -2,9 +2,11 @@
 
 import pickle
 
+import numpy as np
 import pytest
 import sympy as sp
-from oracles import POLYNOMIAL, SMOOTH, c, s, t
+from formulas import random_network
+from oracles import POLYNOMIAL, SMOOTH, c, forward, s, t
 from sympy import Sum
 
 import fcgp_sym as fc
@@ -115,3 +117,46 @@ def test_the_way_out_is_named_for_padding_and_for_a_lifted_piecewise():
     second = sp.Sum(v[r, q] * sp.Piecewise((first, first > 0), (first / 2, True)), (q, 0, 2))
     with pytest.raises(ValueError, match=r"lifts a Piecewise.*where="):
         fc.Network(sp.Sum(v[r, 1] * sp.tanh(second), (r, 0, 2)))
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        fc.CNN(2, 2, 2, activation="relu", var_b=1, outputs=3),
+        fc.QuadraticFCN(2, 3),
+        fc.Attention(2, 2, 2),
+        *map(random_network, range(4)),
+    ],
+)
+def test_a_call_gives_the_sums_written_out(net):
+    rng = np.random.default_rng(0)
+    weights = {w.name: rng.normal(size=tuple(map(int, w.shape))) for w in net.weights}
+    X = rng.normal(size=(5, *net.input_shape))
+    expected = forward(net, np.hstack([w.ravel() for w in weights.values()])[None], X)[0]
+    assert net(X, weights).shape == (5, *net.output_shape)
+    np.testing.assert_allclose(net(X, weights), expected, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("spell", [lambda v: v, np.array, np.float32])
+def test_a_call_takes_numbers_lists_and_any_real_type(spell):
+    b, w, x = fc.weights("b", ()), fc.weights("w", (2,)), fc.inputs("x", ())
+    net = fc.Network(w[0] * x + w[1] / x**2 + b)
+    f = net(spell([1, 2]), {"w": spell([3, 2]), "b": spell(1)})
+    assert (f.tolist(), f.dtype) == ([6, 7.5], float)
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ({"a": [1]}, "lacks 'w'"),
+        ({"a": [1], "w": [[1, 2]], "v": 1}, "unknown key 'v'"),
+        ({"a": [1], "w": [1, 2]}, r"shape \(1, 2\), not \(2,\)"),
+        ({"a": [np.nan], "w": [[1, 2]]}, "NaN"),
+        ({"a": "1", "w": [[1, 2]]}, "real numbers"),
+        ([[1], [[1, 2]]], "must be a dict"),
+        ({"a": [1], "w": [[-1, 0]]}, "output is NaN"),
+    ],
+)
+def test_a_call_refuses_bad_weights(weights, message):
+    with pytest.raises(ValueError, match=message):
+        fc.FCN(2, 1, activation=sp.log)([[1, 1]], weights)

@@ -9,7 +9,7 @@ import sympy as sp
 
 from fcgp_sym._base.precision import working
 from fcgp_sym._codegen.activation import compiled
-from fcgp_sym._networks.activations import NAMED, formula, jumps, slope, z
+from fcgp_sym._formulas.activations import NAMED, formula, jumps, slope, z
 from fcgp_sym._numerics.gaussian import expectation, precise
 from fcgp_sym._numerics.gaussian_table import closed_form
 

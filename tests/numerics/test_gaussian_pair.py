@@ -5,7 +5,7 @@ import pytest
 import scipy.integrate
 import sympy as sp
 
-from fcgp_sym._networks.activations import NAMED, formula, jumps, slope, z
+from fcgp_sym._formulas.activations import NAMED, formula, jumps, slope, z
 from fcgp_sym._numerics.gaussian_near import integrated
 from fcgp_sym._numerics.gaussian_pair import Family, Pair
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fcgp_sym._base.errors import ConvergenceError
-from fcgp_sym._numerics.newton import BranchEndsError, Local, Minimum, Problem, newton
+from fcgp_sym._numerics.newton import BranchEndsError, Local, Minimum, NewtonProblem, newton
 
 
 @pytest.mark.parametrize("size", [1e-3, 1, 1e4])
@@ -33,7 +33,7 @@ def test_a_function_with_no_minimum_raises():
         newton(Minimum(at, 1), at(np.zeros(1)))
 
 
-class Fold(Problem):
+class Fold(NewtonProblem):
     """``x - x^3 = t y``, whose branch from zero ends at ``t y = 2 / sqrt(27)``."""
 
     convex, has_strength = False, True

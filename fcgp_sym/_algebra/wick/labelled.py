@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import sympy as sp
 
 from ..._base.latex import latex
-from ..._networks.network import Network
+from ..._formulas.formula import Formula
 from .canonical import Graph, Legs
 from .diagrams import Alphabet
 from .notation import index_symbols
@@ -25,7 +25,7 @@ class Pairing:
     """
 
     sources: tuple[tuple[Feature, Legs], ...]
-    net: Network = field(compare=False)
+    net: Formula = field(compare=False)
     _coefficient: Callable[[], sp.Expr] = field(compare=False)
 
     @property
@@ -102,7 +102,7 @@ class Pairing:
         return f"${self.latex()}$"
 
 
-def labelled(net: Network, order: int) -> Iterator[Pairing]:
+def labelled(net: Formula, order: int) -> Iterator[Pairing]:
     """Yield each connected pairing of ``order`` copies once, depth first."""
     expansion = expand(net)
     alphabet = Alphabet(expansion)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import sympy as sp
 
-from ..._networks.grammar import range_of
-from ..._networks.symbols import Weights
+from ..._formulas.grammar import range_of
+from ..._formulas.symbols import Weights
 
 MAX_MONOMIALS = 20_000
 

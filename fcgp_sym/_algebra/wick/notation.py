@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 
 import sympy as sp
 
-from ..._networks.network import Network
+from ..._formulas.formula import Formula
 from .canonical import merged
 from .tensors import Factors, Letter, Polynomial
 from .terms import expand, summed_over
 
 
-def index_symbols(net: Network) -> Iterator[sp.Symbol]:
+def index_symbols(net: Formula) -> Iterator[sp.Symbol]:
     """Names for summed indices, avoiding the network's parameters."""
     taken = {symbol.name for symbol in net.free_symbols}
     taken |= {net.input.name, *(() if net.output is None else (net.output[0].name,))}
@@ -73,7 +73,7 @@ def _trace(factors: Factors, matrices: Mapping[Letter, sp.MatrixExpr]) -> sp.Exp
     return sp.Trace(unit if period == len(word) else sp.MatPow(unit, len(word) // period))
 
 
-def _indexed_sum(factors: Factors, net: Network) -> sp.Expr:
+def _indexed_sum(factors: Factors, net: Formula) -> sp.Expr:
     sizes = {
         a: size for letter, legs in factors for a, size in zip(legs, letter.shape, strict=True)
     }
@@ -83,7 +83,7 @@ def _indexed_sum(factors: Factors, net: Network) -> sp.Expr:
 
 
 def to_sympy(
-    scalar: Polynomial, net: Network, matrices: Mapping[Letter, sp.MatrixExpr] | None = None
+    scalar: Polynomial, net: Formula, matrices: Mapping[Letter, sp.MatrixExpr] | None = None
 ) -> sp.Expr:
     """Write a polynomial without open legs; ``matrices`` spells out some of its letters."""
     if aliases := expand(net).aliases:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from ..._networks.structure import Group
-from ..._networks.symbols import Weights
+from ..._formulas.structure import Group
+from ..._formulas.symbols import Weights
 from .canonical import Legs, merged
 from .tensors import SYMMETRIC_MATRIX, Letter, Polynomial, Shape, einsum
 from .terms import Expansion, Term

@@ -11,9 +11,9 @@ from typing import Any
 
 import sympy as sp
 
-from ..._networks.network import Network
-from ..._networks.structure import Group
-from ..._networks.symbols import Weights
+from ..._formulas.formula import Formula
+from ..._formulas.structure import Group
+from ..._formulas.symbols import Weights
 from .canonical import Graph, Legs, canonical, symmetry_of
 from .monomials import Product, multiply_out
 from .tensors import Letter
@@ -147,7 +147,7 @@ def _collect(products: list[Product]) -> list[Product]:
     return collected
 
 
-def _term(product: Product, net: Network, labels: _Labels, features: dict[Graph, Feature]) -> Term:
+def _term(product: Product, net: Formula, labels: _Labels, features: dict[Graph, Feature]) -> Term:
     number = {index: n for n, index in enumerate(product.ranges)}
     weights = tuple((w, tuple(number[a] for a in indices)) for w, indices in product.weights)
     graph = _data_graph(product, labels, number)
@@ -180,7 +180,7 @@ def _term(product: Product, net: Network, labels: _Labels, features: dict[Graph,
 
 
 @lru_cache(maxsize=256)
-def expand(net: Network) -> Expansion:
+def expand(net: Formula) -> Expansion:
     """The terms of a network that is polynomial in its weights; a ValueError for any other."""
     products = multiply_out(net.expr, {}, set() if net.output is None else {net.output[0]})
     products = [p for p in products if all(w.variance != 0 for w, _ in p.weights)]

@@ -1,7 +1,6 @@
 """The cavity method: the largest channels exactly, and each of the others among Gaussian ones."""
 
 from ..._networks.network import Network
-from ...derive._cavity import split
 from ..method import Method
 from .channel import compiled
 from .plan import kinds
@@ -19,7 +18,7 @@ def has_bulk(net: Network) -> bool:
 def why_not(net: Network, order: int | None) -> str | None:
     if order is not None:
         return "it keeps the cumulants of all orders, and so takes no order"
-    return split.why_not(net)
+    return net.layers.why_not("cavity")
 
 
 METHOD = Method(

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..._codegen.indexed import Program, definitions_of
 from ..._codegen.matrices import times
+from ..._formulas.structure import tensors, total
 from ..._networks.network import Network
-from ...derive._cavity.split import split, tensors, total
 
 MOST_UNITS = 256  # a site integrates out at most this many readout weights
 Pullback = Callable[[np.ndarray], np.ndarray]
@@ -25,7 +25,7 @@ class Channel:
     """
 
     def __init__(self, net: Network) -> None:
-        parts = split(net)
+        parts = net.layers.split
         self.net, self.count, self.axes = net, int(parts.count), parts.axes
         self.outputs = math.prod(net.output_shape)
         own = tensors(parts.links, parts.layers)
@@ -33,9 +33,9 @@ class Channel:
         self.scales = {w.name: math.sqrt(w.variance) for w in own}
         free = {} if net.output is None else {net.output[0]: self.outputs}
         program = Program(total(parts.links), free, definitions=definitions_of(parts.layers))
-        units = sum(math.prod(self.shapes[name]) for name in parts.readout)
+        units = sum(math.prod(self.shapes[name]) for name in parts.linear_in)
         most = MOST_UNITS if self.count == 1 else MOST_UNITS // 4
-        self.integrated = parts.readout if units <= most else ()
+        self.integrated = parts.linear_in if units <= most else ()
         self._bind = program.bind
         self._own: dict[str, int] = {}
         if self.integrated:

@@ -10,7 +10,7 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from ..._base.checks import fits_in_memory
-from ..._numerics.newton import Problem, UnstableError, newton
+from ..._numerics.newton import NewtonProblem, UnstableError, newton
 from ..._posterior.laplace import Laplace, errors
 from ..._posterior.on_kernel import OnKernel
 from ..._posterior.softmax import Softmax
@@ -88,7 +88,7 @@ class _Gain:
         return total
 
 
-class _Mode(Problem):
+class _Mode(NewtonProblem):
     """The minimum of ``u'Ku / 2 + loss(mean + K u) / noise``."""
 
     tolerance, advice = 1e-9, _ADVICE

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from ..._algebra.wide import moments
 from ..._base.checks import fits_in_memory, integer
 from ..._codegen.features import Features
 from ..._kernels.kernel import Sampled, source_of
@@ -190,7 +189,7 @@ def _by_features(task: Task) -> bool:
     A narrow table costs less, and keeps its digits at any noise. It also gives the exact second
     cumulant, which ``order=2`` asks for, where the recursion gives only its wide limit.
     """
-    degree, graph = task.net.layers.degree, moments(task.net)
+    degree, graph = task.net.layers.degree, task.net.layers.wide()
     if degree == math.inf or degree == 0:
         return False
     if isinstance(graph, str) or not graph.exact:
@@ -201,7 +200,7 @@ def _by_features(task: Task) -> bool:
 
 
 def seconds(task: Task) -> float:
-    if isinstance(moments(task.net), str):
+    if isinstance(task.net.layers.wide(), str):
         return 1 + 0.02 * task.rows + 2e-6 * task.rows**2
     pairs = source_of(task.net).plan.widest * len(task.points) ** 2
     return 0.02 + 3e-8 * pairs * len(task.net.layers) + 1e-11 * len(task.points) ** 3

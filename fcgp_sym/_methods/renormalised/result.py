@@ -18,7 +18,6 @@ from ..._posterior.posterior import Posterior, ratio
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.task import Task
 from ..._posterior.whitened import Whitened
-from ...derive._narrow import mixture as theory
 from ..gp import regression as gp
 from ..method import Method
 from ..width_error import on_stand_ins, rescaled_error
@@ -34,7 +33,7 @@ class _FirstLayer:
     copies = 1
 
     def __init__(self, task: Task) -> None:
-        found = theory.scales(task.net)
+        found = task.net.layers.scales
         self.form = affine_form(task.net, found.first)
         self._beside = affine_form(task.net, found.beside)
         self.width = self.form.width + self._beside.width + 1
@@ -53,7 +52,7 @@ class _Kernel:
 
     def __init__(self, task: Task) -> None:
         self._source = source_of(task.net, seed=task.seed)
-        self._beside = affine_form(task.net, theory.scales(task.net).beside)
+        self._beside = affine_form(task.net, task.net.layers.scales.beside)
         self.width = len(task.points) * self._source.outputs
         self.copies = task.rows // self.width
         fits_in_memory("The kernel and its modes", 9 * self.width**2, "use fewer points")
@@ -96,8 +95,8 @@ class Renormalised(Posterior):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task, "renormalised")
-        self._exact = theory.scales(task.net).first is not None
-        data, widths = self._data, [float(count) for count in theory.scales(task.net).counts]
+        self._exact = task.net.layers.scales.first is not None
+        data, widths = self._data, [float(count) for count in task.net.layers.scales.counts]
         t, logs = rule(widths, data.s, data.y)
         self._c, self._p = np.exp(t), scipy.special.softmax(logs)
         self._evidence = scipy.special.logsumexp(logs) + data.log_density
@@ -182,7 +181,7 @@ class Renormalised(Posterior):
 
     def _weight_covariance(self) -> np.ndarray:
         """Only the first layer's projection on the vector from above meets the data."""
-        sigma, found, data = SigmaW(self.net), theory.scales(self.net), self._data
+        sigma, found, data = SigmaW(self.net), self.net.layers.scales, self._data
         if not isinstance(self._features, _FirstLayer) or sigma.name not in found.axes:
             scale, task = self.info["scale"], self._task
             task = replace(task, targets=task.targets / math.sqrt(scale), noise=task.noise / scale)
@@ -210,11 +209,15 @@ class Renormalised(Posterior):
 
 
 def why_not(net: Network, order: int | None) -> str | None:
-    return "it keeps all the cumulants, so it takes no order" if order else theory.why_not(net)
+    return (
+        "it keeps all the cumulants, so it takes no order"
+        if order
+        else net.layers.why_not("renormalised")
+    )
 
 
 def seconds(task: Task) -> float:
-    if theory.scales(task.net).first is None:
+    if task.net.layers.scales.first is None:
         return 0.05 + 2 * gp.seconds(task) + 1e-9 * len(task.points) ** 3
     return 0.05 + 1e-9 * task.points.size * min(len(task.points), task.points[0].size)
 

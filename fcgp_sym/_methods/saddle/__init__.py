@@ -8,22 +8,13 @@ from ..._posterior.posterior import Posterior
 from ..._posterior.task import CROSS_ENTROPY, MSE, Task
 from ...derive._cumulants.cgf import MAX_WORK
 from ..method import Method
-from . import activation
 from .classifier import SaddleClassifier
 from .one_loop import OneLoopPosterior
 from .result import Regression, on_model
 
 
 def why_not(net: Network, order: int | None) -> str | None:
-    degree = net.layers.degree
-    if degree == math.inf:
-        return activation.why_not(net, order)
-    if order is None and degree > 2:
-        return (
-            f"net has degree {degree} in its weights, and beyond two the series of cumulants "
-            "cannot be summed; truncate it by passing order=4"
-        )
-    return None
+    return net.layers.why_not("saddle", order)
 
 
 def seconds(task: Task) -> float:

@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..._codegen.channel import REPLICAS, Nodes
 from ..._kernels.fluctuation import Contribution, DeepChannels
 from ..._networks.network import Network
+from ..._numerics.sobol import REPLICAS, Nodes
 from .activation_table import KernelModel, Shifter, response
 
 _NEW_POINTS = 128  # at least this many are taken at a time

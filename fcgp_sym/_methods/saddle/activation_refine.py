@@ -19,8 +19,8 @@ from ..._base.checks import integer
 from ..._base.progress import progress
 from ..._base.resources import cpu_count
 from ..._base.threads import one_blas_thread
-from ..._codegen.channel import REPLICAS, standard_error
 from ..._numerics.gaussian_pair import TOLERANCE
+from ..._numerics.sobol import REPLICAS, standard_error
 from ..._posterior.posterior import ratio
 from .activation_deep import DeepModel
 from .activation_table import KernelModel

@@ -17,18 +17,11 @@ from typing import Any
 import numpy as np
 
 from ..._base.checks import fits_in_memory
-from ..._codegen.channel import (
-    MANY_AXES,
-    REPLICAS,
-    Nodes,
-    TabulatedUnits,
-    gaussian_rest,
-    parts_of,
-    scaled_units,
-)
+from ..._codegen.channel import TabulatedUnits, gaussian_rest, parts_of, scaled_units
 from ..._kernels.fluctuation import principal
 from ..._kernels.kernel import source_of
 from ..._networks.network import Network
+from ..._numerics.sobol import MANY_AXES, REPLICAS, Nodes
 from ..._posterior.posterior import ratio
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.state import Stateful

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._base.errors import ConvergenceError
 from ..._codegen.tensors import OutsideDomainError
-from ..._numerics.newton import TOLERANCE, BranchEndsError, Problem, UnstableError, newton
+from ..._numerics.newton import TOLERANCE, BranchEndsError, NewtonProblem, UnstableError, newton
 from .model import Model, Point
 
 __all__ = ["TOLERANCE", "Newton", "Solution", "State", "UnstableError"]
@@ -42,7 +42,7 @@ class Solution:
 
 
 class Loss(Protocol):
-    """The equations for one loss, with the meanings that ``Problem`` gives to these names."""
+    """The equations for one loss, with the meanings that ``NewtonProblem`` gives to these names."""
 
     def sources(self, z: np.ndarray) -> np.ndarray:
         """T, which is linear in z."""
@@ -56,7 +56,7 @@ class Loss(Protocol):
     def incline(self, state: State, t: float, dz: np.ndarray, dT: np.ndarray) -> float: ...
 
 
-class Newton(Problem):
+class Newton(NewtonProblem):
     """A loss on a model's potential, with ``size`` unknowns."""
 
     has_strength = True

@@ -18,7 +18,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from ..._base.errors import ConvergenceError
 from ..._codegen.forms import Contractions, Sizes
-from ..._numerics.newton import Problem, newton
+from ..._numerics.newton import NewtonProblem, newton
 from ...derive._narrow.self_consistent import A, Z, pieces
 
 _TOLERANCE = 1e-3  # on the relative change of the covariances, as a Frobenius norm
@@ -245,7 +245,7 @@ class Channels:
         return Solution(moments, Sigma, h, float(energy + loop), rounding, D, hessian)
 
 
-class _Misfit(Problem):
+class _Misfit(NewtonProblem):
     """``u = y - f``, along the central path of an interior-point method.
 
     The channels' log determinants are the barrier, tilted so that their minimum is the start. The

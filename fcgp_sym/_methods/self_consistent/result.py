@@ -18,7 +18,6 @@ from ..._posterior.posterior import Posterior, ratio
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.task import Task
 from ..._posterior.whitened import Whitened
-from ...derive._narrow import self_consistent as theory
 from ..method import Method
 from ..width_error import on_stand_ins
 from .channels import Channels, Fields, Forms, Solution, factor_of
@@ -289,7 +288,11 @@ def restore(task: Task, found: dict[str, Any]) -> SelfConsistent:
 
 
 def why_not(net: Network, order: int | None) -> str | None:
-    return "it keeps all the cumulants, so it takes no order" if order else theory.why_not(net)
+    return (
+        "it keeps all the cumulants, so it takes no order"
+        if order
+        else net.layers.why_not("self-consistent")
+    )
 
 
 def seconds(task: Task) -> float:

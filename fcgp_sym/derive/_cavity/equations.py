@@ -2,14 +2,14 @@
 
 import sympy as sp
 
+from ..._formulas.structure import Channels, tensors, total
 from ..._networks.network import Network, require_network
 from .._core.common import network_step
 from .._core.derivation import Derivation, Step, equation
 from . import theory
-from .split import Split, split, tensors, total, why_not
 
 
-def _channel_steps(net: Network, parts: Split) -> list[Step]:
+def _channel_steps(net: Network, parts: Channels) -> list[Step]:
     layers = [equation(layer.head, layer.preactivation) for layer in parts.layers]
     output = (*layers, equation("g", total(parts.links)))
     if parts.axes:
@@ -36,13 +36,13 @@ def cavity_equations(net: Network) -> Derivation:
     holds the equations for the fields b and D that a channel of the bulk sees, and for the
     leaders' ``b_L`` and ``D_L``. Sizes may be symbolic.
     """
-    if reason := why_not(require_network(net)):
+    if reason := require_network(net).layers.why_not("cavity"):
         raise ValueError(f"net has no cavity equations: {reason}. Use fc.sample.")
-    parts = split(net)
+    parts = net.layers.split
     steps = _channel_steps(net, parts) + theory.cavities().steps
-    if parts.readout:
-        steps.append(Step(f"A channel is linear in its readout, {', '.join(parts.readout)}."))
-    steps += (theory.readout() if parts.readout else theory.no_readout()).steps
+    if parts.linear_in:
+        steps.append(Step(f"A channel is linear in its readout, {', '.join(parts.linear_in)}."))
+    steps += (theory.readout() if parts.linear_in else theory.no_readout()).steps
     steps += theory.labels().steps if parts.axes else []
     steps += theory.predictions().steps + theory.evidence().steps
     of = theory.cavities().formulas

@@ -7,9 +7,9 @@ import sympy as sp
 
 from ..._algebra.wick.notation import entry, index_symbols
 from ..._algebra.wick.terms import Feature, expand
-from ..._codegen.on_data import on_data
 from ..._networks.network import Network
 from .derivation import Derivation, Step, equation
+from .on_data import on_data
 
 mu = sp.Symbol("mu", integer=True)
 n = sp.Symbol("n", positive=True)

@@ -14,7 +14,7 @@ from ..._base.display import KeptAsWritten
 from ..._base.latex import Item, math_rows, typeset
 from ..._base.printing import drawn
 from ..._codegen.scalar import lambdify
-from ..._networks.activations import find_formula
+from ..._formulas.activations import find_formula
 from ..._networks.network import Network
 
 WIDTH = 100

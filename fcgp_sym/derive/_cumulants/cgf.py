@@ -14,10 +14,10 @@ from ..._algebra.wick.sectors import BlockMatrix, Sector, sectors, trace_of_prod
 from ..._algebra.wick.tensors import Letter, Polynomial
 from ..._algebra.wick.terms import Expansion, expand
 from ..._base.checks import integer, positive
-from ..._codegen.on_data import value
 from ..._networks.network import Network, require_network
 from .._core.common import OnData, network_step, sources_step
 from .._core.derivation import Step, equation, recorded
+from .._core.on_data import value
 from . import series as _series
 from .cumulant import cumulant_polynomial
 from .series import Series, of_matrix, trace_of

@@ -17,10 +17,10 @@ from ..._algebra.wick.terms import expand
 from ..._base.checks import integer, positive
 from ..._base.display import Verbatim
 from ..._base.latex import latex
-from ..._codegen.on_data import joint_arguments, polarised, value
 from ..._networks.network import Network, require_network
 from .._core.common import OnData, network_step, sources_step
 from .._core.derivation import Derivation, Step, equation, recorded
+from .._core.on_data import joint_arguments, polarised, value
 from .work import affordable
 
 _SHOWN_TERMS = 6

@@ -13,10 +13,10 @@ from sympy.utilities.iterables import partitions
 
 from ..._algebra.wick.diagrams import MAX_WORK
 from ..._base.checks import integer, positive
-from ..._codegen.density import series_density
 from ..._networks.network import Network
 from .._core.common import network_step
 from .._core.derivation import Derivation, Step, equation, recorded
+from .density import series_density
 from .moments import Forms, read
 from .output_cumulants import output_cumulants, points_of
 

@@ -10,15 +10,16 @@ import sympy as sp
 from sympy.utilities.iterables import multiset_partitions
 
 from ..._algebra.wick.notation import index_symbols
-from ..._algebra.wide_channels import Column, columns
-from ..._codegen.channel import Nodes, scaled_units, two_layers
-from ..._codegen.on_data import joint_arguments
+from ..._codegen.channel import scaled_units
 from ..._codegen.scalar import lambdify
+from ..._formulas.structure import Channels, Readout, summed
+from ..._formulas.structure.wide import Column
 from ..._kernels.fluctuation import DeepChannels, Units, covariance
 from ..._networks.network import Network, require_network
-from ..._networks.structure import Channels, Readout, summed
+from ..._numerics.sobol import Nodes
 from .._core.common import OnData, mu, n, network_step, u
 from .._core.derivation import Step, equation, recorded
+from .._core.on_data import joint_arguments
 from .._kernels.linearised import contribution, linearised_steps
 from .._kernels.notation import Average, on_point
 
@@ -118,7 +119,7 @@ def _two_layer_steps(net: Network, channels: Channels, readout: Readout) -> list
 
 
 def _deep_steps(net: Network) -> list[Step]:
-    if isinstance(found := columns(net), str):
+    if isinstance(found := net.layers.columns, str):
         raise ValueError(
             "net must have two layers, a linear readout of independent and identical channels, or "
             f"a stack of wide layers; but {found}. Use derive.cumulant if net is polynomial in its "
@@ -154,7 +155,7 @@ class FourthCumulant(OnData):
     """
 
     def __init__(self, net: Network) -> None:
-        if (found := two_layers(net)) is not None:
+        if (found := net.layers.two_layers) is not None:
             second, fourth = (sp.expand(found[0].count * one) for one in _one_channel())
             self.kernel_coefficient: sp.Expr = sp.factor_terms(second.coeff(Average(q)))
             self.coefficient: sp.Expr = fourth.coeff(Average(q**2))
@@ -203,7 +204,7 @@ class FourthCumulant(OnData):
 
     def _average(self, X: np.ndarray, pairings: list, *options: Any) -> tuple[float, float]:
         """The mean over pairings, each of two pairs of sources by (point, output)."""
-        found = two_layers(self.net)
+        found = self.net.layers.two_layers
         channel: Any = scaled_units(self.net) if found else DeepChannels(self.net, X)
 
         def forms(white: np.ndarray) -> Iterator[Any]:

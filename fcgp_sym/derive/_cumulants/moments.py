@@ -14,7 +14,7 @@ import sympy as sp
 from sympy.polys.rings import PolyElement
 
 from ..._base.checks import rationalise, symbolic
-from ..._numerics.forms import Powers, arrangements, monomials, powers_of
+from .forms import Powers, arrangements, monomials, powers_of
 
 _ASYMMETRY = 1e-9
 

@@ -4,12 +4,12 @@ import math
 from functools import partial
 from typing import Any
 
-from ..._codegen.channel import WhiteFormula, gaussian_rest, two_layers
-from ..._codegen.joint import Contraction, by_diagrams, by_quadrature, require_numbers_in
+from ..._codegen.channel import WhiteFormula, gaussian_rest
 from ..._networks.network import Network
-from ..._numerics.forms import fitted_tensors
 from .cumulant import cumulant_polynomial
+from .forms import fitted_tensors
 from .fourth_cumulant import fourth_cumulant
+from .joint import Contraction, by_diagrams, by_quadrature, require_numbers_in
 from .moments import Forms
 from .work import affordable
 
@@ -22,7 +22,7 @@ def points_of(net: Network, X: Any) -> tuple[Any, int]:
 
 
 def _through_the_fourth(net: Network, points: Any, heads: int) -> Contraction:
-    if (found := two_layers(net)) is None:
+    if (found := net.layers.two_layers) is None:
         raise ValueError(
             "net must be polynomial in its weights, or a linear readout of independent channels "
             "beside terms that are linear in theirs; for its prior's density use fc.sample_prior."

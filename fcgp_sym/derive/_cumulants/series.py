@@ -6,8 +6,8 @@ from functools import cache
 import sympy as sp
 from sympy.concrete.guess import guess_generating_function_rational
 
+from ..._formulas.symbols import inputs, weights
 from ..._networks.network import Network
-from ..._networks.symbols import inputs, weights
 from .._core.derivation import Step, equation
 from .cumulant import cumulant_polynomial
 

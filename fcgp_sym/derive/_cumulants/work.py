@@ -2,7 +2,7 @@
 
 import math
 
-from ..._networks.activations import z
+from ..._formulas.activations import z
 from ..._networks.network import Network
 
 _SLACK = 10

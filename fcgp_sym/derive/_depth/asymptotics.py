@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from ..._networks.activations import pieces, z
+from ..._formulas.activations import pieces, z
 from ..._numerics.gaussian_table import closed_form
 from .._core.derivation import Derivation, Step, equation
 from .._cumulants.moments import cumulants_from_moments

@@ -4,7 +4,7 @@ from typing import Any
 
 import sympy as sp
 
-from ..._networks.activations import z
+from ..._formulas.activations import z
 from ..._numerics.gaussian_table import closed_form
 from .._core.derivation import Derivation, Step, equation, recorded
 from .cumulants import cumulant

@@ -9,8 +9,8 @@ import sympy as sp
 from sympy.core.function import UndefinedFunction
 
 from ..._base.checks import integer, positive
-from ..._networks.activations import formula, jumps, slope, z
-from ..._networks.symbols import as_variance
+from ..._formulas.activations import formula, jumps, slope, z
+from ..._formulas.symbols import as_variance
 from ..._numerics.iteration import iterated, with_averages
 from .._core.derivation import Step, equation
 

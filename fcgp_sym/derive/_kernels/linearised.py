@@ -5,18 +5,17 @@ from typing import Any
 
 import sympy as sp
 
-from ..._algebra.wide import COV, OWN, Field, Moments, Node, Total
-from ..._algebra.wide_channels import Column
+from ..._formulas.structure.wide import COV, OWN, Column, Field, Node, Total, WideGraph
 from .._core.derivation import Step, equation
 from .notation import Average, mu, nu, tensor, total, value
 from .recursion import layer_equations
 
 
-def contribution(graph: Moments, column: Column) -> sp.IndexedBase:
+def contribution(graph: WideGraph, column: Column) -> sp.IndexedBase:
     return tensor(graph, "B", column.layers[0])
 
 
-def _varied(graph: Moments, formula: sp.Expr) -> sp.Expr:
+def _varied(graph: WideGraph, formula: sp.Expr) -> sp.Expr:
     """The change of a formula when each K changes by dK. A Gaussian obeys the heat equation."""
     numbers, step = {layer.name: n for n, layer in enumerate(graph.layers)}, sp.Dummy()
 
@@ -79,10 +78,10 @@ def _slope(formula: sp.Expr, step: sp.Symbol) -> sp.Expr:
     return sp.S.One
 
 
-def _own_part(graph: Moments, left: sp.Indexed) -> sp.Expr:
+def _own_part(graph: WideGraph, left: sp.Indexed) -> sp.Expr:
     """The terms of a layer's K in its own weights, with one channel in place of each average."""
 
-    def product(graph: Moments, node: Node, here: Any, there: Any) -> sp.Expr:
+    def product(graph: WideGraph, node: Node, here: Any, there: Any) -> sp.Expr:
         return value(graph, node.left, mu, here) * value(graph, node.right, nu, there)
 
     for n, positions in enumerate(graph.positions):
@@ -94,7 +93,7 @@ def _own_part(graph: Moments, left: sp.Indexed) -> sp.Expr:
     return sp.S.Zero
 
 
-def linearised_steps(graph: Moments, columns: tuple[Column, ...]) -> list[Step]:
+def linearised_steps(graph: WideGraph, columns: tuple[Column, ...]) -> list[Step]:
     kernel, changes = layer_equations(graph, COV), []
     for line in kernel:
         if (change := _own_part(graph, line.lhs) + _varied(graph, line.rhs)) != 0:

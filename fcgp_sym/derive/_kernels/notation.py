@@ -5,22 +5,22 @@ from typing import Any
 import sympy as sp
 from sympy.printing.pretty.stringpict import prettyForm, stringPict
 
-from ..._algebra.wide import (
+from ..._formulas.activations import z
+from ..._formulas.structure import Limits, summed
+from ..._formulas.structure.wide import (
     COV,
     DOT,
     NTK,
     Field,
     Gaussian,
-    Moments,
     Node,
+    Pairing,
     Path,
     Product,
-    Term,
     Total,
+    WideGraph,
 )
-from ..._networks.activations import z
-from ..._networks.structure import Limits, summed
-from ..._networks.symbols import Inputs
+from ..._formulas.symbols import Inputs
 
 mu, nu = sp.symbols("mu nu", integer=True)
 
@@ -51,13 +51,13 @@ def primed(limits: Limits) -> dict[sp.Symbol, sp.Symbol]:
     return {over[0]: sp.Symbol(f"{over[0]}'", integer=True) for over in limits}
 
 
-def value(graph: Moments, field: Field, point: sp.Expr, place: Any) -> sp.Expr:
+def value(graph: WideGraph, field: Field, point: sp.Expr, place: Any) -> sp.Expr:
     """A field in one channel."""
     entry = sp.IndexedBase(graph.layers[field.layer].name, real=True)[point, *place]
     return field.f.xreplace({z: entry})
 
 
-def tensor(graph: Moments, letter: str, *layers: int) -> sp.IndexedBase:
+def tensor(graph: WideGraph, letter: str, *layers: int) -> sp.IndexedBase:
     """A letter with the numbers of some layers; the output needs none."""
     tags = [graph.layers[n].name.removeprefix("z") for n in dict.fromkeys(layers)]
     return sp.IndexedBase(letter if tags == [graph.layers[-1].name] else "_".join([letter, *tags]))
@@ -68,7 +68,7 @@ def shown(node: Node) -> tuple[Field, ...]:
     return tuple(Field(n, f.diff(z) if node.kind == DOT else f) for n, f in node[1:])
 
 
-def entry(graph: Moments, node: Node, left: Any, right: Any) -> sp.Expr:
+def entry(graph: WideGraph, node: Node, left: Any, right: Any) -> sp.Expr:
     """A node at two places: a named tensor between two layers, and else an average."""
     kind, a, b = node
     if kind in (COV, NTK) and a.f == b.f == z:
@@ -88,7 +88,7 @@ def entry(graph: Moments, node: Node, left: Any, right: Any) -> sp.Expr:
     )
 
 
-def total(graph: Moments, rule: Total, left: Any, right: Any, read: Any = entry) -> sp.Expr:
+def total(graph: WideGraph, rule: Total, left: Any, right: Any, read: Any = entry) -> sp.Expr:
     """A sum at two places. ``read`` writes its sources, and has the arguments of ``entry``."""
     return sp.Add(*(_term(graph, term, left, right, read) for term in rule.terms))
 
@@ -104,7 +104,7 @@ def _placed(path: Path, place: Any, taken: set[sp.Basic]) -> dict[sp.Symbol, sp.
     return rule
 
 
-def _term(graph: Moments, term: Term, left: Any, right: Any, read: Any) -> sp.Expr:
+def _term(graph: WideGraph, term: Pairing, left: Any, right: Any, read: Any) -> sp.Expr:
     """Wick's theorem: the two weights must be the same one, which uses up indices of the sums."""
     a, b, taken = term.left, term.right, sp.Tuple(*left, *right).free_symbols
     first, second = _placed(a, left, taken), _placed(b, right, taken)

@@ -6,10 +6,19 @@ from typing import Any
 
 import sympy as sp
 
-from ..._algebra.wide import COV, NTK, Field, Gaussian, Moments, Node, Total, inputs, moments
 from ..._base.checks import choice
+from ..._formulas.activations import z
+from ..._formulas.structure.wide import (
+    COV,
+    NTK,
+    Field,
+    Gaussian,
+    Node,
+    Total,
+    WideGraph,
+    inputs,
+)
 from ..._kernels.kernel import KINDS, kernel
-from ..._networks.activations import z
 from ..._networks.network import Network, require_network
 from ..._numerics import gaussian_table as table
 from .._core.common import network_step
@@ -19,8 +28,8 @@ from .notation import Average, entry, mu, nu, primed, shown, total
 _LONGEST = 12  # terms of a closed form that is worth printing
 
 
-def graph_of(net: Network, kind: str = COV) -> Moments:
-    if isinstance(graph := moments(net, kind), str):
+def graph_of(net: Network, kind: str = COV) -> WideGraph:
+    if isinstance(graph := net.layers.wide(kind), str):
         raise ValueError(
             f"net has no recursion for its kernel: {graph}. fc.kernel and method='gp' take it by "
             "Monte Carlo over the prior, and fc.sample takes any network."
@@ -28,7 +37,7 @@ def graph_of(net: Network, kind: str = COV) -> Moments:
     return graph
 
 
-def _needed(graph: Moments) -> list[Node]:
+def _needed(graph: WideGraph) -> list[Node]:
     wanted = {graph.target}
     for node, rule in reversed(graph.rules.items()):
         if node in wanted:
@@ -37,7 +46,7 @@ def _needed(graph: Moments) -> list[Node]:
     return [node for node in graph.rules if node in wanted]
 
 
-def layer_equations(graph: Moments, kind: str) -> tuple[sp.Eq, ...]:
+def layer_equations(graph: WideGraph, kind: str) -> tuple[sp.Eq, ...]:
     """One equation for each layer, or pair of layers, that the output depends on."""
     found = []
     for node in _needed(graph):
@@ -49,7 +58,7 @@ def layer_equations(graph: Moments, kind: str) -> tuple[sp.Eq, ...]:
     return tuple(found)
 
 
-def _averages_step(graph: Moments) -> list[Step]:
+def _averages_step(graph: WideGraph) -> list[Step]:
     """The closed forms of the averages, from the table."""
     pairs = {}
     for node in _needed(graph):

@@ -10,7 +10,7 @@ from .._core.derivation import Derivation, Step, equation
 from .._cumulants.series import only_root
 from .average import ANSATZ, in_data, teacher_norm
 from .spectrum import best_mode, f, g, lam
-from .windows import Windows
+from .windows import Windows, opening
 
 c, U = sp.Symbol("c", positive=True), sp.Symbol("U", real=True)
 e = sp.Symbol("e", nonnegative=True)
@@ -53,7 +53,7 @@ class DeepLinearEK(Derivation):
         eigenvalue = shape.var_a * shape.var_w / (shape.N * shape.S)
         product = sp.Mul(*(law.layer.subs(width, size) for size in shape.widths))
         steps = [
-            *shape.steps(net),
+            *opening(net),
             Step(
                 "Let each window be Gaussian, with a covariance that has the eigenvalues Lambda_k. "
                 "The teacher has one channel, and the coefficient g on the mode k. For many "

@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from ..._base.checks import integer
-from ..._networks.activations import formula
+from ..._formulas.activations import formula
 from ..._networks.network import Network, require_network
 from .._core.derivation import recorded
 from .deep import DeepLinearEK

@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from ..._codegen.scalar import lambdify
-from ..._networks.activations import z
+from ..._formulas.activations import z
 from .._core.derivation import Derivation, Step, equation
 from . import tilt as theory
 from .average import in_data

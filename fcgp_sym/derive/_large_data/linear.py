@@ -13,7 +13,7 @@ from .._cumulants.series import unit_denominator, z
 from .average import ANSATZ, alpha, average, dot, in_data, input_letter, lam, q, s, x
 from .spectrum import best_mode
 from .teacher import GaussianInputs, outer_product, scalar
-from .windows import Windows
+from .windows import Windows, opening
 
 
 def _as_printed(unfitted: sp.Expr, shift: sp.Expr, load: sp.Expr) -> sp.Eq:
@@ -72,7 +72,7 @@ class LinearEK(Derivation):
         teacher = "one channel" if teachers == 1 else f"{teachers} orthogonal channels g_k"
         rings = sector.channels * ring_series(sector).sum.subs(z, x)
         steps = [
-            *shape.steps(net),
+            *opening(net),
             Step(
                 f"Let the inputs be standard normal, and the teacher g the same network with "
                 f"{teacher}, of root mean square teacher_norm. For many points, a sum over them is "

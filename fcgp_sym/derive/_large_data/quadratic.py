@@ -6,13 +6,13 @@ import sympy as sp
 
 from ..._algebra.wick.sectors import sectors
 from ..._algebra.wick.terms import expand
+from ..._formulas.symbols import inputs as input_tensor
+from ..._formulas.symbols import weights
 from ..._networks.network import Network
-from ..._networks.symbols import inputs as input_tensor
-from ..._networks.symbols import weights
 from .._core.derivation import Derivation, Step, equation
 from .average import ANSATZ, alpha, average, beta, dot, in_data, input_letter, s, teacher_norm
 from .teacher import GaussianInputs, outer_product
-from .windows import Windows
+from .windows import Windows, opening
 
 
 def _plain(shape: Windows) -> Network:
@@ -68,7 +68,7 @@ class QuadraticEK(Derivation):
             *(equation(e.lhs, in_data(e.rhs.xreplace(self.gaps))) for e in self.in_gaps)
         )
         steps = [
-            *shape.steps(net),
+            *opening(net),
             Step(
                 f"Let the inputs be N(0, 1/{size}), and the teacher g the same network with one "
                 "unit, whose squared norm is teacher_norm times that of all the student's units "

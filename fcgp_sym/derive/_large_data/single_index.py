@@ -13,7 +13,7 @@ from .average import ANSATZ, alpha, in_data, s
 from .hermite_modes import weak_learning
 from .spectrum import learning_curve
 from .tilt import J, coefficient, j, p, r, sine, t, tilt
-from .windows import Windows
+from .windows import Windows, opening
 
 _SHOWN = 3  # the highest degree that is printed
 _u, _y, _feature, _c = map(sp.IndexedBase, ("u", "y", "phi", "c"))
@@ -41,7 +41,7 @@ class SingleIndexEK(Derivation):
         modes = (j, 0, sp.oo), (p, 0, sp.oo)
         result = equation(s * _u[j, p], _y[j, p] - _mean(mean * _feature[j, p]))
         steps = [
-            *shape.steps(net),
+            *opening(net),
             Step(
                 "Let the inputs be standard normal, and z their part along the teacher's filter. "
                 + ("The target is" if one else "The target sums this over the windows, / sqrt(N):"),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ..._networks.activations import z
+from ..._formulas.activations import z
 from ..._numerics.gaussian_table import closed_form
 
 N, S, C = sp.symbols("N S C", integer=True, positive=True)

@@ -15,7 +15,7 @@ from ..._algebra.wick.tensors import SYMMETRIC_MATRIX, Letter, Polynomial, einsu
 from ..._algebra.wick.terms import summed_over
 from ..._base.checks import choice, real_array
 from ..._base.precision import handed_back, to_mpf, working
-from ..._codegen.forms import Contractions, products
+from ..._codegen.forms import Contractions
 from ..._codegen.scalar import BACKENDS, by_name
 from ..._networks.network import Network, require_network
 from .._core.common import network_step
@@ -100,26 +100,6 @@ def pieces() -> Pieces:
         stiffness=_gradient(loop, G) * 2,
         force=_sum((Y, "ai"), (slope, "ai")).opened(m),
         precision=stationary + Polynomial.of(P),
-    )
-
-
-def why_not(net: Network) -> str | None:
-    """What keeps a network from being a sum of quadratic forms, one in each channel's weights."""
-    layers, channels = net.layers, net.layers.channels
-    if layers.degree > 2:
-        reason = f"it has degree {layers.degree} in its weights"
-        reason = reason if layers.degree < sp.oo else "it is not polynomial in its weights"
-    elif channels is None or channels.shared:
-        reason = "its terms do not fall into independent channels"
-    elif not channels.rest_is_affine:
-        reason = f"{channels.rest} stands beside its channels"
-    elif {len(term.weights) for term in products(net, channels.output)} - {0} != {2}:
-        reason = f"a channel, {channels.output}, is not a quadratic form"
-    else:
-        return None
-    return (
-        "net must be a sum over identical channels, each a quadratic form in its own weights, as "
-        f"LinearCNN and QuadraticFCN are, but {reason}"
     )
 
 
@@ -249,6 +229,6 @@ def self_consistent_equations(net: Network) -> SelfConsistentEquations:
 
     ``net`` is a sum over identical channels, each quadratic in its own weights.
     """
-    if reason := why_not(require_network(net)):
+    if reason := require_network(net).layers.why_not("self-consistent"):
         raise ValueError(f"{reason}. For other networks see derive.cavity_equations.")
     return _equations(net)

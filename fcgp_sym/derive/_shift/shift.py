@@ -9,10 +9,10 @@ from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.notation import entry, to_sympy
 from ..._algebra.wick.tensors import Letter, Polynomial
 from ..._algebra.wick.terms import expand
-from ..._codegen.on_points import on_each_point
 from ..._networks.network import Network
 from .._core.common import OnData, on_point
 from .._core.derivation import Step, equation, recorded
+from .._core.on_data import on_each_point
 from .._cumulants.cgf import MAX_WORK, GeneratingFunction, cgf
 
 

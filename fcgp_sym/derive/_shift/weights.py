@@ -11,11 +11,11 @@ from ..._algebra.wick.sectors import Sector, sectors
 from ..._algebra.wick.tensors import Polynomial, einsum
 from ..._algebra.wick.terms import expand
 from ..._codegen.features import Features
-from ..._codegen.on_data import sources
 from ..._codegen.tensors import FunctionEvaluator
 from ..._networks.network import Network, require_network
 from .._core.common import OnData
 from .._core.derivation import Derivation, Step, equation, recorded
+from .._core.on_data import sources
 from .._cumulants.cgf import cgf, ring_matrix, ring_series
 from .._cumulants.series import of_matrix, only_root, unit_denominator, z
 from .._large_data.average import alpha, in_data, lam, q, s, teacher_norm, x

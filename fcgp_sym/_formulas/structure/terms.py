@@ -35,7 +35,7 @@ def closed_sum(body: sp.Expr, sizes: Sizes) -> sp.Expr:
 
 
 @dataclass(frozen=True)
-class Term:
+class Summand:
     """``scale * weights * data * reads``, summed over the indices in ``over``.
 
     ``scale`` is constant, ``data`` depends on the input or on indices, and ``reads`` on layers.
@@ -48,16 +48,16 @@ class Term:
     over: Sizes = field(default_factory=dict)
 
     @staticmethod
-    def of(expr: sp.Expr, indices: Collection[sp.Symbol]) -> "Term":
+    def of(expr: sp.Expr, indices: Collection[sp.Symbol]) -> "Summand":
         """A formula without weights."""
         parts: list[list[sp.Expr]] = [[], [], []]
         for factor in sp.Mul.make_args(expr):
             parts[2 if factor.has(Activity) else factor.has(sp.Indexed, *indices)].append(factor)
         scale, data, reads = (sp.Mul(*part) for part in parts)
-        return Term(scale, (), data, reads)
+        return Summand(scale, (), data, reads)
 
-    def __mul__(self, other: "Term") -> "Term":
-        return Term(
+    def __mul__(self, other: "Summand") -> "Summand":
+        return Summand(
             self.scale * other.scale,
             self.weights + other.weights,
             self.data * other.data,
@@ -77,7 +77,7 @@ class Term:
     def formula(self) -> sp.Expr:
         return self.scale * closed_sum(sp.Mul(*self.parts), self.over)
 
-    def xreplace(self, rule: Mapping[Any, Any]) -> "Term":
+    def xreplace(self, rule: Mapping[Any, Any]) -> "Summand":
         *weights, reads, data = renamed(self.parts, rule)
         return replace(self, weights=tuple(weights), data=data, reads=reads)
 
@@ -91,7 +91,7 @@ class Term:
         key = renamed(self.parts, rule), tuple(self.over.get(index) for index in order)
         return key, tuple(index for index in order if index not in self.over)
 
-    def tidy(self) -> "Term":
+    def tidy(self) -> "Summand":
         """Sum out the indices that nothing uses, and join two that only count through one range."""
         used = self.indices(self.over)
         idle = sp.Mul(*(size for index, size in self.over.items() if index not in used))
@@ -105,12 +105,12 @@ class Term:
         return term
 
 
-def _index_sums(terms: Sequence[Term]) -> list[sp.Expr]:
+def _index_sums(terms: Sequence[Summand]) -> list[sp.Expr]:
     found = (index for term in terms for e in entries(term.parts) for index in e.indices)
     return [node for index in found for node in sp.preorder_traversal(index) if node.is_Add]
 
 
-def _joins(terms: Sequence[Term], indices: Collection[sp.Symbol]) -> Any:
+def _joins(terms: Sequence[Summand], indices: Collection[sp.Symbol]) -> Any:
     """Each pair that the terms only use as ``ratio * slow + fast``, and the rule that drops one."""
     for total in _index_sums(terms):
         present = [index for index in indices if total.has(index)]
@@ -135,12 +135,12 @@ class Positions:
     A convolution reads the layer below at ``2 i + k``, so that layer needs one index, not two.
     """
 
-    terms: tuple[Term, ...]
+    terms: tuple[Summand, ...]
     meaning: dict[sp.Symbol, sp.Expr]
     ends: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]
 
     @staticmethod
-    def of(terms: Sequence[Term], scope: Sizes) -> "Positions":
+    def of(terms: Sequence[Summand], scope: Sizes) -> "Positions":
         meaning = {index: index for term in terms for index in term.indices(scope)}
         ends = {index: (sp.S.Zero, scope[index] - 1) for index in meaning}
         while join := next(_joins(terms, list(meaning)), None):

@@ -7,15 +7,15 @@ channel's moments at two points follow from those of the layers below. The resul
 One thing is assumed: a weighted sum over many independent channels is Gaussian.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import sympy as sp
+from scipy.cluster.hierarchy import DisjointSet
 
-from .._networks.activations import jumps, slope, z
-from .._networks.network import Network
-from .._networks.structure import Layer, Limits, Link
+from ..activations import jumps, slope, z
+from .layer import Layer, Limits, Link
 
 # The covariance, the mean product, that of the activations' slopes, and the tangent kernel.
 COV, RAW, DOT, NTK = "K", "G", "D", "Theta"
@@ -54,7 +54,7 @@ class Path:
     part: tuple = ()
 
 
-class Term(NamedTuple):
+class Pairing(NamedTuple):
     """``factor`` times the ``source``, or 1, summed along two paths where their weights agree."""
 
     factor: sp.Expr
@@ -64,7 +64,7 @@ class Term(NamedTuple):
 
 
 class Total(NamedTuple):
-    terms: tuple[Term, ...]
+    terms: tuple[Pairing, ...]
 
 
 class Gaussian(NamedTuple):
@@ -169,7 +169,7 @@ def _channel_axes(layers: tuple[Layer, ...], sources: dict[Link, int]) -> list[l
             return axes
 
 
-class Moments:
+class WideGraph:
     """The ``rules`` that lead to the output's covariance, or to its tangent kernel, in order.
 
     ``target`` is that node, or None if it is zero. The covariance is ``exact`` at any width if
@@ -177,8 +177,8 @@ class Moments:
     target is the covariance, and each layer has that node too.
     """
 
-    def __init__(self, net: Network, kind: str) -> None:
-        self.layers, self.exact = tuple(net.layers), True
+    def __init__(self, layers: Sequence[Layer], kind: str) -> None:
+        self.layers, self.exact = tuple(layers), True
         sources = _sources(self.layers)
         self.axes = _channel_axes(self.layers, sources)
         self.positions = [
@@ -330,7 +330,7 @@ class Moments:
         positions = self.positions[field.layer]
         return Path(positions, (), sp.S.One, field, tuple(over[0] for over in positions))
 
-    def _terms(self, kind: str, a: Path, b: Path) -> list[Term]:
+    def _terms(self, kind: str, a: Path, b: Path) -> list[Pairing]:
         for one, other in (a, b), (b, a):
             skipped = other.source if other.weights is None else None
             if skipped and one.weights is not None and one.part in self.tensors[skipped.layer]:
@@ -339,18 +339,62 @@ class Moments:
             return []
         factor = (1 if a.weights is None else a.weights.variance) * sp.sympify(a.count or 1)
         if a.source is None or b.source is None:
-            return [] if a.weights is None else [Term(factor, a, b, None)]
+            return [] if a.weights is None else [Pairing(factor, a, b, None)]
         kinds = [kind] if a.weights is None else [RAW, NTK] if kind == NTK else [RAW]
         nodes = [node for each in kinds if (node := self.node(each, a.source, b.source))]
         if nodes and a.count != b.count:
             raise _NoRecursion(f"{self.layers[a.source.layer].name} is summed over two ranges")
-        return [Term(factor, a, b, node) for node in nodes]
+        return [Pairing(factor, a, b, node) for node in nodes]
 
 
-@lru_cache(maxsize=64)
-def moments(net: Network, kind: str = COV) -> Moments | str:
-    """The graph for a network, or the reason why it has none."""
+def wide_graph(layers: Sequence[Layer], kind: str) -> WideGraph | str:
+    """The graph for some layers, or the reason why they have none."""
     try:
-        return Moments(net, kind)
+        return WideGraph(layers, kind)
     except _NoRecursion as reason:
         return str(reason)
+
+
+class Column(NamedTuple):
+    """Layers that share their ``count`` channels, as those with a skip connection do."""
+
+    count: sp.Expr
+    layers: tuple[int, ...]
+
+
+def _obstacle(graph: WideGraph) -> str | None:
+    if not graph.gaussian[-1] or graph.positions[-1]:
+        return "its outputs do not each have a linear readout of their own"
+    seen: dict[sp.Basic, int] = {}
+    for n, path in ((n, path) for n, paths in enumerate(graph.paths) for path in paths):
+        if path.weights is not None and seen.setdefault(path.weights, n) != n:
+            return f"the weights {path.weights.name} are in two layers"
+        if path.source is None:
+            continue
+        below, f = path.source
+        layer = graph.layers[below]
+        width = sp.Mul(*(layer.channels[axis][2] + 1 for axis in graph.axes[below]))
+        if path.count != (None if path.weights is None else width):
+            return f"{graph.layers[n].name} does not weight and sum all channels of {layer.name}"
+        if graph.level[below] > 1 and jumps(f):
+            return f"{f} jumps"
+    return None
+
+
+def columns(graph: WideGraph) -> tuple[WideGraph, tuple[Column, ...]] | str:
+    """The channels that make the kernel fluctuate at leading order; or what is in the way."""
+    if reason := _obstacle(graph):
+        return reason
+    joined, counts = DisjointSet(range(len(graph.layers))), dict[int, sp.Expr]()
+    for n, paths in enumerate(graph.paths):
+        first: dict[sp.Basic | None, int] = {None: n}
+        for path in paths:
+            if path.source is not None:
+                joined.merge(path.source.layer, first.setdefault(path.weights, path.source.layer))
+                counts |= {} if path.weights is None else {path.source.layer: path.count}
+    found = []
+    for layers in sorted(map(sorted, joined.subsets())):
+        if len(widths := {counts[n] for n in layers if n in counts}) > 1:
+            return f"a skip connection joins {graph.layers[layers[0]].name} to another width"
+        found += [Column(count, tuple(layers)) for count in widths]
+    return (graph, tuple(found)) if found else "it has no hidden layer"

@@ -8,7 +8,7 @@ import sympy as sp
 
 from ..symbols import Weights
 from .groups import Group
-from .layer import Layer, Limits, Link, entries, fresh_names, inlined, summed
+from .layer import Layer, Limits, Link, entries, fresh_names, inlined, is_readout, tensors, total
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ class Readout:
 
 def _written_out(links: Iterable[Link], layers: Sequence[Layer]) -> sp.Expr:
     definitions = {layer.name: (layer.entry, layer.preactivation) for layer in layers}
-    return inlined(sp.Add(*(summed(link.body, link.over) for link in links)), definitions)
+    return inlined(total(links), definitions)
 
 
-def _tensors(links: Sequence[Link], layers: Sequence[Layer]) -> list[Weights]:
+def _needed(links: Sequence[Link], layers: Sequence[Layer]) -> list[Weights]:
     """The weights that some links depend on, through any layers."""
     links, needed = list(links), set()
     for layer in (None, *reversed(layers)):
@@ -83,12 +83,12 @@ class Channels:
     @cached_property
     def weights(self) -> tuple[Weights, ...]:
         """One channel's own tensors."""
-        return tuple(w for w in _tensors(self.links, self.layers) if w.name in self.axes)
+        return tuple(w for w in _needed(self.links, self.layers) if w.name in self.axes)
 
     @cached_property
     def shared(self) -> tuple[Weights, ...]:
         """The tensors that every channel depends on; none if the channels are independent."""
-        return tuple(w for w in _tensors(self.links, self.layers) if w.name not in self.axes)
+        return tuple(w for w in _needed(self.links, self.layers) if w.name not in self.axes)
 
     @cached_property
     def output(self) -> sp.Expr:
@@ -103,8 +103,19 @@ class Channels:
     @property
     def rest_is_affine(self) -> bool:
         """Whether ``rest`` is at most linear, in weights that the channels do not use."""
-        own = {link.weight.base for link in self.beside if link.weight is not None}
-        return all(link.reads == 1 for link in self.beside) and not own & {*self.shared}
+        apart = {*self.shared}.isdisjoint(tensors(self.beside))
+        return apart and all(link.reads == 1 for link in self.beside)
+
+    @property
+    def independent(self) -> bool:
+        """Whether the channels share no weights, and all that stands beside them is Gaussian."""
+        return not self.shared and self.rest_is_affine
+
+    @property
+    def linear_in(self) -> tuple[str, ...]:
+        """The names of the links' tensors, if they are a linear readout of the layers."""
+        linear = tensors((), self.layers) and is_readout(self.links, self.layers)
+        return tuple(w.name for w in tensors(self.links) if linear)
 
 
 def _channel_indices(expr: sp.Basic, axes: dict[str, tuple[int, ...]]) -> set[tuple]:
@@ -126,7 +137,8 @@ def _separates(group: Group, layers: Sequence[Layer]) -> bool:
     return True
 
 
-def _one_channel(entry: sp.Indexed, axes: dict[str, tuple[int, ...]]) -> sp.Indexed:
+def one_channel(entry: sp.Indexed, axes: dict[str, tuple[int, ...]]) -> sp.Indexed:
+    """The entry in one channel's tensor, which lacks the channel axes."""
     base, dropped = entry.base, axes.get(entry.base.name)
     if dropped is None:
         return entry
@@ -139,7 +151,7 @@ def _one_channel(entry: sp.Indexed, axes: dict[str, tuple[int, ...]]) -> sp.Inde
 
 def _stripped(link: Link, axes: dict[str, tuple[int, ...]]) -> Link:
     gone = {index for indices in _channel_indices(link.body, axes) for index in indices}
-    link = link.xreplace({entry: _one_channel(entry, axes) for entry in entries(link.body)})
+    link = link.xreplace({entry: one_channel(entry, axes) for entry in entries(link.body)})
     return replace(link, over=tuple(over for over in link.over if over[0] not in gone))
 
 
@@ -149,7 +161,7 @@ def _readout(
     first, heads = links[0].weight, {over[0] for over in last.channels}
     if first is None or first.base.name not in axes:
         return None
-    if any(first.base.name == w.name for layer in inner for w in layer.weights):
+    if any(first.base.name == w.name for w in tensors((), inner)):
         return None
     parts, sizes = [], dict(zip(first.indices, first.base.shape, strict=True))
     for link in links:
@@ -181,7 +193,7 @@ def _along(chosen: Sequence[Group], layers: Sequence[Layer]) -> Channels:
     inner = []
     for layer in layers[:-1]:
         if layer.name in axes:
-            entry = _one_channel(layer.entry, axes)
+            entry = one_channel(layer.entry, axes)
             channels, patches = (
                 tuple(over for over in limits if over[0] in entry.indices)
                 for limits in (layer.channels, layer.patches)

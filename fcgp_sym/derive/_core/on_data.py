@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from .._algebra.wick.calculus import TensorFunction
-from .._algebra.wick.sectors import BlockMatrix
-from .._algebra.wick.tensors import Polynomial
-from .._algebra.wick.terms import expand
-from .._base.checks import choice
-from .._base.precision import handed_back, to_mpf, working
-from .._base.progress import progress
-from .._networks.network import Network
-from .features import Features
-from .scalar import BACKENDS
-from .tensors import Evaluator, FunctionEvaluator
+from ..._algebra.wick.calculus import TensorFunction
+from ..._algebra.wick.sectors import BlockMatrix
+from ..._algebra.wick.tensors import Polynomial
+from ..._algebra.wick.terms import expand
+from ..._base.checks import choice
+from ..._base.precision import handed_back, to_mpf, working
+from ..._base.progress import progress
+from ..._codegen.features import Features
+from ..._codegen.scalar import BACKENDS
+from ..._codegen.tensors import Evaluator, FunctionEvaluator
+from ..._networks.network import Network
 
 
 def sources(net: Network, features: Features, X: Any, u: Any, backend: str) -> np.ndarray:
@@ -49,6 +49,25 @@ def value(
     features = Features(net, matrices, backend)
     arrays = features.unpack_one(sources(net, features, X, u, backend))
     return FunctionEvaluator(function, backend)(arrays)
+
+
+def on_each_point(
+    function: TensorFunction,
+    matrices: Iterable[BlockMatrix],
+    rename: Callable[[str], str],
+    net: Network,
+    backend: str,
+    data: tuple[Any, Any, Any],
+) -> np.ndarray:
+    """``data`` is (X, u, X_new). ``rename`` names a point's features after their source tensor."""
+    X, u, X_new = data
+    features, evaluate = Features(net, matrices, backend), FunctionEvaluator(function, backend)
+    arrays = features.unpack_one(sources(net, features, X, u, backend))
+    values = [
+        evaluate(arrays | {rename(name): a for name, a in features.unpack_one(row).items()})
+        for row in table(net, features, X if X_new is None else X_new, backend, "X_new")
+    ]
+    return np.reshape([np.asarray(value)[()] for value in values], (-1, *net.output_shape))
 
 
 def on_data(net: Network, evaluate: Callable[..., Any], backend: str) -> Callable[..., Any]:

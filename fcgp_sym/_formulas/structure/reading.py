@@ -1,22 +1,23 @@
-"""``net.layers``: what the package read in a formula."""
+"""What the package reads in a formula."""
 
 import math
-import pkgutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from textwrap import fill
 from typing import Any
 
 import sympy as sp
 
 from ..symbols import Inputs, Weights
-from .channels import Channels, channels
+from .channels import Channels, Readout, channels
 from .groups import Group, groups
-from .layer import Activity, Layer, Limits, Link, entries
+from .layer import Activity, Layer, Link, entries, is_readout, tensors
 from .program import finished
 from .reader import Draft, Reader
+from .scales import Scales, scales
+from .wide import COV, OWN, Column, WideGraph, columns, wide_graph
+from .windows import Windows, windows
 
 Degrees = dict[Weights | None, float]  # in each tensor, and under None in all together
 
@@ -54,12 +55,8 @@ def _degrees(node: sp.Basic, known: dict[str, Degrees]) -> Degrees:
     return dict.fromkeys(keys, math.inf)
 
 
-class Layers(Sequence[Layer]):
-    """A network's layers from the input on; the last is the output. It prints as a table.
-
-    Each layer has ``weights``, ``channels``, ``patches``, a ``preactivation`` and an
-    ``activation``. They do not depend on how the formula orders, nests or names its sums.
-    """
+class Reading(Sequence[Layer]):
+    """A formula's layers from the input on, and all that follows from them."""
 
     def __init__(self, net: Any) -> None:
         reader = Reader(net.hidden)
@@ -71,6 +68,7 @@ class Layers(Sequence[Layer]):
         taken = {part.name for part in (*net.weights, net.input, *net.free_symbols)}
         self._layers = finished(reader.drafts, Draft(Activity(sp.Dummy()), terms, ends), taken)
         self._net, self._depth, self._tied = net, reader.depth, reader.tied
+        self._wide: dict[str, WideGraph | str] = {}
 
     def __getitem__(self, index: Any) -> Any:
         return self._layers[index]
@@ -95,8 +93,8 @@ class Layers(Sequence[Layer]):
         """The tensors in which the output is affine, from the readout down."""
         degrees = self._degrees[self[-1].name]
         links = (link for layer in reversed(self) for link in _by_size(layer.links))
-        tensors = dict.fromkeys(link.weight.base for link in links if link.weight is not None)
-        return tuple(w for w in tensors if degrees.get(w) == 1)
+        found = dict.fromkeys(link.weight.base for link in links if link.weight is not None)
+        return tuple(w for w in found if degrees.get(w) == 1)
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
@@ -160,26 +158,66 @@ class Layers(Sequence[Layer]):
             )
         return self.hidden
 
-    def __repr__(self) -> str:
-        def ranges(limits: Limits) -> str:
-            return ", ".join(f"{index} < {last + 1}" for index, _, last in limits) or "-"
+    @cached_property
+    def beside(self) -> tuple[Link, ...]:
+        """The output's terms that read no layer, and whose weights no other term depends on."""
+        *inner, last = self
+        direct, reading = sp.sift(last.links, lambda link: link.reads == 1, binary=True)
+        used = tensors(reading, inner)
+        return tuple(x for x in direct if x.weight is None or x.weight.base not in used)
 
-        rows = [["layer", "weights", "channels", "patches", "activation", "preactivation"]]
-        for layer in self:
-            weights = ", ".join(w.name for w in layer.weights) or "-"
-            activation = "-" if layer is self[-1] else str(layer.activation or "several")
-            shape = ranges(layer.channels), ranges(layer.patches)
-            rows.append([layer.name, weights, *shape, activation, str(layer.preactivation)])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        if (hidden := self.hidden) is not None:
-            lines.append(f"hidden weights: {hidden.weights.name}, with fan-in {hidden.fan_in}")
-        # The methods come later in the order of imports; only this printing looks at them.
-        reasons = pkgutil.resolve_name("fcgp_sym._fitting.table:applicable")(self._net)
-        fitting = ", ".join(repr(method) for method, reason in reasons.items() if not reason)
-        lines.append(f"methods: {fitting}, and fc.sample")
-        refused = (f"not {method!r}: {reason}" for method, reason in reasons.items() if reason)
-        return "\n".join([*lines, *(fill(text, 100, subsequent_indent="  ") for text in refused)])
+    @property
+    def has_readout(self) -> bool:
+        """Whether each term of the output has a weight that no earlier layer uses."""
+        return is_readout(self[-1].links, self[:-1])
+
+    @property
+    def own_readouts(self) -> bool:
+        """Whether there is one output, or each reads the same layers through weights of its own."""
+        last = self[-1]
+        (head,) = last.entry.indices
+
+        def is_own(link: Any) -> bool:
+            places = [index for index in link.weight.indices if index.has(head)]
+            return places == [head] and not sp.Tuple(link.gain, link.reads).has(head)
+
+        return last.width == 1 or (self.has_readout and all(map(is_own, last.links)))
+
+    @cached_property
+    def split(self) -> Channels:
+        """``channels`` if they are independent. Else all but ``beside`` is one, without axes."""
+        if self.channels is not None and self.channels.independent:
+            return self.channels
+        links = tuple(link for link in self[-1].links if link not in self.beside)
+        return Channels(sp.S.One, {}, self[:-1], links, self.beside, None)
+
+    @cached_property
+    def two_layers(self) -> tuple[Channels, Readout] | None:
+        """The network as a linear readout of independent channels that have weights; or None."""
+        readout = self.split.readout
+        return (self.split, readout) if readout and readout.unit.has(Weights) else None
+
+    @cached_property
+    def scales(self) -> Scales:
+        """The layers that rescale the output."""
+        return scales(self, self.beside)
+
+    @cached_property
+    def windows(self) -> Windows | None:
+        """The few numbers that the large-data equations depend on, if there are such equations."""
+        return windows(self, self.beside, self.hidden.weights if self.hidden else None)
+
+    def wide(self, kind: str = COV) -> WideGraph | str:
+        """The recursion of a kernel at infinite width, or the reason why there is none."""
+        if kind not in self._wide:
+            self._wide[kind] = wide_graph(self, kind)
+        return self._wide[kind]
+
+    @cached_property
+    def columns(self) -> tuple[WideGraph, tuple[Column, ...]] | str:
+        """The wide channels that make the kernel fluctuate, with their graph; or why none do."""
+        graph = self.wide(OWN)
+        return graph if isinstance(graph, str) else columns(graph)
 
 
 def _by_size(links: Sequence[Link]) -> list[Link]:

@@ -16,7 +16,7 @@ import sympy as sp
 from ..grammar import range_of
 from ..symbols import Inputs, Weights
 from .layer import Activity, entries, only_entry, renamed
-from .terms import Positions, Sizes, Term, closed_sum
+from .terms import Positions, Sizes, Summand, closed_sum
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Draft:
     """A layer while the formula is being read: later uses can still widen its ``ends``."""
 
     base: Activity
-    terms: list[Term]
+    terms: list[Summand]
     ends: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]
 
     @cached_property
@@ -92,17 +92,17 @@ class Reader:
         terms = self.recognised(self.terms(formula, scope, -len(self._defined)), scope)
         self._defined[entry.base.name] = entry, self._value(terms, scope, named=True)
 
-    def terms(self, node: sp.Expr, scope: Sizes, depth: int = 0) -> list[Term]:
+    def terms(self, node: sp.Expr, scope: Sizes, depth: int = 0) -> list[Summand]:
         """The formula as a sum of terms. ``scope`` has the range of each index that is free."""
         if not node.has(Weights, Activity):
-            return [Term.of(self._closed(node), scope)]
+            return [Summand.of(self._closed(node), scope)]
         if isinstance(node, sp.Indexed) and isinstance(node.base, Weights):
             self.depth[node.base] = max(depth, self.depth.get(node.base, depth))
-            return [Term(weights=(node,))] if node.base.variance != 0 else []
+            return [Summand(weights=(node,))] if node.base.variance != 0 else []
         if isinstance(node, sp.Indexed):
             head, value = self._defined[node.base.name]
             rule = {a: b for a, b in zip(head.indices, node.indices, strict=True) if a.is_Symbol}
-            return [Term.of(part, scope) for part in sp.Add.make_args(value.xreplace(rule))]
+            return [Summand.of(part, scope) for part in sp.Add.make_args(value.xreplace(rule))]
         if node.is_Add:
             return [term for part in node.args for term in self.terms(part, scope, depth)]
         if node.is_Mul:
@@ -110,13 +110,13 @@ class Reader:
         if isinstance(node, sp.Sum):
             body, sizes = _from_zero(node)
             rule = {index: sp.Dummy(index.name, integer=True) for index in sizes}
-            outer = Term(over={rule[index]: size for index, size in sizes.items()})
+            outer = Summand(over={rule[index]: size for index, size in sizes.items()})
             inner = self.terms(body, scope | sizes, depth + 1)
             return [(term.xreplace(rule) * outer).tidy() for term in inner]
         if isinstance(node, sp.Piecewise) and (unfolded := _unfolded(node)) != node:
             return self.terms(unfolded, scope, depth)
         parts = {part: self._argument(part, scope, depth) for part in node.args}
-        return [Term.of(renamed(node, parts), scope)]
+        return [Summand.of(renamed(node, parts), scope)]
 
     def _closed(self, data: sp.Expr) -> sp.Expr:
         return data.replace(lambda e: isinstance(e, sp.Sum), lambda e: closed_sum(*_from_zero(e)))
@@ -131,7 +131,7 @@ class Reader:
             return node.func(*(self._argument(part, scope, depth) for part in node.args))
         return self._value(self.recognised(self.terms(node, scope, depth), scope), scope)
 
-    def _value(self, terms: list[Term], scope: Sizes, named: bool = False) -> sp.Expr:
+    def _value(self, terms: list[Summand], scope: Sizes, named: bool = False) -> sp.Expr:
         """A new layer, if the terms hold weights or add up layers; else their formula."""
         constant = sp.Add(*(t.scale for t in terms if not t.is_random and t.data == 1))
         terms = [t for t in terms if t.is_random or t.data != 1]
@@ -142,7 +142,7 @@ class Reader:
             formula = self._new_layer(terms, scope, named).formula
         return formula + constant
 
-    def _new_layer(self, terms: list[Term], scope: Sizes, named: bool = False) -> Term:
+    def _new_layer(self, terms: list[Summand], scope: Sizes, named: bool = False) -> Summand:
         """Unless the network names the layer, a number in front is left to the activation."""
         terms = sorted(terms, key=lambda t: (not t.is_random, bool(t.weights), -len(t.over)))
         plain = (t for t in terms if t.is_random and (t.reads == 1 or t.reads.is_Indexed))
@@ -152,9 +152,9 @@ class Reader:
         self.drafts.append(
             Draft(Activity(sp.Dummy(f"z{len(self.drafts)}")), list(found.terms), found.ends)
         )
-        return Term(scale=number, reads=self.drafts[-1].at(found.meaning))
+        return Summand(scale=number, reads=self.drafts[-1].at(found.meaning))
 
-    def _product(self, parts: list[list[Term]], scope: Sizes) -> list[Term]:
+    def _product(self, parts: list[list[Summand]], scope: Sizes) -> list[Summand]:
         random = [at for at, part in enumerate(parts) if any(term.is_random for term in part)]
         nonlinear = any(term.reads != 1 for part in parts for term in part)
         for at in random if len(random) > 1 else ():
@@ -168,15 +168,15 @@ class Reader:
             if len(parts[at]) > 1 and not any(term.weights for term in parts[at]):
                 whole = sp.Add(*(term.formula for term in parts[at]))
                 if len(reading) > 1 or only_entry(whole) is not None:
-                    parts[at] = [Term(reads=whole)]
-        return [math.prod(choice, start=Term()) for choice in itertools.product(*parts)]
+                    parts[at] = [Summand(reads=whole)]
+        return [math.prod(choice, start=Summand()) for choice in itertools.product(*parts)]
 
-    def recognised(self, terms: Sequence[Term], scope: Sizes) -> list[Term]:
+    def recognised(self, terms: Sequence[Summand], scope: Sizes) -> list[Summand]:
         """The same sum with at most one weight in each term, and known layers put in."""
         terms = [self._nested(term, scope) for term in terms if term.scale != 0]
         return self._with_layers(terms, scope)
 
-    def _with_layers(self, terms: list[Term], scope: Sizes, start: int = 0) -> list[Term]:
+    def _with_layers(self, terms: list[Summand], scope: Sizes, start: int = 0) -> list[Summand]:
         found = Positions.of(terms, scope)
         signatures = [term.signature(found.ends) for term in found.terms]
         keys = {key for key, _ in signatures}
@@ -202,11 +202,11 @@ class Reader:
                     draft.ends |= ends
                     entry = draft.at({a: found.meaning[b] for a, b in pairs})
                     others = [term for at, term in enumerate(terms) if at not in choice]
-                    known = Term(scale=ratio, reads=entry)
+                    known = Summand(scale=ratio, reads=entry)
                     return self._with_layers([known, *others], scope, number)
         return terms
 
-    def _nested(self, term: Term, scope: Sizes) -> Term:
+    def _nested(self, term: Summand, scope: Sizes) -> Summand:
         """Make layers of a product's weights, one at a time from the input outwards."""
         while term.weights and (len(term.weights) > 1 or term.reads != 1):
             ranked = sorted(
@@ -232,7 +232,7 @@ class Reader:
             term = self._new_layer([inner], scope | outer.over) * outer
         return term
 
-    def _rank(self, term: Term, at: int) -> tuple[int, ...]:
+    def _rank(self, term: Summand, at: int) -> tuple[int, ...]:
         """Which weight acts first; the last three are the rule for the hidden layer."""
         weight, own = term.weights[at], _own_indices(term, at)
         inputs = entries(term.data, Inputs)
@@ -254,7 +254,7 @@ def _from_zero(total: sp.Sum) -> tuple[sp.Expr, Sizes]:
     return body, {limits[0]: range_of(limits) for limits in total.limits}
 
 
-def _own_indices(term: Term, at: int) -> list[sp.Symbol]:
+def _own_indices(term: Summand, at: int) -> list[sp.Symbol]:
     """The summed indices of one weight that no other weight has."""
     own = sp.Tuple(*term.weights[at].indices).free_symbols & term.over.keys()
     for other in (*term.weights[:at], *term.weights[at + 1 :]):
@@ -262,7 +262,7 @@ def _own_indices(term: Term, at: int) -> list[sp.Symbol]:
     return list(own)
 
 
-def _splits(term: Term, at: int) -> Iterator[tuple[Term, Term]]:
+def _splits(term: Summand, at: int) -> Iterator[tuple[Summand, Summand]]:
     """A term as an inner sum around one weight, times the rest; the likeliest way first."""
     own, weight = _own_indices(term, at), term.weights[at]
     others = (*term.weights[:at], *term.weights[at + 1 :])
@@ -274,9 +274,12 @@ def _splits(term: Term, at: int) -> Iterator[tuple[Term, Term]]:
         outside = [f for f in factors if f not in inside]
         kept = sp.Tuple(*others, *outside).free_symbols
         used = sp.Tuple(weight, *inside).free_symbols - kept
-        inner, outer = (Term.of(sp.Mul(*part), term.over) for part in (inside, outside))
+        inner, outer = (Summand.of(sp.Mul(*part), term.over) for part in (inside, outside))
         yield (
-            inner * Term(weights=(weight,), over={i: n for i, n in term.over.items() if i in used}),
+            inner
+            * Summand(weights=(weight,), over={i: n for i, n in term.over.items() if i in used}),
             outer
-            * Term(term.scale, others, over={i: n for i, n in term.over.items() if i not in used}),
+            * Summand(
+                term.scale, others, over={i: n for i, n in term.over.items() if i not in used}
+            ),
         )

@@ -1,18 +1,19 @@
 """A layer: a tensor of preactivations, as a sum of links to the input and to earlier layers."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import sympy as sp
 
-from ..activations import z
+from ..activations import jumps, z
 from ..masks import with_masks
 from ..symbols import Weights
 
 Limits = tuple[sp.Tuple, ...]
+_STEPS = sp.sign, sp.Heaviside, sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.Piecewise
 
 
 class Activity(sp.IndexedBase):
@@ -118,10 +119,31 @@ class Link:
         """``reads`` as a function of its source, z."""
         return None if self.source is None else renamed(self.reads, {self.source: z})
 
+    @cached_property
+    def jumps(self) -> bool:
+        """Whether ``reads`` is discontinuous in the layers."""
+        return _jumps(self.reads)
+
     def xreplace(self, rule: Mapping[Any, Any]) -> "Link":
         weight = None if self.weight is None else self.weight.xreplace(rule)
         over = tuple(limits.xreplace(rule) for limits in self.over)
         return Link(weight, over, self.gain.xreplace(rule), renamed(self.reads, rule))
+
+
+def total(links: Iterable[Link]) -> sp.Expr:
+    return sp.Add(*(summed(link.body, link.over) for link in links))
+
+
+def _jumps(expr: sp.Basic) -> bool:
+    if not (isinstance(expr, sp.Expr) and expr.has(*_STEPS) and entries(expr, Activity)):
+        return isinstance(expr, sp.Tuple) and any(map(_jumps, expr))
+    if (entry := only_entry(expr)) is not None:
+        return jumps(renamed(expr, {entry: z}))
+    if expr.is_Mul and len(groups := sp.sift(expr.args, only_entry)) > 1:
+        return any(_jumps(sp.Mul(*group)) for group in groups.values())
+    if isinstance(expr, sp.Piecewise) and not any(case.cond.has(Activity) for case in expr.args):
+        return any(_jumps(case.expr) for case in expr.args)
+    return isinstance(expr, _STEPS) or any(map(_jumps, expr.args))
 
 
 def only_entry(expr: sp.Expr) -> sp.Indexed | None:
@@ -169,4 +191,16 @@ class Layer:
 
     @cached_property
     def preactivation(self) -> sp.Expr:
-        return sp.Add(*(summed(link.body, link.over) for link in self.links))
+        return total(self.links)
+
+
+def tensors(links: Iterable[Link], layers: Iterable[Layer] = ()) -> list[Weights]:
+    """The weights of some links and layers, by name."""
+    every = (*links, *(link for layer in layers for link in layer.links))
+    return sorted({link.weight.base for link in every if link.weight is not None}, key=str)
+
+
+def is_readout(links: Sequence[Link], layers: Iterable[Layer]) -> bool:
+    """Whether each link has a weight that the layers do not use."""
+    below = tensors((), layers)
+    return all(link.weight is not None and link.weight.base not in below for link in links)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._base.errors import ApproximationWarning
-from .scalar import lambdify
+from ..._base.errors import ApproximationWarning
+from ..._codegen.scalar import lambdify
 
 _NEGATIVE = 0.01
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._algebra.wick.tensors import Polynomial
-from .._algebra.wick.terms import expand
-from .._networks.network import Network
-from .channel import REPLICAS, Nodes, WhiteFormula
-from .indexed import Program
-from .tensors import Evaluator
+from ..._algebra.wick.tensors import Polynomial
+from ..._algebra.wick.terms import expand
+from ..._codegen.channel import WhiteFormula
+from ..._codegen.indexed import Program
+from ..._codegen.tensors import Evaluator
+from ..._networks.network import Network
+from ..._numerics.sobol import REPLICAS, Nodes
 
 Contraction = Callable[[int, np.ndarray], list[tuple[sp.Expr, np.ndarray]]]
 _NODES = 2**19

@@ -18,10 +18,10 @@ from .layer import (
     renamed,
 )
 from .reader import Draft
-from .terms import Term, closed_sum
+from .terms import Summand, closed_sum
 
 
-def _link(term: Term) -> Link:
+def _link(term: Summand) -> Link:
     """An index that only the data have is summed within the gain."""
     outer = sp.Tuple(*term.weights, term.reads).free_symbols
     inner = {index: size for index, size in term.over.items() if index not in outer}
@@ -30,9 +30,9 @@ def _link(term: Term) -> Link:
     return Link(term.weights[0] if term.weights else None, over, gain, term.reads)
 
 
-def _collected(draft: Draft) -> list[Term]:
+def _collected(draft: Draft) -> list[Summand]:
     """Add up the terms that differ only in their function of one entry."""
-    groups: dict[object, Term] = {}
+    groups: dict[object, Summand] = {}
     for term in draft.terms:
         bare = replace(term, reads=only_entry(term.reads) or term.reads)
         key = bare.signature(draft.ends)

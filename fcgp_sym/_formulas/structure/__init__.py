@@ -1,0 +1,46 @@
+"""The one reading of a formula: its layers, and what follows from them.
+
+``reader`` turns any spelling into a short program of layers, ``reading`` answers questions about
+that program, and ``layers`` says which theories apply. No other code looks for structure in a
+formula.
+"""
+
+from .channels import Channels, Readout, Ridge
+from .groups import Group
+from .layer import (
+    Activity,
+    Layer,
+    Limits,
+    Link,
+    bound_in,
+    entries,
+    inlined,
+    renamed,
+    summed,
+    tensors,
+    total,
+)
+from .layers import Layers
+from .reading import Hidden
+from .windows import Windows
+
+__all__ = [
+    "Activity",
+    "Channels",
+    "Group",
+    "Hidden",
+    "Layer",
+    "Layers",
+    "Limits",
+    "Link",
+    "Readout",
+    "Ridge",
+    "Windows",
+    "bound_in",
+    "entries",
+    "inlined",
+    "renamed",
+    "summed",
+    "tensors",
+    "total",
+]
