@@ -33,7 +33,7 @@ class Constants:
     eta_prime: Any
 
 
-class Moments(NamedTuple):
+class ActivationMoments(NamedTuple):
     """The constants as the theory uses them: the two differences are integrated, not subtracted."""
 
     mean: Any
@@ -61,24 +61,26 @@ def constants(activation: Any, *, dps: int | None = None) -> Constants:
     return Constants(*to_digits(lambda: public(*in_mpmath(sigma)), dps))
 
 
-def _moments(mean_of: Callable[[Callable[[Any, Any, Any], Any]], Any], broken: bool) -> Moments:
+def _moments(
+    mean_of: Callable[[Callable[[Any, Any, Any], Any]], Any], broken: bool
+) -> ActivationMoments:
     """The moments, given the expectation of any function of z, sigma(z) and sigma'(z)."""
     mean = mean_of(lambda z, f, df: f)
     linear = mean_of(lambda z, f, df: z * (f - mean))
     delta = mean_of(lambda z, f, df: (f - mean - linear * z) ** 2)
     gap = np.inf if broken else mean_of(lambda z, f, df: (df - linear) ** 2)
-    return Moments(mean, linear**2, delta, gap)
+    return ActivationMoments(mean, linear**2, delta, gap)
 
 
-def _without_noise(moments: Moments, share: Any) -> Moments:
+def _without_noise(moments: ActivationMoments, share: Any) -> ActivationMoments:
     """Make exact zeros of rounding errors, as for an odd, even or linear activation."""
     mean, *squares = moments
     floor = share * (mean**2 + moments.zeta + moments.delta)
-    return Moments(mean * int(mean**2 > floor), *(x * int(x > floor) for x in squares))
+    return ActivationMoments(mean * int(mean**2 > floor), *(x * int(x > floor) for x in squares))
 
 
 @lru_cache(maxsize=64)
-def _closed_form(f: sp.Expr | None) -> Moments | None:
+def _closed_form(f: sp.Expr | None) -> ActivationMoments | None:
     if f is None:
         return None
 
@@ -87,19 +89,19 @@ def _closed_form(f: sp.Expr | None) -> Moments | None:
         return sp.nan if found is None else found
 
     moments = sp.Tuple(*_moments(mean_of, jumps(f)))
-    return None if moments.has(sp.nan) else Moments(*map(sp.expand, moments))
+    return None if moments.has(sp.nan) else ActivationMoments(*map(sp.expand, moments))
 
 
-def in_floats(sigma: Activation) -> Moments:
+def in_floats(sigma: Activation) -> ActivationMoments:
     if exact := _closed_form(sigma.formula):
-        return Moments(*(float(x.n(20)) for x in exact))
+        return ActivationMoments(*(float(x.n(20)) for x in exact))
     at = sample(sigma)
     broken = at.jumps or (sigma.formula is not None and jumps(sigma.formula))
     moments = _moments(lambda g: float(at.weight @ g(at.z, at.value, at.slope)), broken)
     return _without_noise(moments, _NEGLIGIBLE)
 
 
-def in_mpmath(sigma: Activation) -> Moments:
+def in_mpmath(sigma: Activation) -> ActivationMoments:
     """The moments at the working precision."""
     if sigma.formula is None:
         raise ValueError(
@@ -109,9 +111,9 @@ def in_mpmath(sigma: Activation) -> Moments:
 
 
 @lru_cache(maxsize=64)
-def _integrate(f: sp.Expr, dps: int, broken: bool) -> Moments:
+def _integrate(f: sp.Expr, dps: int, broken: bool) -> ActivationMoments:
     if exact := _closed_form(f):
-        return Moments(*(to_mpf(x) if x.is_finite else mp.inf for x in exact))
+        return ActivationMoments(*(to_mpf(x) if x.is_finite else mp.inf for x in exact))
 
     def mean_of(g: Callable[..., sp.Expr]) -> Any:
         return precise([g(z, f, slope(f))])[0]

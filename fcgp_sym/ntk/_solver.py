@@ -25,7 +25,7 @@ _LOG_ODDS = 160.0
 _TRUSTED_GAIN = 1e4
 
 
-class Point(NamedTuple):
+class Parameters(NamedTuple):
     """The parameters, as arrays of floats or as mpmath numbers."""
 
     phi: Any
@@ -75,7 +75,7 @@ def _log_slope(f: Any, k: int) -> sp.Expr:
 @cache
 def _formulas(backend: str) -> _Formulas:
     p, q, at = theory.p, theory.q, theory.on_orthant()
-    parameters = [getattr(kernel, name) for name in Point._fields]
+    parameters = [getattr(kernel, name) for name in Parameters._fields]
     phi, r = at[kernel.phi], at[kernel.psi] / at[kernel.phi]
 
     relation = kernel.phi * phi.denom.as_expr() - phi.numer.as_expr()
@@ -108,7 +108,7 @@ def _log(x: np.ndarray, x_minus_one: np.ndarray) -> np.ndarray:
     return np.where(abs(x_minus_one) < 0.5, np.log1p(x_minus_one), np.log(x))
 
 
-def in_floats(point: Point) -> np.ndarray:
+def in_floats(point: Parameters) -> np.ndarray:
     """The rows (train, test, tau1, tau2) for lam > 0, with NaN where floats cannot be trusted."""
     formulas = _formulas("numpy")
 
@@ -131,7 +131,7 @@ def in_floats(point: Point) -> np.ndarray:
     return np.where(trusted, results, np.nan)
 
 
-def in_mpmath(point: Point) -> list[Any]:
+def in_mpmath(point: Parameters) -> list[Any]:
     """The same at one point, at mpmath's working precision."""
     formulas = _formulas("mpmath")
 

@@ -14,8 +14,8 @@ from .._codegen.scalar import lambdify
 from .._numerics.roots import to_digits
 from ..derive._ntk import kernel as kernel
 from . import _constants, _solver
-from ._constants import Moments
-from ._solver import Point
+from ._constants import ActivationMoments
+from ._solver import Parameters
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def errors(
         def compute(k: int = k) -> list[Any]:
             precise = [_constants.in_mpmath(sigma) for sigma in sigmas] if dps else moments
             values = [mp.mpf(to_mpf(column[k])) for column in columns]
-            exactly = [Moments(*map(mp.mpf, m)) for m in precise]
+            exactly = [ActivationMoments(*map(mp.mpf, m)) for m in precise]
             return _in_mpmath(_point("mpmath", values, *exactly))
 
         results[:, k] = to_digits(compute, dps)
@@ -107,7 +107,7 @@ def flag(name: str, value: Any) -> np.ndarray:
     return array.astype(float)
 
 
-def check_activation(moments: Moments, var_w2: Any) -> None:
+def check_activation(moments: ActivationMoments, var_w2: Any) -> None:
     if moments.zeta + moments.delta == 0:
         raise ValueError("activation is constant, so the kernel is zero; use one that varies.")
     if np.isinf(moments.gap) and np.any(var_w2):
@@ -123,18 +123,20 @@ def _total_ridge(backend: str) -> Any:
     return lambdify([kernel.gamma, kernel.s, kernel.eta], lam, backend)
 
 
-def _point(backend: str, columns: list[Any], student: Moments, teacher: Moments) -> Point:
+def _point(
+    backend: str, columns: list[Any], student: ActivationMoments, teacher: ActivationMoments
+) -> Parameters:
     phi, psi, ridge, s, noise, centered = columns
     gap = 0 if student.gap == np.inf else student.gap  # s is zero then
     lam = _total_ridge(backend)(ridge, s, gap)
-    point = Point(
+    point = Parameters(
         phi, psi, ridge, lam, student.delta, student.zeta, s,
         teacher.zeta, teacher.delta, noise, 1 - centered,
     )  # fmt: skip
-    return Point(*np.broadcast_arrays(*point)) if backend == "numpy" else point
+    return Parameters(*np.broadcast_arrays(*point)) if backend == "numpy" else point
 
 
-def _at_ridge(point: Point, smallness: Any) -> Point:
+def _at_ridge(point: Parameters, smallness: Any) -> Parameters:
     """Put a ridge on a kernel that has none, far below every other scale."""
     scale = point.delta + point.zeta
     for x in (point.phi, point.psi, point.s, point.delta / scale, point.zeta / scale):
@@ -148,9 +150,11 @@ def _limit(first: Any, second: Any, tolerance: Any) -> Any:
     return np.select(cases, [second, np.inf, 0], np.nan)
 
 
-def _in_floats(point: Point) -> np.ndarray:
+def _in_floats(point: Parameters) -> np.ndarray:
     results = np.empty((4, len(point.lam)))
-    ridged, bare = (Point(*(x[part] for x in point)) for part in (point.lam > 0, point.lam == 0))
+    ridged, bare = (
+        Parameters(*(x[part] for x in point)) for part in (point.lam > 0, point.lam == 0)
+    )
     results[:, point.lam > 0] = _solver.in_floats(ridged)
     if len(bare.lam):
         with np.errstate(all="ignore"):
@@ -159,7 +163,7 @@ def _in_floats(point: Point) -> np.ndarray:
     return results
 
 
-def _in_mpmath(point: Point) -> list[Any]:
+def _in_mpmath(point: Parameters) -> list[Any]:
     """Near a peak the root loses up to the digits of the ridge, so they are added."""
     digits, scale = mp.dps, _at_ridge(point, 1).lam
     if point.lam > 0:

@@ -10,6 +10,6 @@ from ._ntk import ntk_errors as ntk_errors
 from ._phase import phase_diagram as phase_diagram
 from ._phase import weight_spectrum as weight_spectrum
 from ._results import comparison as comparison
-from ._spectrum import spectrum as spectrum
+from ._results import spectrum as spectrum
 from ._teacher import ek_curve as ek_curve
 from ._teacher import overlap_density as overlap_density

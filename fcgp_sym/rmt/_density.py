@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from .._base.blocks import blocks
 from .._base.checks import real_array
 from .._base.progress import progress
 from ._law import Law
@@ -13,7 +14,6 @@ from ._path import lost
 from ._singular import EXPONENTS
 from ._support import Support
 
-_ENTRIES_AT_ONCE = 200_000
 _LEAST_ACCURACY = 1e-6
 
 
@@ -29,9 +29,9 @@ def density(expr: sp.MatrixExpr, x: Any, values: Mapping[Any, Any] | None = None
     if not law.symmetric:
         Support(law)  # refuses a spectrum that is not real
     law.stieltjes.of_density = True
-    batches = 1 + points.size * law.stieltjes.pencil.Z.size // _ENTRIES_AT_ONCE
-    parts = np.array_split(points.ravel(), min(batches, max(points.size, 1)))
-    results = [_invert(law, part) for part in progress(parts) if part.size]
+    # Newton's method holds several complex copies of the pencil for each point.
+    parts = list(blocks(points.size, 5 * law.stieltjes.pencil.Z.size))
+    results = [_invert(law, points.ravel()[part]) for part in progress(parts)]
     return np.reshape(np.concatenate([[], *results]), points.shape)[()]
 
 

@@ -15,7 +15,7 @@ from .._base.checks import positive, symbolic
 from .._base.errors import ConvergenceError
 from .._base.precision import working
 from ..derive._core.derivation import Derivation, Step, equation
-from ._evaluation import Problem, Solution
+from ._evaluation import CompiledPencil, Solution
 from ._trace import Trace, matrix_expression
 
 _DIGITS = 80
@@ -40,7 +40,7 @@ def eliminate(
     names = [key if isinstance(key, sp.Symbol) else sp.Symbol(str(key)) for key in traces]
     matrices = [_matrix(value) for value in traces.values()]
     pencil = _pencil.linearize(*matrices)
-    problem = Problem(pencil)
+    problem = CompiledPencil(pencil)
     if pencil.fixed:
         raise ValueError(
             "traces has a fixed matrix, whose traces obey no polynomial equation; give its "
@@ -87,7 +87,7 @@ def _matrix(value: Any) -> sp.MatrixExpr:
     return value.matrix if isinstance(value, Trace) else matrix_expression(value)
 
 
-def _witness(problem: Problem, at: Any) -> Solution:
+def _witness(problem: CompiledPencil, at: Any) -> Solution:
     """The solution at ``at``, or at random values where the expressions are not singular."""
     if at is not None:
         return problem.at(at)
@@ -108,7 +108,9 @@ def _witness(problem: Problem, at: Any) -> Solution:
     )
 
 
-def _task(problem: Problem, system: _pencil.System, names: list[Any], solution: Solution) -> Any:
+def _task(
+    problem: CompiledPencil, system: _pencil.System, names: list[Any], solution: Solution
+) -> Any:
     """The equations with their averages written out, and the value of every symbol in them."""
     eigenvalues = [covariance.eigenvalue for covariance in problem.pencil.covariances]
     with working(_DIGITS):

@@ -59,7 +59,7 @@ class Root(NamedTuple):
     point: FixedPoint
 
 
-class Problem:
+class CompiledPencil:
     """A pencil and its fixed point, ready to take numbers."""
 
     def __init__(self, pencil: Pencil, system: Dyson | None = None) -> None:
@@ -107,7 +107,7 @@ class Problem:
 class Solution:
     """The physical solution at one set of values."""
 
-    def __init__(self, problem: Problem, values: list[Any], fixed: Any = None) -> None:
+    def __init__(self, problem: CompiledPencil, values: list[Any], fixed: Any = None) -> None:
         self.problem, self.fixed = problem, fixed or {}
         pairs = zip(problem.parameters, values, strict=True)
         self.values = {symbol: _number(symbol, value) for symbol, value in pairs}

@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from .._base.errors import ConvergenceError
-from ._evaluation import Problem, Solution
+from ._evaluation import CompiledPencil, Solution
 
 _STEP = sp.Rational(1, 1000)
 _ROUNDING = 1e-9
@@ -22,7 +22,7 @@ def next_order(solution: Solution, by: tuple[sp.Symbol, ...] = ()) -> complex:
     try:
         with np.errstate(all="ignore"):
             term = (
-                _differences(Problem(solution.problem.pencil), solution, by)
+                _differences(CompiledPencil(solution.problem.pencil), solution, by)
                 if by
                 else _term(solution)
             )
@@ -31,7 +31,7 @@ def next_order(solution: Solution, by: tuple[sp.Symbol, ...] = ()) -> complex:
     return complex(term) if np.isfinite(term) else 0j
 
 
-def _differences(problem: Problem, at: Solution, by: tuple[sp.Symbol, ...]) -> complex:
+def _differences(problem: CompiledPencil, at: Solution, by: tuple[sp.Symbol, ...]) -> complex:
     def derivative(values: dict[sp.Symbol, sp.Expr], by: tuple[sp.Symbol, ...]) -> complex:
         if not by:
             return _term(Solution(problem, [values[x] for x in problem.parameters], at.fixed))

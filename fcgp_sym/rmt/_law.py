@@ -10,9 +10,9 @@ import sympy as sp
 from .._algebra.pencil import Gaussian, linearize
 from .._base.checks import exact
 from .._base.precision import mp, to_mpf, working
-from ._evaluation import Problem, Solution
+from ._evaluation import CompiledPencil, Solution
 from ._low_rank import has_low_rank, without_low_rank
-from ._path import DIGITS, Points, Stieltjes
+from ._path import DIGITS, PathPoints, Stieltjes
 from ._physical import NumericPencil
 from ._trace import matrix_expression
 
@@ -59,7 +59,7 @@ class Law:
             raise not_real()
         self.size = self.full.number(expr.rows)
         if has_low_rank(self.full, self.size, max_rank):
-            self.full = Problem(linearize(sp.MatPow(expr, -1), commuting=False)).at(values)
+            self.full = CompiledPencil(linearize(sp.MatPow(expr, -1), commuting=False)).at(values)
             self.solution, self.spiked = without_low_rank(self.full, self.size, max_rank), True
 
         first = self._solution(expr)
@@ -75,7 +75,7 @@ class Law:
         self.mean = mean - self.shift
 
     def _solution(self, expr: sp.MatrixExpr) -> Solution:
-        solution = Problem(linearize(expr, commuting=not self.spiked)).at(self.values)
+        solution = CompiledPencil(linearize(expr, commuting=not self.spiked)).at(self.values)
         return without_low_rank(solution, self.size, self.max_rank) if self.spiked else solution
 
     def _shifted(self, pencil: NumericPencil, number: Any) -> Stieltjes:
@@ -109,6 +109,6 @@ class Law:
         return path
 
     @cached_property
-    def above(self) -> Points:
+    def above(self) -> PathPoints:
         """The solution high above the spectrum, where every path starts."""
         return self.stieltjes.start(self.mean + 8j * self.width)

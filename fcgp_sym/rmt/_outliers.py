@@ -15,7 +15,7 @@ from .._base.progress import progress
 from ._law import Law
 from ._layout import Cells, Dense
 from ._low_rank import shared_counts
-from ._path import Points, Stieltjes, lost
+from ._path import PathPoints, Stieltjes, lost
 
 _RATIO = 4.0  # of the distances of two probes from the end of their gap
 _NEAREST, _FARTHEST = 13, 14  # powers of that ratio
@@ -60,11 +60,11 @@ class _Spikes:
         parts = np.hstack([side[rows] for rows in slices for side in (change, change.T)])
         return scipy.linalg.orth(parts, rcond=1e-9)
 
-    def _resolvent(self, here: Points) -> np.ndarray:
+    def _resolvent(self, here: PathPoints) -> np.ndarray:
         H = self.bulk.point.self_energy(here.v[0, :-1])
         return self.layout.inverse(self.full.Z - here.z[0] * self.bulk.corner - H)
 
-    def distances(self, here: Points) -> np.ndarray:
+    def distances(self, here: PathPoints) -> np.ndarray:
         """For each cell, the steps from z to the poles of the pencil's tangent in z."""
         g = self._resolvent(here)
         slope = self.bulk.corner + self.bulk.point.self_energy(here.dv[0, :-1])
@@ -75,7 +75,7 @@ class _Spikes:
         with np.errstate(all="ignore"):
             return np.nan_to_num(1 / np.linalg.eigvals(g @ slope), nan=np.inf, posinf=np.inf)
 
-    def along(self, here: Points, cell: int) -> complex:
+    def along(self, here: PathPoints, cell: int) -> complex:
         """The resolvent's trace over the low-rank directions."""
         g, at = self._resolvent(here)[cell], self.layout.slices
         total = sum(np.trace(P.T @ g[at[t], at[t]] @ P) for t, P in self.directions.items())
@@ -91,7 +91,7 @@ class _Spikes:
         return total
 
 
-def _hover(path: Stieltjes, here: Points, x: float, end: float) -> Points:
+def _hover(path: Stieltjes, here: PathPoints, x: float, end: float) -> PathPoints:
     """The solution just above x in a gap, where no pole is hit exactly."""
     height = max(1e-7 * abs(x - end), 1e-12 * abs(x))
     if (found := path.walk(here, x + 1j * height, end)) is None:
@@ -112,7 +112,7 @@ def _from_end(spikes: _Spikes, end: float, reach: float, unbounded: bool) -> lis
     def distance(x: Any) -> Any:
         return (x - end) * np.sign(reach)
 
-    def polish(here: Points, cell: int, x: float) -> None:
+    def polish(here: PathPoints, cell: int, x: float) -> None:
         """Newton's method from x; the tangent at the pole then shows its close neighbours."""
         for _ in range(30):
             known = (abs(x - other) < 1e-6 * distance(x) for c, other, _ in found if c == cell)

@@ -39,7 +39,7 @@ def lost() -> ConvergenceError:
     )
 
 
-class Points(NamedTuple):
+class PathPoints(NamedTuple):
     """Solutions at some z. A row of v holds the unknowns and then s; dv and ddv are derivatives.
 
     ``unit`` is the natural size of each entry, and ``noise`` the rounding error in s. A ``sharp``
@@ -54,10 +54,10 @@ class Points(NamedTuple):
     noise: np.ndarray
     sharp: np.ndarray
 
-    def take(self, which: Any) -> "Points":
-        return Points._make(field[which] for field in self)
+    def take(self, which: Any) -> "PathPoints":
+        return PathPoints._make(field[which] for field in self)
 
-    def put(self, which: Any, points: "Points") -> None:
+    def put(self, which: Any, points: "PathPoints") -> None:
         for field, values in zip(self, points, strict=True):
             field[which] = values
 
@@ -74,7 +74,7 @@ class Points(NamedTuple):
         return self.norm(self.dv) / self.norm(self.ddv)
 
 
-def _ill_conditioned(here: Points) -> bool:
+def _ill_conditioned(here: PathPoints) -> bool:
     """Whether Newton's method may fail for want of digits, and not for a step that is too long."""
     return bool((here.noise > 1e-11 * (abs(here.s) + abs(here.z * here.dv[:, -1]) / 1e4)).any())
 
@@ -113,14 +113,14 @@ class Stieltjes:
         point.Z = point.Z - z[:, None, None, None] * point.layout.expand(self.diagonal)
         return point
 
-    def start(self, z: complex) -> Points:
+    def start(self, z: complex) -> PathPoints:
         """The physical solution at one z that is far from the spectrum."""
         high = replace(self.pencil, Z=self.pencil.Z - z * self.corner)
         if found := self.solve(np.array([z]), self.point.unknowns(physical_start(high))[None], 40):
             return found
         raise lost()
 
-    def solve(self, z: np.ndarray, guess: np.ndarray, iterations: int = 7) -> Points | None:
+    def solve(self, z: np.ndarray, guess: np.ndarray, iterations: int = 7) -> PathPoints | None:
         point = self.at(z, self._quick)
         if (u := point.newton(guess, iterations + 6 * self.precise)) is None:
             return None
@@ -133,7 +133,7 @@ class Stieltjes:
     def _traced(self, G: np.ndarray) -> np.ndarray:
         return np.column_stack([self.point.unknowns(G), G[:, self.top, self.top] @ self.shares])
 
-    def _points(self, point: FixedPoint, z: np.ndarray, u: np.ndarray) -> Points:
+    def _points(self, point: FixedPoint, z: np.ndarray, u: np.ndarray) -> PathPoints:
         g, layout = point.resolvent(u), point.layout
         unit = self._traced(point.spread(u, g))
         unit = np.where(unit == 0, 1, unit)
@@ -161,9 +161,9 @@ class Stieltjes:
         rounding = abs(through(layout.product(g, point.magnitude(u) * self._phases)))
         rounding += abs(z[:, None] * dv)
         noise = self.eps * (rounding + abs(v))[:, -1] + abs(last[:, -1]) / 10
-        return Points(z, known + last, dv, ddv, unit, noise, np.zeros(len(z), dtype=bool))
+        return PathPoints(z, known + last, dv, ddv, unit, noise, np.zeros(len(z), dtype=bool))
 
-    def _in_mpmath(self, z: np.ndarray, guess: np.ndarray) -> Points | None:
+    def _in_mpmath(self, z: np.ndarray, guess: np.ndarray) -> PathPoints | None:
         assert self.sharper
         with working(DIGITS):
             if (found := self.sharper().solve(to_mpmath(z), to_mpmath(guess))) is None:
@@ -172,11 +172,11 @@ class Stieltjes:
         noise = found.noise.astype(float) + self.eps * abs(
             v[:, -1].imag if self.of_density else v[:, -1]
         )
-        return Points(
+        return PathPoints(
             z, v, dv, ddv, abs(v) + self.eps * found.unit.astype(float), noise, ~found.sharp
         )
 
-    def _solve_near(self, here: Points, z: np.ndarray, guess: np.ndarray) -> Points | None:
+    def _solve_near(self, here: PathPoints, z: np.ndarray, guess: np.ndarray) -> PathPoints | None:
         """Solve in floats, but for the points that were sharp or that come out too noisy."""
         new, sharp = here.take(np.arange(len(z))), here.sharp.copy()
         if not sharp.all():
@@ -195,7 +195,7 @@ class Stieltjes:
             new.put(sharp, found)
         return new
 
-    def step(self, here: Points, z: np.ndarray, centre: Any) -> Points | None:
+    def step(self, here: PathPoints, z: np.ndarray, centre: Any) -> PathPoints | None:
         """One step to z, with power laws in the distance from ``centre``."""
         move, arm = (z - here.z)[:, None], (here.z - centre)[:, None]
         guess = here.v + move * (here.dv + move * here.ddv / 2)
@@ -213,8 +213,8 @@ class Stieltjes:
         return new if (near & upper).all() else None
 
     def walk(
-        self, here: Points, z: Any, centre: Any, shortest: float = _SHORTEST_STEP
-    ) -> Points | None:
+        self, here: PathPoints, z: Any, centre: Any, shortest: float = _SHORTEST_STEP
+    ) -> PathPoints | None:
         """Go to z on a spiral around ``centre``, in as many steps as it takes."""
         z = np.broadcast_to(np.asarray(z, dtype=here.z.dtype), here.z.shape)
         arm, ratio, done, share = here.z - centre, (z - centre) / (here.z - centre), 0.0, 1.0
@@ -226,7 +226,7 @@ class Stieltjes:
                 return None
         return here
 
-    def land(self, here: Points, lowest: Any) -> Points:
+    def land(self, here: PathPoints, lowest: Any) -> PathPoints:
         """Come straight down to the real axis. A point stops above it where it is singular.
 
         That is at the height ``lowest``, or where rounding blurs the height.
@@ -254,7 +254,7 @@ class Stieltjes:
             falling[move(np.flatnonzero(falling), 1 / 16)] = False
         return here
 
-    def physical(self, here: Points) -> bool:
+    def physical(self, here: PathPoints) -> bool:
         """Whether fluctuations do not grow, which proves the root and that z is no eigenvalue.
 
         The test is made in floats, so it leaves out the points that floats do not resolve.

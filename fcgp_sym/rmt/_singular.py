@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.precision import mp
-from ._path import Points, Stieltjes, imag, lost, to_mpmath
+from ._path import PathPoints, Stieltjes, imag, lost, to_mpmath
 
 # An atom, a soft and a hard edge, a cusp, and the hard edges of products.
 EXPONENTS = [Fraction(1), Fraction(-1, 2), Fraction(-1, 3), Fraction(1, 3)]
@@ -19,25 +19,25 @@ class Singular(NamedTuple):
     x: float
     error: float
     alpha: Fraction
-    near: Points
+    near: PathPoints
 
 
 def position(end: Any) -> float:
     return end.x if isinstance(end, Singular) else end
 
 
-def _exponent(before: Points, now: Points, entry: int) -> float:
+def _exponent(before: PathPoints, now: PathPoints, entry: int) -> float:
     """The alpha of an entry, from how its ratio of derivatives changed."""
     first, second = (p.dv[0, entry] / p.ddv[0, entry] for p in (before, now))
     return float(np.real((before.z[0] - now.z[0]) / (second - first))) - 1
 
 
-def _centre(here: Points, alpha: Any, entry: int = -1) -> Any:
+def _centre(here: PathPoints, alpha: Any, entry: int = -1) -> Any:
     return here.z[0] + here.dv[0, entry] / here.ddv[0, entry] * (alpha + 1)
 
 
 @np.errstate(all="ignore")
-def hunt(path: Stieltjes, here: Points, low: Any, high: Any) -> Any:
+def hunt(path: Stieltjes, here: PathPoints, low: Any, high: Any) -> Any:
     """The singularity below a point: a new one, an end of the interval, or None."""
     lo, hi, found = position(low), position(high), None
     a, moved = _centre(here, 0.5), here.z[0].imag

@@ -15,7 +15,7 @@ from numpy.polynomial import legendre
 
 from .._base.progress import progress
 from ._law import Law, not_real
-from ._path import Points, lost
+from ._path import PathPoints, lost
 from ._singular import Singular, hunt, position
 
 _NODES = 32
@@ -102,7 +102,7 @@ class Support:
         )
 
     def _cover(self, low: float, high: float) -> None:
-        waiting: list[tuple[Any, Any, Points, int]] = [(low, high, self.law.above, 0)]
+        waiting: list[tuple[Any, Any, PathPoints, int]] = [(low, high, self.law.above, 0)]
         while waiting:
             left, right, parent, attempt = waiting.pop()
             lo, hi = position(left), position(right)
@@ -130,7 +130,9 @@ class Support:
                     cut = self.singular[found.x] = found
             waiting += [(left, cut, hover, attempt), (cut, right, hover, attempt)]
 
-    def _nodes(self, hover: Points, x: np.ndarray, centre: float, clear: float) -> Points | None:
+    def _nodes(
+        self, hover: PathPoints, x: np.ndarray, centre: float, clear: float
+    ) -> PathPoints | None:
         """Land at the middle two nodes, and walk outwards, if no singularity is too near."""
         path, half, length = self.path, _NODES // 2, abs(x[-1] - x[0])
         pair = x[half - 1 : half + 1]
@@ -158,7 +160,7 @@ class Support:
         found.put(rest, here)
         return found
 
-    def _resolve(self, hover: Points, end: Any, stop: float, attempt: int) -> bool:
+    def _resolve(self, hover: PathPoints, end: Any, stop: float, attempt: int) -> bool:
         """Add the panel from ``end``, which may be singular, if a polynomial gives s on it."""
         start, order, powers, alpha = position(end), 1, [0], None
         if isinstance(end, Singular):

@@ -15,7 +15,7 @@ from .._base.precision import mp, working
 from .._base.progress import progress
 from .._codegen.scalar import BACKENDS, by_name
 from ..derive._core.derivation import Derivation, Step, equation, recorded
-from ._evaluation import Problem, Solution
+from ._evaluation import CompiledPencil, Solution
 from ._finite import next_order
 
 _MOST_NEXT_ORDER = 0.01
@@ -43,7 +43,7 @@ def trace(expr: sp.MatrixExpr) -> "Trace":
     """
     if isinstance(expr, sp.Trace):
         raise ValueError("expr must be the matrix itself, without sympy.Trace around it.")
-    return Trace(expr, Problem(linearize(matrix_expression(expr))))
+    return Trace(expr, CompiledPencil(linearize(matrix_expression(expr))))
 
 
 class Trace(Derivation):
@@ -54,7 +54,10 @@ class Trace(Derivation):
     """
 
     def __init__(
-        self, matrix: sp.MatrixExpr, problem: Problem | None = None, by: tuple[sp.Symbol, ...] = ()
+        self,
+        matrix: sp.MatrixExpr,
+        problem: CompiledPencil | None = None,
+        by: tuple[sp.Symbol, ...] = (),
     ) -> None:
         if problem is None:
             raise ValueError(
@@ -191,7 +194,7 @@ class Trace(Derivation):
         for _ in range(integer("order", order)):
             system = system.diff(symbol)
         return Trace(
-            self.matrix, Problem(self._problem.pencil, system), self._by + (symbol,) * order
+            self.matrix, CompiledPencil(self._problem.pencil, system), self._by + (symbol,) * order
         )
 
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:

@@ -15,7 +15,7 @@ from ..._formulas.structure import Group
 from ..._formulas.symbols import Weights
 from .canonical import Legs, merged
 from .tensors import SYMMETRIC_MATRIX, Letter, Polynomial, Shape, einsum
-from .terms import Expansion, Term
+from .terms import Expansion, WeightTerm
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Sector:
     sides: tuple[tuple[Weights, ...], ...]  # two for p' A q, else one
     axes: dict[Weights, Legs]  # those that are not channels
     channels: sp.Expr
-    terms: tuple[Term, ...]
+    terms: tuple[WeightTerm, ...]
     quadratic: BlockMatrix | None
     linear: BlockMatrix | None
 
@@ -61,7 +61,7 @@ class Sector:
         return len(self.sides) == 2
 
 
-def _repeats(group: Group, terms: Sequence[Term]) -> bool:
+def _repeats(group: Group, terms: Sequence[WeightTerm]) -> bool:
     """Whether all the weights of each term belong to one and the same unit of the group."""
     for term in terms:
         units = {tuple(legs[a] for a in group.axes.get(w.name, ())) for w, legs in term.weights}
@@ -70,7 +70,7 @@ def _repeats(group: Group, terms: Sequence[Term]) -> bool:
     return True
 
 
-def _sides(weights: list[Weights], terms: Sequence[Term]) -> tuple[tuple[Weights, ...], ...]:
+def _sides(weights: list[Weights], terms: Sequence[WeightTerm]) -> tuple[tuple[Weights, ...], ...]:
     """Split the weights so that each term joins the two sides, if that can be done."""
     if any(len(term.weights) == 1 for term in terms):
         return (tuple(weights),)
@@ -84,7 +84,10 @@ def _sides(weights: list[Weights], terms: Sequence[Term]) -> tuple[tuple[Weights
 
 
 def _block_matrix(
-    name: str, terms: list[Term], sides: Sequence[Sequence[Weights]], axes: dict[Weights, Legs]
+    name: str,
+    terms: list[WeightTerm],
+    sides: Sequence[Sequence[Weights]],
+    axes: dict[Weights, Legs],
 ) -> BlockMatrix | None:
     """The matrix with a side for each weight of ``terms``; a column if they have only one."""
     if not terms:

@@ -50,7 +50,7 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Term:
+class WeightTerm:
     """``coefficient * weights * T[legs]``, summed over all of its numbered indices."""
 
     coefficient: sp.Expr
@@ -62,7 +62,7 @@ class Term:
 @dataclass(frozen=True)
 class Expansion:
     features: tuple[Feature, ...]
-    terms: tuple[Term, ...]
+    terms: tuple[WeightTerm, ...]
     groups: tuple[Group, ...]
 
     @property
@@ -147,7 +147,9 @@ def _collect(products: list[Product]) -> list[Product]:
     return collected
 
 
-def _term(product: Product, net: Formula, labels: _Labels, features: dict[Graph, Feature]) -> Term:
+def _term(
+    product: Product, net: Formula, labels: _Labels, features: dict[Graph, Feature]
+) -> WeightTerm:
     number = {index: n for n, index in enumerate(product.ranges)}
     weights = tuple((w, tuple(number[a] for a in indices)) for w, indices in product.weights)
     graph = _data_graph(product, labels, number)
@@ -176,7 +178,7 @@ def _term(product: Product, net: Formula, labels: _Labels, features: dict[Graph,
             sizes,
             tuple(tuple(map(order.index, at)) for label, at in key if label == _HIDDEN),
         )
-    return Term(product.coefficient, weights, features[key], tuple(original[a] for a in legs))
+    return WeightTerm(product.coefficient, weights, features[key], tuple(original[a] for a in legs))
 
 
 @lru_cache(maxsize=256)

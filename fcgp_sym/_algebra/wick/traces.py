@@ -25,7 +25,7 @@ _WORK_PER_WORD = 20
 _GROWTH = 2.1  # of the work with each further pair of one matrix, at the least
 
 
-class Term(NamedTuple):
+class TraceProduct(NamedTuple):
     """A coefficient times a product of traces, in one of the cumulant's arguments."""
 
     argument: int
@@ -94,7 +94,7 @@ def _rings(matrix: sp.MatrixExpr, order: dict[Any, int], most: float) -> Words:
     return _sum([{}, *found])
 
 
-def terms_of(arguments: Sequence[sp.Expr], max_work: float) -> list[Term]:
+def terms_of(arguments: Sequence[sp.Expr], max_work: float) -> list[TraceProduct]:
     """Multiply out polynomials in traces."""
     traces = sorted(sp.Tuple(*arguments).atoms(sp.Trace), key=sp.default_sort_key)
     matrices = prepared(*(trace.arg for trace in traces))
@@ -120,7 +120,7 @@ def terms_of(arguments: Sequence[sp.Expr], max_work: float) -> list[Term]:
                     f"them, not {argument}."
                 )
             rings = tuple(words[x] for x, power in powers.items() for _ in range(power))
-            terms.append(Term(number, coefficient, rings))
+            terms.append(TraceProduct(number, coefficient, rings))
     return terms
 
 
@@ -138,7 +138,7 @@ def _faces(graph: Graph, fixed: list[sp.MatrixExpr]) -> Iterator[Word]:
         yield _least(tuple(word), order)
 
 
-def _graph(term: Term, label: dict[sp.MatrixExpr, int]) -> Graph:
+def _graph(term: TraceProduct, label: dict[sp.MatrixExpr, int]) -> Graph:
     graph: list[tuple[int, tuple[int, ...]]] = [(term.argument, ())]
     start = 0
     for ring in term.rings:
@@ -150,7 +150,7 @@ def _graph(term: Term, label: dict[sp.MatrixExpr, int]) -> Graph:
 
 
 def surfaces(
-    terms: list[Term], order: int, max_work: float
+    terms: list[TraceProduct], order: int, max_work: float
 ) -> Iterator[tuple[sp.Rational, int, sp.Expr, list[Word]]]:
     """The connected pairings, in groups: their genus, number, coefficient and fixed traces.
 

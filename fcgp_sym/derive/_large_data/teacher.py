@@ -15,7 +15,7 @@ from ..._algebra.wick.canonical import Legs
 from ..._algebra.wick.notation import components
 from ..._algebra.wick.sectors import Sector
 from ..._algebra.wick.tensors import Factors, Letter, Polynomial, einsum
-from ..._algebra.wick.terms import Feature, Term
+from ..._algebra.wick.terms import Feature, WeightTerm
 
 
 def _matchings(items: Sequence[Legs]) -> Iterator[list[tuple[Legs, Legs]]]:
@@ -79,7 +79,7 @@ def scalar(polynomial: Polynomial) -> sp.Expr:
     return sp.Add(*orthonormal(polynomial).terms.values())
 
 
-def outer_product(sector: Sector, term: Term, channel: str) -> Polynomial:
+def outer_product(sector: Sector, term: WeightTerm, channel: str) -> Polynomial:
     """One teacher channel's unit vectors, arranged like the source tensor."""
     factors = tuple(
         (
