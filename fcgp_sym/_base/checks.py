@@ -10,6 +10,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from .floats import meant
 from .resources import MEMORY_LIMIT, free_memory
 
 
@@ -49,13 +50,15 @@ def symbolic(name: str, value: Any) -> Any:
 def exact(name: str, value: Any) -> sp.Expr:
     """Return a finite real number as an exact SymPy number.
 
-    A float stands for the decimal that it prints as, so ``0.1`` is 1/10 at any precision.
+    A float stands for the simple fraction or the decimal that was meant, so ``1 / 12`` and ``0.1``
+    are exact at any precision.
     """
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     try:
-        decimal = isinstance(value, str | float | np.floating)
-        number = sp.Rational(str(value)) if decimal else symbolic(name, value)
+        if isinstance(value, float | np.floating) and np.isfinite(value):
+            return meant(value)
+        number = sp.Rational(value) if isinstance(value, str) else symbolic(name, value)
     except (TypeError, ValueError, ZeroDivisionError):
         number = None
     if not (isinstance(number, sp.Expr) and number.is_number and number.is_real):
@@ -64,14 +67,14 @@ def exact(name: str, value: Any) -> sp.Expr:
 
 
 def rationalise(expr: Any) -> Any:
-    """Replace each Float in a SymPy object by a Rational, keeping all of its digits."""
-    double = mpmath.libmp.dps_to_prec(15)
-    return expr.xreplace(
-        {
-            number: sp.Rational(repr(float(number)) if number._prec <= double else number)
-            for number in expr.atoms(sp.Float)
-        }
-    )
+    """Replace each Float in a SymPy object by a Rational. One beyond a double keeps its digits."""
+
+    def rational(number: sp.Float) -> sp.Rational:
+        digits, double = sp.Rational(number), float(number)
+        fits = number._prec <= 53 and math.isfinite(double) and sp.Rational(double) == digits
+        return exact("each float", double) if fits else digits
+
+    return expr.xreplace({number: rational(number) for number in expr.atoms(sp.Float)})
 
 
 def positive(name: str, value: Any, *, or_zero: bool = False) -> sp.Expr:

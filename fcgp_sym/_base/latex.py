@@ -14,6 +14,7 @@ from sympy.printing.latex import LatexPrinter, translate
 from .checks import symbolic
 from .latex_width import points
 from .layout import Row, fitted
+from .rounding import Rounding
 
 Item = tuple[Literal["heading", "text", "formula"], Any]
 PACKAGES = r"\usepackage{amsmath,amssymb}"
@@ -108,7 +109,7 @@ def _plain(name: str) -> str:
     return re.sub(r"([_^])\{([A-Za-z\d,]+)\}", r"\1\2", bare)
 
 
-class _Printer(LatexPrinter):
+class _Printer(Rounding, LatexPrinter):
     """A name never reaches LaTeX as a command."""
 
     def _deal_with_super_sub(self, string: str, style: str = "plain") -> str:

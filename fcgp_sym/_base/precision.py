@@ -40,7 +40,7 @@ def working(dps: int | None = None) -> Iterator[None]:
 
 
 def to_mpf(value: Any) -> Any:
-    """Convert a number to ``mp`` at the working precision; a float is read as its decimal."""
+    """Convert a number to ``mp`` at the working precision; ``exact`` reads a float."""
     if hasattr(value, "_mpc_") or isinstance(value, complex):
         return mp.make_mpc((to_mpf(value.real)._mpf_, to_mpf(value.imag)._mpf_))
     if isinstance(value, mp.mpf | mpmath.mpf):

@@ -12,6 +12,7 @@ from sympy.printing.pretty.stringpict import prettyForm, stringPict
 from .checks import symbolic
 from .display import signed_terms
 from .layout import Row, fitted
+from .rounding import Rounding, inline
 
 _SIGNS = {"": "", "==": " = ", ",": ",   "}
 
@@ -23,10 +24,11 @@ def _is_word(symbol: sp.Symbol) -> bool:
 
 
 def _inline(expr: Any) -> str:
-    return pretty_symbol(str(expr)) if str(expr) in greeks else str(expr)
+    text = inline(expr)
+    return pretty_symbol(text) if text in greeks else text
 
 
-class _Printer(PrettyPrinter):
+class _Printer(Rounding, PrettyPrinter):
     def _print_Symbol(self, e: sp.Symbol, bold_name: bool = False) -> Any:
         head, _, subscript = e.name.partition("_")
         if _is_word(e):
@@ -35,13 +37,16 @@ class _Printer(PrettyPrinter):
             return prettyForm(f"{pretty_symbol(head)}_{pretty_symbol(subscript)}")
         return super()._print_Symbol(e, bold_name)
 
+    def emptyPrinter(self, expr: Any) -> Any:
+        return prettyForm(inline(expr))
+
     def _print_Indexed(self, e: sp.Indexed) -> Any:
         return prettyForm(f"{pretty_symbol(e.base.name)}[{', '.join(map(_inline, e.indices))}]")
 
     def _print_Sum(self, expr: sp.Sum) -> Any:
         """One sign for all the indices; ``i<N`` runs from 0 to N - 1."""
         ranges = (
-            f"{_inline(index)}<{last + 1}" if first == 0 else f"{_inline(index)}={first}..{last}"
+            _inline(index) + (f"<{inline(last + 1)}" if first == 0 else f"={first}..{inline(last)}")
             for index, first, last in expr.limits
         )
         body = self._print(expr.function)
@@ -60,7 +65,7 @@ class _Printer(PrettyPrinter):
 
 def drawn(formula: Any, width: int) -> str:
     """A formula in two dimensions, in as many rows as ``width`` calls for."""
-    printer = _Printer()
+    printer = _Printer({"full_prec": False})
     formula = symbolic("each formula", formula)
     rows, words, below = fitted(formula, lambda *piece: printer.row([piece]).width(), width)
 

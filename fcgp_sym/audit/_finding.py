@@ -11,6 +11,7 @@ import sympy as sp
 
 from .._base.claim import Measurement
 from .._base.latex import Item, typeset
+from .._base.rounding import inline
 from ..derive._core.derivation import WIDTH
 
 _MOST_SHOWN = 6
@@ -162,7 +163,7 @@ class _Wrapper(textwrap.TextWrapper):
 
 def _linear(formula: Any) -> str:
     sides = formula.args if isinstance(formula, sp.Eq) else (formula,)
-    return " = ".join(sp.sstr(side, full_prec=False) for side in sides).replace("**", "^")
+    return " = ".join(map(inline, sides)).replace("**", "^")
 
 
 class Report(Sequence[Finding]):

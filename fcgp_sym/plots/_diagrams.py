@@ -10,6 +10,7 @@ import sympy as sp
 from .._algebra.wick.tensors import Factors
 from .._base.axes import axes
 from .._base.checks import integer
+from .._base.latex import latex
 from ..derive._cumulants.cumulant import Cumulant
 
 _CELL = np.array([3.4, -3.9])
@@ -77,7 +78,7 @@ def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Any = None) -> Any:
         ax.scatter(*(centre + places).T, s=150, c="w", edgecolors="k", zorder=3)
         for (letter, _), place in zip(diagram.factors, centre + places, strict=True):
             ax.text(*place, letter.name, ha="center", va="center_baseline", fontsize="x-small")
-        coefficient = sp.latex(diagram.coefficient).replace(r"\frac", r"\dfrac")
+        coefficient = latex(diagram.coefficient).replace(r"\frac", r"\dfrac")
         caption = f"${coefficient}$\n{diagram.count:,} of the pairings"
         ax.annotate(caption, centre - (0, 1.35), ha="center", va="top", fontsize="x-small")
         ax.update_datalim([centre + _CELL * (-0.5, 0.6), centre + _CELL * (0.5, -0.35)])

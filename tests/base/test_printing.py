@@ -90,6 +90,39 @@ def test_terms_keep_their_order():
     assert sp.expand(written.doit()) == y - x * y + x + 2
 
 
+HUGE = sp.Integer(7) ** 6000  # Python refuses to write out so many digits
+LONG = sp.Rational(10**20 // 7, 10**20)
+A = sp.MatrixSymbol("A", 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("number", "digits"),
+    [(HUGE, f"{HUGE.n(10)}"[:11]), (-1 / HUGE, f"{(1 / HUGE).n(10)}"[:11]), (LONG, "0.1428571429")],
+    ids=["huge", "tiny", "long"],
+)
+def test_long_numbers_print_rounded_wherever_they_stand(number, digits):
+    places = [number, x + number, y - number * x / y, x**number, number**x, sp.Max(x, number * y)]
+    places += [sp.exp(number * x), sp.Sum(number * i, (i, 1, y)), number * A + A**2]
+    places += [sp.ImmutableMatrix([[number, x]]), terms(y, factors(number, x)), x > number]
+    places += [sp.Piecewise((number, x > 0), (1, True)), number * long_sum]
+    for formula in places:
+        derivation = shown(formula)
+        finding = fc.audit.Finding("claim", True, "", formula, sp.S.One, 0, "", (), None, "")
+        for text in (str(derivation), derivation.latex(), repr(finding)):
+            assert digits in text
+            assert not re.search(r"\d{13}", text)
+
+
+def test_short_numbers_and_digits_that_were_asked_for_stay():
+    assert latex(x * 999_999_999_999 / 2) == r"\frac{999999999999 x}{2}"
+    assert latex(sp.pi.n(30)) == "3.14159265358979323846264338328"
+
+
+def test_a_wide_networks_derivation_has_no_long_numbers():
+    derivation = fc.derive.scale_mixture(fc.MLP(784, (4096,), activation="relu"))
+    assert not re.search(r"\d{13}", str(derivation) + derivation.latex())
+
+
 def test_an_assumed_step_says_so():
     derivation = shown(x, assumed="Euler")
     assert "[Assumed: Euler] Text:" in str(derivation)
