@@ -16,7 +16,6 @@ test-slow: .venv/with-test
 
 reference: .venv/with-test
 	$(BIN)/pytest -q -n 2 -m stored --remake
-	$(BIN)/python benchmarks/references.py
 	$(BIN)/python benchmarks/widths.py --remake
 
 lint: .venv/with-dev

@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from _families import Model, Problem, cnn, deep_linear_cnn, mlp
 from _harness import report
-from problems import Stack
-from references import Chains, hamiltonian
+from _reference import POPULATIONS, Chains, Target
 from scipy.optimize import curve_fit
 
 import fcgp_sym as fc
 
 FILE = Path(__file__).with_suffix(".npz")
-GROUPS = 16  # of chains; the scatter of their means gives the standard errors
 THEORIES = {
     "GP": {"order": 2},
     "order 4": {"order": 4},
@@ -27,8 +26,28 @@ THEORIES = {
 }
 
 
+class Stack(NamedTuple):
+    """Layers of ``widths`` on each of some ``windows`` of the input, under a linear readout."""
+
+    window: int
+    widths: tuple[int, ...]
+    activation: str
+    windows: int = 1
+    stride: int | None = None
+    pooling: bool = False
+    var_b: float | None = None
+
+    def model(self) -> Model:
+        if self.windows == 1:
+            return mlp(self.window, self.widths, self.activation)
+        if len(self.widths) > 1:
+            return deep_linear_cnn(self.windows, self.window, *self.widths)
+        options = {"stride": self.stride, "pooling": self.pooling, "var_b": self.var_b}
+        return cnn(self.windows, self.window, *self.widths, self.activation, **options)
+
+
 class Row(NamedTuple):
-    """A network at the narrowest of three widths, and the chains in each group."""
+    """A network at the narrowest of three widths, and the chains in each population."""
 
     stack: Stack
     chains: int = 3
@@ -62,7 +81,7 @@ ROWS = {
 
 def problem(row: Row, width: int) -> tuple[fc.Network, np.ndarray, np.ndarray, float, float]:
     """The network, six points of which three train, the targets, the noise and the prior's std."""
-    net = fc.LinearCNN2D(2, 2, width, stride=1) if row.images else row.at(width).network()
+    net = fc.LinearCNN2D(2, 2, width, stride=1) if row.images else row.at(width).model().net
     points = np.random.default_rng(0).normal(size=(6, *net.input_shape))
     points /= np.sqrt(np.mean(points.reshape(6, -1) ** 2, 1)).reshape(6, *[1] * (points.ndim - 1))
     variances, modes = np.linalg.eigh(fc.kernel(net, points[:3]))
@@ -71,13 +90,16 @@ def problem(row: Row, width: int) -> tuple[fc.Network, np.ndarray, np.ndarray, f
 
 
 def sampled(row: Row, width: int, effort: float) -> np.ndarray:
-    """Each group's mean on the six points."""
+    """Each population's mean on the six points."""
     _, points, y, noise, _ = problem(row, width)
     if row.images:
         points = np.lib.stride_tricks.sliding_window_view(points, (2, 2), (1, 2))
-    chains = Chains(row.at(width), np.vstack([points[:3], points]), y)
-    means = hamiltonian(chains, noise, effort, GROUPS * row.chains)[0]
-    return means.reshape(len(means), GROUPS, -1, 6).mean(axis=(0, 2))
+    target = Target(Problem(row.at(width).model(), points[:3], y, points, noise))
+    chains = Chains(target, row.chains, np.random.default_rng(0))
+    for _ in range(50):
+        chains.move(adapt=0.5)
+    chains.sample(0, draws=round(600 * effort))
+    return chains.sums["mean"].reshape(POPULATIONS, -1, 6).mean(axis=1) / chains.draws
 
 
 def errors(name: str, width: int, theories: dict = THEORIES) -> dict[str, tuple[float, float]]:
@@ -85,12 +107,12 @@ def errors(name: str, width: int, theories: dict = THEORIES) -> dict[str, tuple[
     net, points, y, noise, unit = problem(ROWS[name], width)
     with np.load(FILE) as stored:
         groups = stored[name][ROWS[name].widths.index(width)].astype(float)
-    floor, found = groups.var(axis=0, ddof=1).mean() / GROUPS, {}
+    floor, found = groups.var(axis=0, ddof=1).mean() / POPULATIONS, {}
     for theory, options in theories.items():
         with warnings.catch_warnings(action="ignore", category=fc.ApproximationWarning):
             mean = fc.solve(net, points[:3], y, noise=noise, **options).predict(points)
         miss = mean - groups.mean(axis=0)
-        spread = np.hypot(np.std(groups @ miss / 3, ddof=1) / GROUPS**0.5, floor)
+        spread = np.hypot(np.std(groups @ miss / 3, ddof=1) / POPULATIONS**0.5, floor)
         square = max(np.mean(miss**2) - floor, 0)
         found[theory] = (square**0.5 / unit, ((square + spread) ** 0.5 - square**0.5) / unit)
     return found

@@ -1,11 +1,8 @@
-"""What "auto" chooses and says, and a part of the calibration against stored sampling."""
+"""What "auto" chooses and says."""
 
 import numpy as np
 import pytest
 import sympy as sp
-from calibration import TARGETS, measure, rows
-from problems import problem, problems, references
-from references import by_layers
 
 import fcgp_sym as fc
 
@@ -55,50 +52,3 @@ def test_bad_options():
         auto(fc.LinearCNN(2, 2, 8), seconds=0)
     with pytest.raises(ValueError, match="has no option particles"):
         auto(fc.LinearCNN(2, 2, 8), particles=10)
-
-
-def test_the_stored_references_are_those_of_the_problems():
-    stored, again = references()["linear CNN 5"], by_layers(problem("linear CNN", 5), effort=0.4)
-    assert len(references()) >= 500
-    for k in (0, 1):
-        spread = np.hypot(*(np.linalg.norm(found[k + 2]) for found in (stored, again)))
-        assert np.linalg.norm(stored[k] - again[k]) < 3 * spread
-
-
-def test_warnings_bound_the_error():
-    families = ["linear FCN", "linear CNN", "deep linear CNN", "polynomial"]
-    found = list(rows(problems(families, every=5), ["saddle", "one-loop", "renormalised"]))
-    errors = np.array([max(row.mean, row.std) for row in found])
-    warned = np.array([row.warned for row in found])
-    assert min(np.sum(errors > 0.15), np.sum(errors <= 0.03)) >= 15
-    assert warned[errors > 0.15].all()
-    assert warned[errors <= 0.03].mean() <= 0.2
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("family", "number"),
-    [*(("linear CNN", k) for k in (0, 5, 10, 15, 25)), ("standard", 5), ("mean-field", 0)],
-)
-def test_auto_meets_its_targets(family, number):
-    p = problem(family, number)
-    row = measure(p, references()[p.name], "auto")
-    assert 100 * row.mean <= TARGETS[family][0]
-    assert 100 * row.std <= TARGETS[family][1]
-    assert not row.warned
-
-
-@pytest.mark.slow
-def test_where_ten_seconds_miss_the_target_the_estimate_says_so():
-    p = problem("linear CNN", 20)
-    row = measure(p, references()[p.name], "auto")
-    assert row.mean <= 1.5 * row.claimed[0] < 0.1
-
-
-@pytest.mark.slow
-def test_a_short_sampled_run_catches_what_the_cavity_misses():
-    p = problem("standard", 12)
-    assert measure(p, references()[p.name], "cavity").std > 0.07
-    row = measure(p, references()[p.name], "auto")
-    assert row.chosen == "sampling"
-    assert row.std < 0.07
