@@ -36,9 +36,10 @@ def test_reference_values_and_where_they_warn(S, n, norm, C, train, exact_train,
     assert alpha_train == pytest.approx(train, abs=6e-5)
     assert alpha_train == pytest.approx(exact_train, rel=0.03)
     assert alpha_test == pytest.approx(test, abs=6e-4)
-    broken = alpha_test != pytest.approx(exact_test, rel=0.025)
+    missed = abs(alpha_test - exact_test) / (1 - exact_test)
     assert {message.category for message in caught} <= {fc.ApproximationWarning}
-    assert sum("breaks down" in str(message.message) for message in caught) == 2 * broken
+    assert missed < post.info["error"]["mean"] + 0.005 / (1 - exact_test)  # sampling's own error
+    assert bool(caught) == (C < 32)
 
 
 @pytest.mark.filterwarnings("ignore:One loop breaks down")

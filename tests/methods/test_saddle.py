@@ -35,17 +35,16 @@ def distance(found, exact):
 
 
 @quiet
-@pytest.mark.parametrize("method", ["saddle", "one-loop"])
 @pytest.mark.parametrize("n", [2, 14])
 @pytest.mark.parametrize("name", QUADRATIC)
-def test_evidence_is_the_gaussian_integral_about_the_saddle(name, n, method):
+def test_evidence_is_the_gaussian_integral_about_the_saddle(name, n):
     net, noise, rng = QUADRATIC[name], 0.7, np.random.default_rng(n)
     points, y = rng.normal(size=(n, *net.input_shape)), rng.normal(size=(n, *net.output_shape))
     u = fc.solve(net, points, y, noise=noise, method="saddle").discrepancy / noise
     F, _, hessian, _ = dense_cgf(net, points)(u)
     log_det = np.linalg.slogdet(2 * np.pi * (noise * np.eye(u.size) + hessian))[1]
     expected = F + np.vdot(u, noise * u / 2 - y) - log_det / 2
-    found = fc.solve(net, points, y, noise=noise, method=method).log_evidence
+    found = fc.solve(net, points, y, noise=noise, method="saddle").log_evidence
     assert found == pytest.approx(expected, abs=1e-7)
 
 
@@ -58,6 +57,55 @@ def test_evidence_nears_the_exact_one_as_one_over_the_width():
     ]
     assert gaps[0] == pytest.approx(2 * gaps[1], rel=0.03)
     assert abs(gaps[0]) < 0.01
+
+
+@pytest.mark.parametrize("size", [0.3, 2])
+def test_one_loops_evidence_nears_the_exact_one_as_the_square(size):
+    y = size * X[:, 0]
+    gaps = [
+        mixture(C, y, 0.2)[2]
+        - fc.solve(fc.LinearCNN(1, 12, C), X, y, noise=0.2, method="one-loop").log_evidence
+        for C in (500, 1000)
+    ]
+    assert gaps[0] == pytest.approx(4 * gaps[1], rel=0.05)
+
+
+@quiet
+def test_one_loops_evidence_ranks_widths_with_many_directions_pinned():
+    """There are more modes than are summed one by one. The saddle point is 3 to 5 nats off."""
+    rng = np.random.default_rng(1)
+    points = rng.normal(size=(200, 50))
+    y = points @ rng.normal(size=50) / 50**0.5 + 0.1 * rng.normal(size=200)
+    for C in (64, 128):
+        exact, found = (
+            fc.solve(fc.DeepLinearFCN(50, (C,)), points, y, noise=0.01, method=method).log_evidence
+            for method in ("renormalised", "one-loop")
+        )
+        assert found == pytest.approx(exact, abs=0.3)
+
+
+def test_one_loops_evidence_of_a_sum_of_squares_is_that_of_quadrature():
+    """On one input f is x^2 (chi2(M) / M - 1), whose third cumulant is not zero."""
+    x, y = np.array([1.0, -0.6, 1.4]), np.zeros(3)
+
+    def gap(M, method):
+        scales = np.linspace(*chi2.ppf([1e-14, 1 - 1e-14], M) / M, 400)
+        likelihood = multivariate_normal.pdf(np.outer(scales - 1, x**2), y, 0.3 / M)
+        exact = np.log(np.trapezoid(M * chi2.pdf(M * scales, M) * likelihood, scales))
+        post = fc.solve(fc.QuadraticFCN(1, M), x[:, None], y, noise=0.3 / M, method=method)
+        return exact - post.log_evidence
+
+    assert gap(100, "saddle") == pytest.approx(2 * gap(200, "saddle"), rel=0.05)
+    assert gap(100, "one-loop") == pytest.approx(4 * gap(200, "one-loop"), rel=0.1)
+
+
+def test_a_series_that_stops_before_its_first_cumulant_has_the_gps_error():
+    second, third = (
+        fc.solve(fc.LinearCNN(1, 12, 4), X, 3 * X[:, 0], noise=0.2, method="saddle", order=order)
+        for order in (2, 3)
+    )
+    assert third.info["error"]["mean"] == pytest.approx(second.info["error"]["mean"])
+    assert third.info["error"]["mean"] > 0.01
 
 
 def test_evidence_and_shift_keep_their_digits_at_any_width():
@@ -75,7 +123,7 @@ def test_the_next_order_is_what_a_wide_network_misses(size):
     mean, variance, _ = mixture(1000, y, 0.2)
     post = fc.solve(fc.LinearCNN(1, 12, 1000), X, y, noise=0.2, method="saddle")
     found, std = post.predict(X_TEST, return_std=True)
-    assert distance(found + X_TEST @ post._next.slope, mean) < distance(found, mean) / 30
+    assert distance(found + X_TEST @ post._next.loop.slope, mean) < distance(found, mean) / 30
     for k in range(3):
         change = post._next.variance_change(X_TEST[k : k + 1])[0, 0]
         assert change == pytest.approx(variance[k] / std[k] ** 2 - 1, rel=0.03)
@@ -89,7 +137,7 @@ def test_the_estimate_without_a_factorisation_is_that_with_one():
     post = fc.solve(fc.LinearCNN(20, 20, 16), points[:150], y[:150], one_loop=True)
     rough = NextOrder(post._model, post._saddle_T, post._design.table, 1.0, None)
     table = points[150:].reshape(20, -1)
-    sizes = [np.linalg.norm(table @ terms.slope) for terms in (rough, post._next)]
+    sizes = [np.linalg.norm(table @ terms.loop.slope) for terms in (rough, post._next)]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.4)
     changes = [terms.variance_change(table) for terms in (rough, post._next)]
     np.testing.assert_allclose(*changes, rtol=0.2)
@@ -113,7 +161,7 @@ def test_the_bare_saddle_warns_and_the_gp_does_not():
 def test_predict_judges_its_own_points():
     """The mean nearly vanishes in one direction, where the correction does not."""
     post = fc.solve(fc.LinearCNN(1, 12, 200), X, X[:, 0], noise=0.2, method="saddle")
-    slope, change = post.predict(np.eye(12)), post._next.slope
+    slope, change = post.predict(np.eye(12)), post._next.loop.slope
     with pytest.warns(fc.ApproximationWarning, match="on X_test: its mean"):
         post.predict([change - 0.999 * slope * (change @ slope) / (slope @ slope)])
 

@@ -9,8 +9,9 @@ from ..._posterior.task import CROSS_ENTROPY, MSE, Task
 from ...derive._cumulants.cgf import MAX_WORK
 from ..method import Method
 from .classifier import SaddleClassifier
+from .fit import on_model
 from .one_loop import OneLoopPosterior
-from .result import Regression, on_model
+from .regression import Regression
 
 
 def why_not(net: Network, order: int | None) -> str | None:

@@ -76,7 +76,7 @@ class Quartic:
         return 8 * np.einsum("bm,bkmu->kmu", self._change(V), V) + 4 * curvature[:, None] * self._T
 
 
-class _Point:
+class _KernelDerivatives:
     """``T[0] + |T[1:start]|^2 / 2``, plus a quartic in some columns."""
 
     def __init__(self, T: np.ndarray, start: int, columns: slice, quartic: Any) -> None:
@@ -191,8 +191,9 @@ class KernelModel(Stateful):
     def _quartic(self, T: np.ndarray) -> tuple[slice, Any]:
         return slice(0), None
 
-    def at(self, T: np.ndarray) -> _Point:
-        return _Point(T, self.start, *((slice(0), None) if self.convex else self._quartic(T)))
+    def at(self, T: np.ndarray) -> _KernelDerivatives:
+        columns, quartic = (slice(0), None) if self.convex else self._quartic(T)
+        return _KernelDerivatives(T, self.start, columns, quartic)
 
     def sources(self, T: np.ndarray) -> np.ndarray:
         """For each row of T, a u that gives it, by (output, point)."""

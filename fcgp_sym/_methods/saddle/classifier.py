@@ -5,17 +5,18 @@ from functools import cached_property
 import numpy as np
 
 from ..._base.errors import ConvergenceError
-from ..._posterior.laplace import Laplace, errors
-from ..._posterior.posterior import Posterior, ratio
+from ..._posterior.laplace import Laplace
+from ..._posterior.posterior import Posterior
 from ..._posterior.softmax import Softmax
 from ..._posterior.task import Task
-from ..width_error import on_stand_ins, width_error
 from . import cross_entropy
 from .fluctuations import Fluctuations
 from .model import Model
 from .mse import Design
-from .next_order import NextOrder, estimate
+from .next_order import NextOrder, estimate, mixtures
 from .result import Saddle
+
+_STEP = 1e-3  # of a finite difference, in the logits
 
 
 class SaddleClassifier(Laplace, Saddle):
@@ -69,31 +70,51 @@ class SaddleClassifier(Laplace, Saddle):
         return -prior - self._softmax.loss / self.noise - log_det / 2
 
     def _judge(self) -> None:
-        """Estimate the error from the first corrections, on stand-ins for new points."""
-        table_of, known = getattr(self._model, "rough_table", self._model.table), self._design.table
-        table = on_stand_ins(self._task, table_of)[1]
+        """The network's terms at one loop, and the loss's, on stand-ins for new points."""
+        if self.info["order"] == 2:
+            return
+        table, known = self._stand_ins(), self._design.table
         try:
-            force = self._softmax.skew(self._blocks_of(known)).ravel() / self.noise
-            fluctuations = self._fluctuations
-            loop = NextOrder(self._model, self._saddle_T, fluctuations.table, 1.0, fluctuations)
-            variance = np.sqrt(np.mean(loop.variance_change(table) ** 2, axis=1))
-        except ConvergenceError:  # the fluctuations of a truncated series can be unstable
+            fluctuations, covariances = self._fluctuations, self._blocks_of(known)
+        except ConvergenceError:  # about such a point there is no expansion, and no error is small
             self.info["error"] = {"mean": 1.0, "std": 1.0}
             return
-        mean, skew = table @ self._slope, table @ self._response((force @ known)[None])[0]
-        load = abs(self._saddle_T @ (self._slope - self._model.at(0 * self._saddle_T).gradient))
-        if self.info["order"] == 2:
-            width = width_error(self.net, load, loop.fitted)
-        else:
-            terms = self._model.term_gradients(self._saddle_T)
-            last = loop.response(terms[max(terms)]) if len(terms) > 1 else 0 * self._slope
-            width = estimate(
-                correction=ratio(table @ loop.slope, mean),
-                tadpole=ratio(table @ loop.tadpole, mean),
-                signal=load / (abs(loop.fitted) or 1),
-                sources=0,  # the skew stands for their change
-                variance=variance,
-                last=(ratio(table @ last, mean), self.info["last_term"] if last.any() else 0),
-                one_loop=False,
-            )
-        self.info["error"] = errors(mean, skew, width)
+        terms = NextOrder(self._model, self._saddle_T, fluctuations.table, 1.0, fluctuations)
+        slopes, variance = terms.slopes(), terms.variance_change(table)
+        force = self._softmax.skew(covariances).ravel() @ known / self.noise
+        slopes[0] += self._response(force[None])[0]
+        variance[0] += self._loss_variance_change(mixtures(table), covariances, known @ slopes[0])
+        self.info["error"] = estimate(
+            table @ self._slope, slopes @ table.T, variance, self._decay, one_loop=False
+        )
+
+    def _loss_variance_change(
+        self, probes: np.ndarray, covariances: np.ndarray, drift: np.ndarray
+    ) -> np.ndarray:
+        """The relative change of each probe's variance by the loss's higher derivatives.
+
+        A source on a probe moves f, and with it the loss's curvature. This is the second derivative
+        of the log determinant along that path. ``drift`` is the one-loop change of f.
+        """
+        known, root = self._design.table, self._softmax.root
+        f, responses = known @ self._slope, self._response(probes)
+        spreads = np.sqrt(np.abs(np.vecdot(responses, probes)))
+        # The covariance of f is left @ inner @ left.T, in whichever space is smaller.
+        few = len(known) <= known.shape[1]
+        left, right = (np.eye(len(known)), known) if few else (known, np.eye(known.shape[1]))
+        inner, by_point = self._response(right) @ right.T, left.reshape(*root.shape[:2], -1)
+
+        def curvature(f: np.ndarray) -> np.ndarray:
+            root = Softmax(f.reshape(-1, self._outputs), self._task.targets).root
+            return root.mT @ root / self.noise
+
+        changes = np.zeros(len(probes))
+        for k in np.flatnonzero(spreads):
+            path = known @ responses[k] / spreads[k]
+            step = _STEP / max(np.abs(path).max(), 1)
+            below, here, above = (curvature(f + sign * step * path) for sign in (-1, 0, 1))
+            third, fourth = (above - below) / (2 * step), (above + below - 2 * here) / step**2
+            bubble = left.T @ (third @ by_point).reshape(left.shape) @ inner
+            pull = (third @ path.reshape(len(root), -1, 1)).ravel() @ drift
+            changes[k] = (np.sum(bubble * bubble.T) - np.vdot(fourth, covariances)) / 2 - pull
+        return changes

@@ -8,6 +8,7 @@ import numpy as np
 from ..._base.checks import fits_in_memory
 from ..._numerics.newton import UnstableError
 from ..._posterior.softmax import Softmax
+from ...derive._shift.losses import class_pull
 from .model import Model
 from .mse import kernel
 from .newton import Newton, Solution, State
@@ -30,7 +31,10 @@ class CrossEntropy:
         return Softmax(f.reshape(-1, self._outputs), self._numbers)
 
     def discrepancy(self, slope: np.ndarray) -> np.ndarray:
-        return self._softmax(slope).discrepancy.ravel()
+        """The right side of the derived equation for the source."""
+        p = self._softmax(slope).p
+        codes = np.eye(p.shape[1])[:, -self._outputs :]
+        return class_pull()(p[:, :, None], codes[self._numbers, None], codes).sum(axis=1).ravel()
 
     def sources(self, z: np.ndarray) -> np.ndarray:
         return z @ self._right

@@ -3,14 +3,16 @@
 With ``H = noise I + Hess F``, u fluctuates with covariance ``-H^-1`` (Naveh & Ringel, Eq. 9).
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import scipy.linalg
 
 from ..._base.errors import ConvergenceError
-from .model import Point
+from ...derive._shift.loops import RESPONSE, TADPOLE, mean_diagrams
+from .model import Derivatives
 from .mse import Design, cholesky, kernel
 
 _ROUNDING = 1e-9
@@ -29,8 +31,22 @@ class OneLoop:
     tadpole: np.ndarray
 
 
+def one_loop(
+    point: Derivatives,
+    table: np.ndarray,
+    modes: np.ndarray,
+    solve: Callable[[np.ndarray], np.ndarray],
+) -> OneLoop:
+    """The derived diagrams of the mean. ``solve`` multiplies a vector by ``H^-1``."""
+    coefficients, closed = mean_diagrams(), point.third(modes)
+    tadpole = float(coefficients[TADPOLE]) * closed
+    u = float(coefficients[RESPONSE]) * solve(table @ closed)
+    T = u @ table
+    return OneLoop(u, T, point.hessian(T[None])[0] + tadpole, tadpole)
+
+
 class Fluctuations:
-    def __init__(self, design: Design, point: Point, noise: float) -> None:
+    def __init__(self, design: Design, point: Derivatives, noise: float) -> None:
         rows, width = design.table.shape
         self._design = design.reduced() if rows > width else design
         self.point, self._noise = point, noise
@@ -90,10 +106,8 @@ class Fluctuations:
     @cached_property
     def one_loop(self) -> OneLoop:
         """A.34. The third derivative meets ``H^-1`` through ``modes``, so it is never stored."""
-        tadpole, table = self.point.third(self.modes) / 2, self.table
-        z = self.solve(table @ tadpole)
-        T = z @ table
-        return OneLoop(self._design.up(z), T, self.point.hessian(T[None])[0] - tadpole, tadpole)
+        loop = one_loop(self.point, self.table, self.modes, self.solve)
+        return replace(loop, u=self._design.up(loop.u))
 
 
 def _non_negative(variance: np.ndarray, scale: np.ndarray | float) -> np.ndarray:

@@ -14,7 +14,7 @@ from ..._posterior.state import Stateful
 from ...derive._cumulants.cgf import MAX_WORK, cgf, series_term
 
 
-class Point(Protocol):
+class Derivatives(Protocol):
     """A potential's value and derivatives at one point."""
 
     value: float
@@ -41,7 +41,7 @@ class Model(Protocol):
     def table(self, X: np.ndarray, name: str = "X") -> np.ndarray:
         """The features of checked points: one row for each point and output."""
 
-    def at(self, T: np.ndarray) -> Point:
+    def at(self, T: np.ndarray) -> Derivatives:
         """G at T. Raises OutsideDomainError beyond a pole."""
 
     def term_gradients(self, T: np.ndarray) -> dict[int, np.ndarray]:

@@ -13,7 +13,7 @@ import scipy.sparse.linalg
 
 from ..._base.checks import fits_in_memory
 from ..._base.errors import ConvergenceError, NoRootError
-from .model import Model, Point
+from .model import Derivatives, Model
 from .newton import TOLERANCE, Newton, Solution, State, UnstableError
 
 _EPS = np.finfo(float).eps
@@ -51,7 +51,7 @@ class Design:
         return Design(R[:, np.argsort(order)], U @ Q)
 
 
-def kernel(table: np.ndarray, point: Point) -> np.ndarray:
+def kernel(table: np.ndarray, point: Derivatives) -> np.ndarray:
     """``Hess F`` on the table's rows: the paper's ``K + Delta K``."""
     floats = 3 * len(table) ** 2 + 2 * table.size
     fits_in_memory(f"The {len(table):,} x {len(table):,} kernel", floats, "use fewer points")
@@ -119,7 +119,7 @@ class SquaredLoss:
         step = self._back_substitute(residual)
         return self._bent(state.point, step, residual) if self._convex else step
 
-    def _bent(self, point: Point, step: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    def _bent(self, point: Derivatives, step: np.ndarray, residual: np.ndarray) -> np.ndarray:
         """Chebyshev's correction from the third derivative, which reuses the factorisation.
 
         It is capped in the Hessian's norm, so the step still goes downhill.
@@ -144,7 +144,7 @@ class SquaredLoss:
         return scipy.linalg.lapack.dpotrs(self._factor.T, vector)[0]
 
     def _conjugate_gradients(
-        self, point: Point, residual: np.ndarray, rtol: float
+        self, point: Derivatives, residual: np.ndarray, rtol: float
     ) -> tuple[np.ndarray, int]:
         table, unit = self._coarse
 

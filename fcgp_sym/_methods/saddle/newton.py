@@ -12,7 +12,7 @@ import numpy as np
 from ..._base.errors import ConvergenceError
 from ..._codegen.tensors import OutsideDomainError
 from ..._numerics.newton import TOLERANCE, BranchEndsError, NewtonProblem, UnstableError, newton
-from .model import Model, Point
+from .model import Derivatives, Model
 
 __all__ = ["TOLERANCE", "Newton", "Solution", "State", "UnstableError"]
 
@@ -26,7 +26,7 @@ class State:
 
     z: np.ndarray
     T: np.ndarray
-    point: Point
+    point: Derivatives
     slope: np.ndarray
 
 

@@ -5,12 +5,12 @@ first derivative in a source on new points corrects their mean, and its second t
 A few random mixtures stand for all of the fluctuations and all of the points, to save time.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from .fluctuations import Fluctuations
+from ..._posterior.posterior import ratio
+from .fluctuations import Fluctuations, one_loop
 from .model import Model
 
 _SKETCH, _PROBES = 8, 2
@@ -20,9 +20,8 @@ _KRYLOV_STEPS, _KRYLOV_TOLERANCE = 40, 0.05
 
 
 class NextOrder:
-    """``slope``, ``T`` and ``u`` are one-loop changes, and ``tadpole`` is as in ``OneLoop``.
+    """``loop`` has the one-loop changes of the mean.
 
-    ``fitted`` is ``tr(H^-1 Hess F)``, the number of directions that the data pin down.
     Without ``exact``, H is never formed, as it was not in the solve.
     """
 
@@ -44,18 +43,13 @@ class NextOrder:
             self._modes = _power(self._times, mixing, -0.5) @ table
         else:
             self._modes = mixing @ exact.modes if self._sketched else exact.modes
-        self._own_tadpole = self._point.third(self._modes) / 2
         if exact is None:
-            self.tadpole = self._own_tadpole
-            self.u = self._solve((table @ self.tadpole)[None])[0]
-            self.T = self.u @ table
+            self.loop = one_loop(self._point, table, self._modes, lambda v: self._solve(v[None])[0])
+            self._closed = -2 * self.loop.tadpole
         else:
-            loop = exact.one_loop
-            self.tadpole, self.T, self.u = loop.tadpole, loop.T, loop.u
-        self._rows = np.vstack([self._modes, self.T])
+            self.loop, self._closed = exact.one_loop, self._point.third(self._modes)
+        self._rows = np.vstack([self._modes, self.loop.T])
         self._responses = self._point.hessian(self._rows)
-        self.slope = self._responses[-1] - self.tadpole
-        self.fitted = float(np.vdot(self._modes, self._responses[:-1]))
 
     def _times(self, V: np.ndarray) -> np.ndarray:
         return self._noise * V + self._point.hessian(V @ self._table) @ self._table.T
@@ -63,7 +57,14 @@ class NextOrder:
     def _solve(self, V: np.ndarray) -> np.ndarray:
         return _power(self._times, V, -1) if self._exact is None else self._exact.solve(V.T).T
 
-    def response(self, force: np.ndarray) -> np.ndarray:
+    def slopes(self) -> np.ndarray:
+        """The slopes of the rows that ``estimate`` takes as ``changes``."""
+        terms, last = self._model.term_gradients(self._saddle), np.zeros_like(self._saddle)
+        if len(terms) > 1:
+            last = self._response(terms[max(terms)])
+        return np.array([self.loop.slope, self.loop.tadpole, last])
+
+    def _response(self, force: np.ndarray) -> np.ndarray:
         """What a small term, whose gradient is ``force``, adds to the slope."""
         T = self._solve((self._table @ force)[None]) @ self._table
         return force - self._point.hessian(T)[0]
@@ -74,7 +75,7 @@ class NextOrder:
         The first is the variance's relative change at one loop. The second is the part of the
         variance that the cumulants beyond the kernel have already given.
         """
-        probes = table if len(table) <= _PROBES else _signs(_PROBES, len(table)) @ table
+        probes = mixtures(table)
         best = self._solve(self._point.hessian(probes) @ self._table.T)
         missed = probes - best @ self._table
         own = np.sum(self._point.hessian(missed) * missed, axis=1)
@@ -94,53 +95,36 @@ class NextOrder:
         square = np.sum(H**2)
         if self._sketched:  # only the entries between two different mixtures are unbiased
             square = (square - np.sum(H.diagonal() ** 2)) * _SKETCH / (_SKETCH - 1)
-        second = (np.trace(H) / 2 - self._own_tadpole @ direction) * 2 / _STEP
+        second = (np.trace(H) - self._closed @ direction) / _STEP
         return float(square / 2 - second + change[-1] @ direction)
 
 
+def mixtures(table: np.ndarray) -> np.ndarray:
+    """A few rows that stand for all."""
+    return table if len(table) <= _PROBES else _signs(_PROBES, len(table)) @ table
+
+
 def estimate(
-    *,
-    correction: float,
-    tadpole: float,
-    signal: float,
-    sources: float,
-    variance: np.ndarray,
-    last: tuple[float, float],
-    one_loop: bool,
+    mean: np.ndarray, changes: np.ndarray, variance: np.ndarray, decay: float, one_loop: bool
 ) -> dict[str, float]:
-    """The relative errors of the mean and the standard deviation, from the terms' relative sizes.
+    """The relative errors of the mean and of the standard deviation on some points.
 
-    ``signal`` is ``u . f`` for each direction that the data pin down, and ``variance`` holds the
-    sizes of the rows of ``variance_change``. ``sources`` is the one-loop change of u.
-    ``last`` is what the last cumulant of a truncated series adds to the mean, on the new points
-    and on the training points.
+    ``changes`` has three rows there: the mean's change at one loop, its tadpole, and what the last
+    cumulant of a truncated series adds. ``variance`` is from ``variance_change``, and ``decay`` is
+    the last cumulant's term over the one before.
 
-    On a wide network the saddle's errors are the one-loop terms. The factors that stand for
-    higher orders are assumed, and set against sampling by benchmarks/calibration.py.
+    An error is the first term that was left out. Beyond those that are derived, each term is taken
+    to be followed by one that is smaller by ``step``: the largest relative change that this order
+    makes in anything of which the next is built.
     """
-    correction, t, change, beyond, added = np.minimum(
-        [correction, tadpole, *variance, last[0]], _LARGEST
-    )
-    gain, decay = min(_gain(t, t * signal), _LARGEST), min(last[1], 2)
-    mean = correction * (gain - 1 + 0.3 * min(t, 1) if one_loop else gain)
-    mean += (0.6 * added + 0.15 * beyond) * decay + 0.6 * beyond**2
-    std = change / 2 * gain * (1 + 0.5 * min(t, 2.5) ** 2)
-    std += 0.5 * beyond * min(decay, 1) + 0.7 * beyond**2
-    std += 0.06 * min(sources, _LARGEST) ** 2
-    return {"mean": float(min(mean, _LARGEST)), "std": float(min(std, _LARGEST))}
-
-
-def _gain(t: float, b: float) -> float:
-    """How far one loop understates the fall of the kernel's scale s, in a linear FCN.
-
-    There the tadpole t is the number of pinned directions over the width, and s solves
-    ``(1 + b) s - 1 + t - b / s = 0``. Past t = 1 a weak signal b lets the scale collapse.
-    """
-    if t < 1e-6:
-        return 1.0
-    root = math.sqrt((1 - t) ** 2 + 4 * b * (1 + b))
-    s = (1 - t + root) / (2 + 2 * b) if t < 1 else 2 * b / (root + t - 1 or 1)
-    return max(1.0, (1 / s - 1) * (1 + 2 * b) / t) if s else math.inf
+    loop, tadpole, last = (ratio(change, mean) for change in changes)
+    spread, beyond = np.sqrt(np.mean(variance**2, axis=1))
+    step = min(max(loop, tadpole, spread, decay), _LARGEST)
+    errors = {
+        "mean": (0 if one_loop else loop) + step * (loop + last),
+        "std": (spread + step * (spread + beyond)) / 2,
+    }
+    return {name: float(np.fmin(size, _LARGEST)) for name, size in errors.items()}
 
 
 def _signs(rows: int, columns: int) -> np.ndarray:

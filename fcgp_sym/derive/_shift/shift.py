@@ -3,17 +3,23 @@
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.notation import entry, to_sympy
 from ..._algebra.wick.tensors import Letter, Polynomial
 from ..._algebra.wick.terms import expand
+from ..._base.checks import choice, positive
+from ..._codegen.features import Features
+from ..._codegen.potential import Potential
 from ..._networks.network import Network
 from .._core.common import OnData, on_point
 from .._core.derivation import Step, equation, recorded
-from .._core.on_data import on_each_point
+from .._core.on_data import on_each_point, sources, table
 from .._cumulants.cgf import MAX_WORK, GeneratingFunction, cgf
+from . import loops
+from .losses import LOSS_STEPS
 
 
 def _on_one_point(name: str) -> str:
@@ -47,15 +53,39 @@ def _value(
     return on_each_point(_parts(F)[2], F.matrices, _on_one_point, net, backend, (X, u, X_new))
 
 
-@recorded("derive.target_shift")
-def target_shift(net: Network, *, order: int | None = None, max_work: float = MAX_WORK) -> OnData:
-    """Derive ``Delta g_nu = dF/du_nu - (K u)_nu`` (Naveh & Ringel, Eqs. 7 and 20).
-
-    At the saddle point u is the discrepancy over the noise. Lambdifies to ``function(X, u)``, the
-    shift on each training point, or ``function(X, u, X_new)`` for other points. ``order`` and
-    ``max_work`` are as in ``cgf``.
-    """
+def _one_loop_value(
+    order: int | None,
+    max_work: float,
+    net: Network,
+    backend: str,
+    X: Any,
+    u: Any,
+    noise: Any = None,
+    X_new: Any = None,
+) -> np.ndarray:
+    """The printed sums, on dense derivatives of F."""
+    if backend != "numpy":
+        raise ValueError("backend must be 'numpy': the loop is taken in floats.")
+    if noise is None:
+        raise TypeError("This function needs the noise variance: call it on (X, u, noise).")
     F = cgf(net, order=order, max_work=max_work)
+    features = Features(net, F.matrices)
+    point = Potential(F.function, features).at(sources(net, features, X, u, backend))
+    known = table(net, features, X, backend)
+    new = known if X_new is None else table(net, features, X_new, backend, "X_new")
+    response = point.hessian(known)
+    H = float(positive("noise", noise)) * np.eye(len(known)) + response @ known.T
+    values, vectors = np.linalg.eigh(H)
+    if values[0] <= 0:
+        raise ValueError("H is not positive definite at this u; pass the saddle point's.")
+    closed = point.third((vectors / np.sqrt(values)).T @ known)  # F_3, with two indices on G
+    sums = {loops.TADPOLE: closed, loops.RESPONSE: np.linalg.solve(H, known @ closed) @ response}
+    slope = point.gradient + sum(float(c) * sums[d] for d, c in loops.mean_diagrams().items())
+    return (new @ slope).reshape(-1, *net.output_shape)
+
+
+def _steps(F: GeneratingFunction, loss: str) -> list[Step]:
+    net = F.net
     mean, linear, shift = _parts(F)
     inverses = {letter: resolvent.inverse for letter, resolvent in mean.resolvents.items()}
     aliases, moved = expand(net).aliases, _point_letters(F)
@@ -65,33 +95,87 @@ def target_shift(net: Network, *, order: int | None = None, max_work: float = MA
         return to_sympy(polynomial.substitute(same) if same else polynomial, net, inverses)
 
     expr = written(shift.polynomial)
-    nu = sp.Symbol("nu", integer=True)
     definitions = []
     for feature in (f for f in expand(net).features if f.letter not in aliases):
-        indices, formula = on_point(net, feature, nu)
+        indices, formula = on_point(net, feature, loops.nu)
         definitions.append(equation(entry(moved[feature.letter], indices), formula))
     built = sorted(matrix.letter.name for matrix in F.matrices if not matrix.is_source)
-    steps = [
+    return [
         *F.steps,
         Step(
             "A change of the source on one point nu moves the source tensors along that point's "
             "own features" + "".join(f", and {name} along X_{name}" for name in built) + ":",
             tuple(definitions),
         ),
+        *LOSS_STEPS[loss](net),
         Step(
-            "At the saddle point, u is the discrepancy g - f over the noise variance, and the mean "
-            "output is the derivative of F in that source:",
+            "The mean output is the derivative of F in the source on that point:",
             equation("f_nu", written(mean.polynomial)),
-            assumed="the saddle-point approximation, Naveh and Ringel, Eq. 5",
         ),
         Step(
             "The part that is linear in u is the Gaussian process's, with the kernel K:",
             equation("(Ku)_nu", written(linear)),
         ),
         Step(
-            "The rest shifts the target: the network is a Gaussian process on g - Delta g (Naveh & "
+            "The rest shifts the target: the network is a Gaussian process on y - Delta g (Naveh & "
             "Ringel, Eqs. 5, 7 and 8).",
             equation(sp.Function("Delta")(sp.Symbol("g_nu")), expr),
         ),
     ]
-    return OnData("Target shift", expr, steps, net, partial(_value, order, max_work))
+
+
+class TargetShift(OnData):
+    """``source`` is the equation for u at the saddle point, in the mean output f."""
+
+    def __init__(self, net: Network, order: int | None, max_work: float, loss: str) -> None:
+        steps = _steps(cgf(net, order=order, max_work=max_work), loss)
+        evaluate = partial(_value, order, max_work)
+        super().__init__("Target shift", steps[-1].expr.rhs, steps, net, evaluate)
+        self.source: sp.Eq = LOSS_STEPS[loss](net)[-1].expr
+
+
+class OneLoopMean(OnData):
+    """``expr`` is the mean output and ``log_evidence`` is log Z, in the derivatives of F."""
+
+    def __init__(self, net: Network, order: int | None, max_work: float) -> None:
+        saddle = TargetShift(net, order, max_work, "mse")
+        steps = [*saddle.steps, *loops.loop_steps()]
+        evaluate = partial(_one_loop_value, order, max_work)
+        super().__init__("Target shift, with one loop", loops.mean(), steps, net, evaluate)
+        self.source, self.log_evidence = saddle.source, loops.log_evidence()
+
+    @property
+    def arguments(self) -> tuple[sp.Symbol, ...]:
+        """X, u and the noise variance, then the network's symbols, which are passed by name."""
+        X, u, *symbols = super().arguments
+        return (X, u, sp.Symbol("noise"), *symbols)
+
+
+@recorded("derive.target_shift")
+def target_shift(
+    net: Network,
+    *,
+    order: int | None = None,
+    one_loop: bool = False,
+    loss: str = "mse",
+    max_work: float = MAX_WORK,
+) -> TargetShift | OneLoopMean:
+    """Derive ``Delta g_nu = dF/du_nu - (K u)_nu`` (Naveh & Ringel, Eqs. 7 and 20).
+
+    Lambdifies to ``function(X, u)``, the shift on each training point, or ``function(X, u, X_new)``
+    for other points. ``.source`` is the equation for u at the saddle point.
+
+    - ``loss``: "mse" or "cross-entropy", as in ``fc.solve``. It sets ``.source``.
+    - ``one_loop``: go on to the fluctuations of u (A.34). The result is then the mean output, and
+      lambdifies to ``function(X, u, noise)`` or ``function(X, u, noise, X_new)`` at the saddle
+      point's u. ``.log_evidence`` has the evidence with its first correction.
+    - ``order``, ``max_work``: as in ``cgf``.
+    """
+    choice("loss", loss, tuple(LOSS_STEPS))
+    if one_loop not in (True, False):
+        raise ValueError(f"one_loop must be True or False, not {one_loop!r}.")
+    if not one_loop:
+        return TargetShift(net, order, max_work, loss)
+    if loss != "mse":
+        raise ValueError("one_loop=True is derived for loss='mse' only; drop one of the two.")
+    return OneLoopMean(net, order, max_work)

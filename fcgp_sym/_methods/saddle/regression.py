@@ -1,0 +1,90 @@
+"""The saddle point of the squared loss: its evidence, and its error."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..._posterior.posterior import Validity, ratio
+from ..._posterior.task import Task
+from . import mse
+from .model import Model
+from .next_order import NextOrder, estimate
+from .result import PATH, WEAK, Saddle
+
+
+class Regression(Saddle):
+    """The saddle point of the squared loss, with its evidence and its error.
+
+    ``u`` is the discrepancy over the noise, and stays finite without noise.
+    """
+
+    _advice = "Use method='auto', or a wider network."
+
+    def __init__(self, task: Task, model: Model, table: np.ndarray) -> None:
+        targets = task.targets.ravel()
+        design, solution = mse.saddle(model, table, targets, task.noise)
+        self._u = design.up(solution.z)
+        if design.basis is not None and len(design.table) < len(table):
+            unfitted = targets - table @ solution.slope
+            self._u = self._u + (unfitted - design.up(design.down(unfitted))) / task.noise
+        super().__init__(task, model, design, solution, task.noise * self._u)
+
+    @property
+    def _broken(self) -> bool:
+        """Whether the expansion fails outright, and is not merely inexact."""
+        inexact = self._doubt(self.info["error"])
+        return bool(set(self.info["warnings"]) - {inexact})
+
+    def _validity(self) -> Validity:
+        change, fitted = self._fluctuations.one_loop.u, self._task.targets
+        return Validity(
+            ratio(self.noise * change, fitted), ratio(change, self._u), float(self._u @ self._u)
+        )
+
+    def _log_evidence(self) -> float:
+        """``min Phi - log det(2 pi H) / 2``, the Gaussian integral about the saddle point."""
+        T, rows = self._saddle_T, len(self._u)
+        origin, point = self._model.at(np.zeros_like(T)), self._fluctuations.point
+        linear, value = origin.hessian(T[None])[0], point.value
+        if ratio(point.gradient - origin.gradient - linear, linear) < WEAK:
+            value = sum(p * T @ self._model.at(s * T).gradient for s, p in PATH)
+        minimum = value + self._u @ (self.noise * self._u / 2 - self._task.targets.ravel())
+        return minimum - (self._fluctuations.log_det(rows) + rows * math.log(2 * math.pi)) / 2
+
+    @cached_property
+    def _next(self) -> NextOrder:
+        exact = None if self._design.iterative and not self.info["one_loop"] else self._fluctuations
+        return NextOrder(self._model, self._saddle_T, self._design.table, self.noise, exact)
+
+    @cached_property
+    def _slopes(self) -> np.ndarray:
+        """Those of the mean, and of the terms that follow it."""
+        return np.vstack([self._saddle_slope, self._next.slopes()])
+
+    def _judge(self) -> None:
+        if not self._is_gp:
+            table = self._stand_ins()
+            self._variance_change = self._next.variance_change(table)
+            self.info["error"] = self._errors(self._slopes @ table.T, self._variance_change)
+
+    def _predicted(self, points: np.ndarray, with_std: bool) -> tuple[Any, Any, dict[str, float]]:
+        if self._is_gp:
+            return super()._predicted(points, with_std)
+        moments, changes, variance_change = [], [], self._variance_change
+        for number, table in enumerate(self._tables(points)):
+            mean, *variance = self._moments_on(table, with_std)
+            moments.append(self._shaped(mean, variance[0] if variance else None))
+            changes.append(self._slopes @ table.T)
+            if with_std and not number:
+                variance_change = self._next.variance_change(table)
+        means, stds = zip(*moments, strict=True)
+        error = self._errors(np.hstack(changes), variance_change)
+        return np.concatenate(means), np.concatenate(stds) if with_std else None, error
+
+    def _error_at(self, points: np.ndarray, *moments: Any) -> dict[str, float]:
+        return self.info["error"] if self._is_gp else self._predicted(points, True)[2]
+
+    def _errors(self, means: np.ndarray, variance_change: np.ndarray) -> dict[str, float]:
+        return estimate(means[0], means[1:], variance_change, self._decay, self.info["one_loop"])
