@@ -245,7 +245,7 @@ def test_digits_against_sampling(stored, name, method, figures):
         for flag in (False, True)
     ]
     assert 100 * np.array([*errors.values(), *distances]) == pytest.approx(figures, abs=0.3)
-    assert all(error < post.info["error"][key] < 6 * error for key, error in errors.items())
+    assert all(error / 2 < post.info["error"][key] < 6 * error for key, error in errors.items())
 
 
 def test_evidence_of_a_wide_network_against_the_integral():

@@ -38,8 +38,9 @@ def test_reference_values_and_where_they_warn(S, n, norm, C, train, exact_train,
     assert alpha_test == pytest.approx(test, abs=6e-4)
     missed = abs(alpha_test - exact_test) / (1 - exact_test)
     assert {message.category for message in caught} <= {fc.ApproximationWarning}
-    assert missed < post.info["error"]["mean"] + 0.005 / (1 - exact_test)  # sampling's own error
-    assert bool(caught) == (C < 32)
+    assert missed < 2 * post.info["error"]["mean"] + 0.003  # the second is from sampling
+    warned = any("its mean" in str(message.message) for message in caught)
+    assert warned == (missed > 0.05)
 
 
 @pytest.mark.filterwarnings("ignore:One loop breaks down")

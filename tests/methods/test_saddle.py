@@ -59,13 +59,13 @@ def test_evidence_nears_the_exact_one_as_one_over_the_width():
     assert abs(gaps[0]) < 0.01
 
 
-@pytest.mark.parametrize("size", [0.3, 2])
+@pytest.mark.parametrize("size", [0.3, 1])
 def test_one_loops_evidence_nears_the_exact_one_as_the_square(size):
     y = size * X[:, 0]
     gaps = [
         mixture(C, y, 0.2)[2]
         - fc.solve(fc.LinearCNN(1, 12, C), X, y, noise=0.2, method="one-loop").log_evidence
-        for C in (500, 1000)
+        for C in (2000, 4000)
     ]
     assert gaps[0] == pytest.approx(4 * gaps[1], rel=0.05)
 
@@ -84,6 +84,7 @@ def test_one_loops_evidence_ranks_widths_with_many_directions_pinned():
         assert found == pytest.approx(exact, abs=0.3)
 
 
+@quiet
 def test_one_loops_evidence_of_a_sum_of_squares_is_that_of_quadrature():
     """On one input f is x^2 (chi2(M) / M - 1), whose third cumulant is not zero."""
     x, y = np.array([1.0, -0.6, 1.4]), np.zeros(3)

@@ -62,7 +62,8 @@ class NextOrder:
         terms, last = self._model.term_gradients(self._saddle), np.zeros_like(self._saddle)
         if len(terms) > 1:
             last = self._response(terms[max(terms)])
-        return np.array([self.loop.slope, self.loop.tadpole, last])
+        sources = self._model.at(0 * self._saddle).hessian(np.array([self._saddle, self.loop.T]))
+        return np.array([self.loop.slope, last, *sources])
 
     def _response(self, force: np.ndarray) -> np.ndarray:
         """What a small term, whose gradient is ``force``, adds to the slope."""
@@ -109,20 +110,22 @@ def estimate(
 ) -> dict[str, float]:
     """The relative errors of the mean and of the standard deviation on some points.
 
-    ``changes`` has three rows there: the mean's change at one loop, its tadpole, and what the last
-    cumulant of a truncated series adds. ``variance`` is from ``variance_change``, and ``decay`` is
-    the last cumulant's term over the one before.
+    ``changes`` has four rows there: the mean's change at one loop, what the last cumulant of a
+    truncated series adds, ``K u``, and the change of that at one loop. ``variance`` is from
+    ``variance_change``, and ``decay`` is the last cumulant's term over the one before.
 
-    An error is the first term that was left out. Beyond those that are derived, each term is taken
-    to be followed by one that is smaller by ``step``: the largest relative change that this order
-    makes in anything of which the next is built.
+    An error is the sum of the terms that were left out. Beyond those that are derived, they are
+    continued as a geometric series. Its ratio is the largest relative change that this order makes
+    in what the next is built of: the sources, the mean, the variance and the cumulants.
     """
-    loop, tadpole, last = (ratio(change, mean) for change in changes)
+    loop, last = ratio(changes[0], mean), ratio(changes[1], mean)
+    sources = ratio(changes[3], changes[2])
     spread, beyond = np.sqrt(np.mean(variance**2, axis=1))
-    step = min(max(loop, tadpole, spread, decay), _LARGEST)
+    step = max(loop, sources, spread, decay)
+    tail = min(step / (1 - step), _LARGEST) if step < 1 else _LARGEST
     errors = {
-        "mean": (0 if one_loop else loop) + step * (loop + last),
-        "std": (spread + step * (spread + beyond)) / 2,
+        "mean": (0 if one_loop else loop) + tail * (loop + last),
+        "std": (spread + tail * (spread + beyond)) / 2,
     }
     return {name: float(np.fmin(size, _LARGEST)) for name, size in errors.items()}
 
