@@ -8,7 +8,7 @@ import numpy as np
 from .._base.axes import axes
 from .._base.checks import choice, positive, real_array
 from ..transition._phase import PhaseDiagram
-from ._marks import dots, with_legend
+from ._marks import count, dots, legend_beside, logarithmic, with_legend
 
 Sampled = Mapping[Any, tuple[float, float]]
 _CRITICAL_STYLES = ("solid", "dashed", "dotted", "dashdot")
@@ -56,7 +56,7 @@ def alpha_agreement(
         )
     ax = axes(ax)
     dots(ax, np.interp(np.log(at), np.log(C), alpha), values, errors, label=label)
-    ax.plot(*2 * [[values.min(), values.max()]], color="k", linestyle="dashed", linewidth=0.8)
+    ax.plot(*2 * [[values.min(), values.max()]], color="0.6", linewidth=0.8, zorder=0)
     name = rf"$\alpha_\mathrm{{{split}}}$"
     ax.set(xlabel=f"predicted {name}", ylabel=f"sampled {name}")
     return with_legend(ax, label)
@@ -83,11 +83,12 @@ def feature_strength(
     ax.plot(C, np.broadcast_to(theory.edges[1], C.shape), label=r"bulk's edge $\lambda_+$")
     for number, (name, value) in enumerate((critical or {}).items()):
         at, style = float(positive("critical", value)), _CRITICAL_STYLES[number % 4]
-        ax.axvline(at, color="k", linestyle=style, linewidth=0.9, label=f"{name}: $C$ = {at:.4g}")
-    ax.set(xlabel="channels $C$", ylabel=r"eigenvalue of $\Sigma_W$", yscale="log")
+        label = f"{name}:\n$C$ = {count(at)}"
+        ax.axvline(at, color="k", linestyle=style, linewidth=0.9, label=label)
+    ax.set(xlabel="channels $C$", ylabel=r"eigenvalue of $\Sigma_W$")
     ax.set_xscale("log", base=2)
-    ax.legend()
-    return ax
+    logarithmic(ax, "y")
+    return legend_beside(ax)
 
 
 def _alpha(split: str) -> str:

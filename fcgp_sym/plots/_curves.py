@@ -8,7 +8,7 @@ import numpy as np
 from .._base.axes import axes
 from .._base.checks import real_array
 from .._fitting.scores import SAMPLING, Scores, squared_gap
-from ._marks import dots, with_legend
+from ._marks import dots, logarithmic, with_legend
 
 
 def gp_distance(
@@ -39,7 +39,8 @@ def gp_distance(
             if (post := found.get(method)) and not post._broken
         }
         ax.plot(list(distances), list(distances.values()), color=colour, linestyle=style)
-    ax.set(xlabel="width", ylabel="mean square distance from the GP", yscale="log")
+    ax.set(xlabel="width", ylabel="mean square distance from the GP")
+    logarithmic(ax, "y")
     ax.set_xscale("log", base=2)
     return with_legend(ax, label)
 
@@ -58,5 +59,6 @@ def learning_curve(sizes: Any, errors: Any, *, label: str | None = None, ax: Any
     ax, (low, median, high) = axes(ax), np.quantile(errors, [0.25, 0.5, 0.75], axis=1)
     (line,) = ax.plot(sizes, median, label=label)
     ax.fill_between(sizes, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.set(xlabel="training points", ylabel="test mean squared error", yscale="log")
+    ax.set(xlabel="training points", ylabel="test mean squared error")
+    logarithmic(ax, "y")
     return with_legend(ax, label)

@@ -11,9 +11,12 @@ from .._algebra.wick.tensors import Factors
 from .._base.axes import axes
 from .._base.checks import integer
 from .._base.latex import latex
+from .._base.latex_width import points
 from ..derive._cumulants.cumulant import Cumulant
 
-_CELL = np.array([3.4, -3.9])
+_CELL = np.array([3.4, -4.1])
+_INCHES = 0.42  # to a unit of those, in a new figure
+_WIDEST = 120  # points, of a coefficient at 10 pt
 _ARC = np.linspace(0, 1, 30)[:, None]
 
 
@@ -37,20 +40,29 @@ def _lines(factors: Factors, places: np.ndarray) -> list[tuple[sp.Expr, np.ndarr
     parallel, drawn = Counter(map(tuple, ends.values())), Counter[tuple[int, ...]]()
     lines = []
     for (_, size), joined in ends.items():
-        key, points = tuple(joined), places[joined]
+        key, spots = tuple(joined), places[joined]
         drawn[key] += 1
         bend = 0.6 * (drawn[key] - (parallel[key] + 1) / 2)
         if len(key) != 2:  # an index on one tensor, or on more than two, meets in a junction
-            hub = 0.6 * points.mean(axis=0) + bend / 2
-            curve = np.vstack([end for point in points for end in (hub, point)])
+            hub = 0.6 * spots.mean(axis=0) + bend / 2
+            curve = np.vstack([end for point in spots for end in (hub, point)])
         elif key[0] == key[1]:
             ring = np.hstack([np.cos(2 * np.pi * _ARC), np.sin(2 * np.pi * _ARC)])
-            curve = points[0] + 0.2 * drawn[key] * (points[0] + ring)
+            curve = spots[0] + 0.2 * drawn[key] * (spots[0] + ring)
         else:
-            (x, y) = chord = points[1] - points[0]
-            curve = points[0] + _ARC * chord + _ARC * (1 - _ARC) * bend * np.array([-y, x])
+            (x, y) = chord = spots[1] - spots[0]
+            curve = spots[0] + _ARC * chord + _ARC * (1 - _ARC) * bend * np.array([-y, x])
         lines.append((size, curve))
     return lines
+
+
+def _coefficient(coefficient: sp.Expr) -> str:
+    """In Matplotlib's LaTeX. One that is too wide is cut after its numerator's highest term."""
+    text = latex(coefficient)
+    top, bottom = sp.fraction(sp.together(coefficient))
+    if points(text) > _WIDEST and (top := sp.expand(top)).is_Add:
+        text = rf"\frac{{{latex(top.as_ordered_terms('grlex')[0])} + \cdots}}{{{latex(bottom)}}}"
+    return text.replace(r"\frac", r"\dfrac")
 
 
 def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Any = None) -> Any:
@@ -58,7 +70,7 @@ def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Any = None) -> Any:
 
     A dot is a source tensor, so one copy of the network. A line is a summed index, coloured by its
     range. Under each diagram stand its coefficient and the number of pairings that merge into it.
-    The title says so if there are more than ``most`` diagrams.
+    A long coefficient ends in dots. The title says so if there are more than ``most`` diagrams.
     """
     if not isinstance(cumulant, Cumulant):
         raise ValueError(f"cumulant must come from derive.cumulant, not {type(cumulant).__name__}.")
@@ -67,7 +79,9 @@ def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Any = None) -> Any:
         raise ValueError(
             f"cumulant is zero, so it has no diagrams; try order {cumulant.order + 1}."
         )
-    ax, columns = axes(ax), math.ceil(math.sqrt(1.5 * len(shown)))
+    columns = min(len(shown), math.ceil(math.sqrt(1.3 * len(shown))))
+    width, height = _INCHES * abs(_CELL) * (columns, math.ceil(len(shown) / columns))
+    ax = axes(ax, (max(width, 3.2) + 1.5, height + 0.6))  # room for the legend and the title
     colours: dict[sp.Expr, str] = {}
     for number, diagram in enumerate(shown):
         centre, places = _CELL * divmod(number, columns)[::-1], _places(diagram.factors)
@@ -78,15 +92,14 @@ def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Any = None) -> Any:
         ax.scatter(*(centre + places).T, s=150, c="w", edgecolors="k", zorder=3)
         for (letter, _), place in zip(diagram.factors, centre + places, strict=True):
             ax.text(*place, letter.name, ha="center", va="center_baseline", fontsize="x-small")
-        coefficient = latex(diagram.coefficient).replace(r"\frac", r"\dfrac")
-        caption = f"${coefficient}$\n{diagram.count:,} of the pairings"
+        caption = f"${_coefficient(diagram.coefficient)}$\n{diagram.count:,} pairings"
         ax.annotate(caption, centre - (0, 1.35), ha="center", va="top", fontsize="x-small")
         ax.update_datalim([centre + _CELL * (-0.5, 0.6), centre + _CELL * (0.5, -0.35)])
     total = len(cumulant.diagrams)
     ax.set_title(cumulant.title + (f": {len(shown)} of {total} diagrams" * (len(shown) < total)))
     if colours:
         ax.legend(title="index range", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    ax.set_aspect("equal")
+    ax.set_aspect("equal", adjustable="datalim")
     ax.autoscale_view()
     ax.set_axis_off()
     return ax

@@ -8,7 +8,7 @@ from .._base.axes import axes
 from .._base.checks import choice, real_array
 from .._base.progress import progress
 from ..ntk import errors, simulate
-from ._marks import dots, with_legend
+from ._marks import dots, legend_beside, logarithmic
 
 _QUANTITIES = {"test": "test error", "train": "training error"}
 _SIZES = {"m": "training points $m$", "n0": "inputs $n_0$", "n1": "width $n_1$"}
@@ -59,8 +59,9 @@ def ntk_errors(
         few = (n1 * (n0 + 1) < _PARAMETERS_PER_POINT * m) & (model.get("var_w2") != 0)
         (line,) = ax.plot(x, np.ma.masked_where(few, y), **style)
         ax.plot(x, np.ma.masked_where(~few, y), color=line.get_color(), linestyle="dotted")
-    ax.set(xlabel=_SIZES[name], ylabel=_QUANTITIES[quantity], xscale="log", yscale="log")
-    return with_legend(ax, label)
+    ax.set(xlabel=_SIZES[name], ylabel=_QUANTITIES[quantity])
+    logarithmic(ax, "xy")
+    return ax if label is None else legend_beside(ax)
 
 
 def ntk_error_map(
@@ -82,7 +83,8 @@ def ntk_error_map(
         )
     ax = axes(ax)
     mesh = ax.pcolormesh(phi, psi, values, norm="log", shading="nearest", rasterized=True)
-    ax.figure.colorbar(mesh, ax=ax, label=_QUANTITIES[quantity])
-    ax.set(xlabel=r"$\phi = n_0/m$", ylabel=r"$\psi = n_0/n_1$", xscale="log", yscale="log")
+    logarithmic(ax.figure.colorbar(mesh, ax=ax, label=_QUANTITIES[quantity]).ax, "y")
+    ax.set(xlabel=r"$\phi = n_0/m$", ylabel=r"$\psi = n_0/n_1$")
+    logarithmic(ax, "xy")
     ax.set(xlim=phi[[0, -1]], ylim=psi[[0, -1]])
     return ax

@@ -9,6 +9,7 @@ from .._base.checks import real_array
 from ..transition._phase import PhaseDiagram
 from ..transition._specialisation import KURTOSIS, SpecialisationDiagram
 from ..transition._spectrum import SpikedSpectrum
+from ._marks import legend_beside, logarithmic
 
 
 def phase_diagram(diagram: PhaseDiagram | SpecialisationDiagram, *, ax: Any = None) -> Any:
@@ -50,8 +51,9 @@ def phase_diagram(diagram: PhaseDiagram | SpecialisationDiagram, *, ax: Any = No
         ax.contour(*grid, margin, [0], colors="C3", linestyles=style)
         ax.plot([], [], color="C3", linestyle=style, label=label)
     if crossed:
-        ax.legend(loc="lower right")
-    ax.set(xscale="log", yscale="log", xlabel="channels $C$", ylabel="training points $n$")
+        ax.legend(loc="lower right", fontsize="small")
+    logarithmic(ax, "xy")
+    ax.set(xlabel="channels $C$", ylabel="training points $n$")
     return ax
 
 
@@ -90,5 +92,4 @@ def weight_spectrum(spectrum: SpikedSpectrum, eigenvalues: Any = None, *, ax: An
                 positions, 0, 0.4, colour, style, label=label, transform=ax.get_xaxis_transform()
             )
     ax.set(xlabel=r"eigenvalue of $\Sigma_W$", ylabel="density", ylim=(0, None))
-    ax.legend(loc="upper right")
-    return ax
+    return legend_beside(ax)

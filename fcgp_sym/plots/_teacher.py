@@ -7,10 +7,13 @@ import numpy as np
 
 from .._base.axes import axes
 from .._base.checks import real_array
+from .._base.extras import require
 from ..ek._error import LIMIT
 from ..ek._teacher import Curve, TeacherSolution
 from ._cnn import sampled_points
-from ._marks import dots
+from ._marks import count, dots, legend_beside, logarithmic
+
+_MOST_LABELS = 10
 
 
 def ek_curve(
@@ -38,16 +41,17 @@ def ek_curve(
         ax.plot(curve.n[rough], curve.mse[rough], "o", fillstyle="none", label="rough", **style)
     if sampled is not None:
         dots(ax, *sampled_points(sampled, "n"), label="sampled", **style)
-    ax.set(xscale="log", yscale="log", xlabel="training points $n$", ylabel="test error")
-    ax.legend()
-    return ax
+    logarithmic(ax, "xy")
+    ax.set(xlabel="training points $n$", ylabel="test error")
+    return legend_beside(ax)
 
 
 def overlap_density(solution: TeacherSolution, overlaps: Any = None, *, ax: Any = None) -> Any:
     """Draw the density of a channel's overlap with the teacher, at each n. Returns the axes.
 
     The scale is logarithmic, because specialised channels are few. ``overlaps`` are sampled values
-    of ``sqrt(S) w.w*``, drawn as a histogram.
+    of ``sqrt(S) w.w*``, drawn as a histogram. The colour lightens with n, and the legend names
+    up to ten of the curves.
     """
     if not isinstance(solution, TeacherSolution):
         raise ValueError("solution must be what ek.solve returns for a teacher's link.")
@@ -56,9 +60,13 @@ def overlap_density(solution: TeacherSolution, overlaps: Any = None, *, ax: Any 
         values = real_array("overlaps", overlaps).ravel()
         ax.hist(values, 80, density=True, color="0.8", label="sampled")
     densities = solution.density(at).reshape(-1, len(at))
-    for n, density in zip(np.ravel(solution.n), densities, strict=True):
-        ax.plot(at, density, label=f"$n$ = {n:g}")
+    sizes = np.ravel(solution.n)
+    ranks = np.argsort(np.argsort(sizes))
+    colours = require("matplotlib", "plot").colormaps["viridis"](np.linspace(0, 0.9, len(sizes)))
+    named = np.linspace(0, len(sizes) - 1, _MOST_LABELS).round()
+    for n, rank, density in zip(sizes, ranks, densities, strict=True):
+        label = f"$n$ = {count(n)}" if rank in named else None
+        ax.plot(at, density, color=colours[rank], label=label)
     ax.set(xlabel=r"overlap $\sqrt{S}\, w \cdot w^*$", ylabel="density", yscale="log")
     ax.set_ylim(1e-6 * densities.max(), 2 * densities.max())
-    ax.legend()
-    return ax
+    return legend_beside(ax)

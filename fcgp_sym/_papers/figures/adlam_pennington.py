@@ -14,7 +14,7 @@ _FEW: _Options = {"draws": 2, "labels": 1, "test_points": 20}
 
 
 def _panel() -> tuple[Figure, Any]:
-    figure = Figure((5.6, 3.8), layout="constrained")
+    figure = Figure((6.6, 3.8), layout="constrained")
     return figure, figure.subplots()
 
 
@@ -57,9 +57,9 @@ def _kernel_sweep(quick: bool) -> Figure:
 
 
 def _mark_transitions(ax: Any, m: int, n0: int) -> None:
-    for width, name in ((m / (n0 + 1), " $p = m$"), (m, " $n_1 = m$")):
+    for width, name in ((m / (n0 + 1), "$p = m$"), (m, "$n_1 = m$")):
         ax.axvline(width, color="grey", linewidth=0.6, zorder=0)
-        ax.text(width, 0.02, name, transform=ax.get_xaxis_transform())
+        ax.text(width, 1.01, name, ha="center", va="bottom", transform=ax.get_xaxis_transform())
 
 
 def _triple_descent(quick: bool) -> Figure:
@@ -70,7 +70,7 @@ def _triple_descent(quick: bool) -> Figure:
         model: _Options = {"activation": "relu", "ridge": 1e-8, "noise": 0.1}
         model |= {"var_w2": var_w2, "centered": centered}
         simulation = _FEW if quick else {"draws": 8}
-        label = f"var_w2 = {var_w2}" + ("" if centered else ", not centred")
+        label = f"var_w2 = {var_w2}" + ("" if centered else ",\nnot centred")
         ntk_errors(m=m, n0=n0, n1=n1, simulation=simulation, label=label, ax=ax, **model)
     _mark_transitions(ax, m, n0)
     return figure
@@ -78,7 +78,7 @@ def _triple_descent(quick: bool) -> Figure:
 
 def _gradient_descent(quick: bool) -> Figure:
     """Fig. 4c: the network itself under gradient descent, lazy and not, centred and not."""
-    figure = Figure((8.4, 3.6), layout="constrained")
+    figure = Figure((8.4, 4.4), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
     m, n0 = (10, 4) if quick else (300, 29)
     n1 = [2, 20] if quick else [1, 3, 5, 10, 15, 30, 80, 180, 300, 500, 900]
@@ -94,10 +94,10 @@ def _gradient_descent(quick: bool) -> Figure:
         model: _Options = {"activation": "relu", "ridge": 0.1 if quick else 0, "noise": 0.2}
         model |= {"var_w2": var_w2, "centered": centered, "simulation": simulation}
         ntk_errors(m=m, n0=n0, n1=n1, theory=False, label=label, ax=ax, **model)
-        ax.set_title(f"var_w2 = {var_w2}")
+        ax.set_title(f"var_w2 = {var_w2}", pad=20)
     for ax in (left, right):
         _mark_transitions(ax, m, n0)
-        ax.legend(loc="upper right", fontsize="small")
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), fontsize="small", frameon=False)
     right.set_ylabel("")
     return figure
 

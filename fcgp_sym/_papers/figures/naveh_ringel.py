@@ -98,17 +98,18 @@ def _alpha(split: str, quick: bool) -> Figure:
 
 def _transition(quick: bool) -> Figure:
     study, shown = _studies(quick)[-1], (4, 16, 64) if quick else (128, 512, 4096)
-    theory, figure = study.theory(), Figure((8.4, 4.6), layout="constrained")
+    theory, figure = study.theory(), Figure((9.6, 4.8), layout="constrained")
     panels = figure.subplot_mosaic([[str(C), "Q"] for C in shown])
     for C in shown:
         eigenvalues = [run["spectra"] for run in _runs(study)[C]]
         ax = weight_spectrum(study.theory(C), eigenvalues, ax=panels[str(C)])
         ax.set_ylabel(f"density, $C$ = {C}")
-        if shown[0] != C:
-            ax.get_legend().remove()
+        ax.get_legend().remove()
         if shown[-1] != C:
             ax.set_xlabel("")
-    panels[str(shown[0])].legend(fontsize="small", ncols=2)
+    panels[str(shown[0])].legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), fontsize="small", ncols=2, frameon=False
+    )
 
     find = partial(critical_channels, study.S, study.S, study.n, teacher_norm=TEACHER_NORM)
     names = {"spike": "an outlier leaves", "edge": "$Q$ meets the edge", "printed": "Eq. 18"}
@@ -117,7 +118,6 @@ def _transition(quick: bool) -> Figure:
     if not quick:
         ax.set(xlim=(100, 5000), ylim=(1, 7))
         ax.set_yscale("linear")
-    ax.legend(fontsize="small", loc="upper right", framealpha=1)
     return figure
 
 
