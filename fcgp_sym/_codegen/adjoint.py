@@ -26,7 +26,7 @@ from .graph import (
 )
 from .translate import Translator
 
-Factored = tuple[list[View], Labels]  # factors not multiplied out, and the labels of a node's axes
+Factored = tuple[list[View], Labels]  # factors not multiplied out, and a node's labels
 
 
 def _partial(node: Node, position: int) -> list[View]:

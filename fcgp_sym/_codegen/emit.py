@@ -154,13 +154,7 @@ class _Writer:
     def _map(self, node: Node) -> _Array:
         names, sizes = self._aligned(node)
         if self.backend != "numpy" and not fn.is_internal(node.data):
-            symbols = sp.symbols(f"a:{len(names)}")
-            formula = (
-                sp.Heaviside(symbols[0], node.args[1].node.data)
-                if node.data is sp.Heaviside
-                else node.data(*symbols)
-            )
-            function = np.frompyfunc(lambdify(symbols, formula, self.backend), len(names), 1)
+            function = np.frompyfunc(fn.precise(node.data), len(names), 1)
         elif (
             node.data is sp.Pow
             and node.args[1].node.kind == "number"

@@ -9,7 +9,6 @@ the first entries of t and the last. The two ranges may overlap.
 import math
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -18,15 +17,15 @@ from .._algebra.wick.monomials import Product, multiply_out
 from .._algebra.wick.tensors import SYMMETRIC_MATRIX, Letter, Polynomial, einsum
 from .._formulas.formula import Formula
 from .._formulas.symbols import Weights
-from .einsum import plan
 from .indexed import Program
+from .tensors import Evaluator
 
 Sizes = tuple[int, int, int]  # of A, and R's rows and columns
 _ROWS, _COLUMNS = sp.symbols("rows columns", integer=True)
 
 
 class Contractions:
-    """A polynomial in tensors as a function of their arrays, by name, for any sizes.
+    """An ``Evaluator`` for any sizes, which it reads from the arrays.
 
     The letters in ``stored`` come as their blocks R, and so does the result if ``as_block``. Of a
     ``symmetric`` result, terms that are each other's transposes are computed once.
@@ -56,42 +55,22 @@ class Contractions:
             polynomial = paired.opened(probe)
         self._polynomial, self._symmetric = polynomial, symmetric
         self._letters = [a for a in polynomial.letters if a.name not in ("rows", "columns")]
-        self._planned = lru_cache(maxsize=64)(self._plan)
+        self._planned = lru_cache(maxsize=64)(self._evaluator)
 
-    def _plan(self, shapes: tuple[tuple[int, ...], ...], sizes: Sizes) -> tuple[Any, list[Any]]:
-        """Each term's contraction. A factor that picks rows or columns becomes a slice."""
+    def _evaluator(self, shapes: tuple[tuple[int, ...], ...], sizes: Sizes) -> Evaluator:
         size, rows, columns = sizes
-        spans = {"rows": slice(rows), "columns": slice(size - columns, size)}
-        known: dict[Any, int] = {}
+        known: dict[sp.Symbol, int] = {}
         for letter, shape in zip(self._letters, shapes, strict=True):
             if tuple(map(known.setdefault, letter.shape, shape)) != shape or not shape:
                 raise ValueError(f"{letter.name} must have the shape {letter.shape}, not {shape}.")
-        known = {_ROWS: rows, _COLUMNS: columns} | known
-        terms = []
-        for (factors, legs), coefficient in self._polynomial.terms.items():
-            picks = {at[1]: (at[0], a.name) for a, at in factors if a.name in spans}
-            kept = [(a, at) for a, at in factors if a.name not in spans]
-            ranges = dict(zip(legs, self._polynomial.shape, strict=True))
-            ranges |= {leg: k for a, at in factors for leg, k in zip(at, a.shape, strict=True)}
-            every = [*(at for _, at in kept), legs]
-            labels = [tuple(picks.get(leg, (leg,))[0] for leg in at) for at in every]
-            cuts = [
-                tuple(spans[picks[leg][1]] if leg in picks else slice(None) for leg in at)
-                for at in every
-            ]
-            lengths = tuple((leg, known.get(k, size)) for leg, k in ranges.items())
-            operands = [(a.name, cut) for (a, _), cut in zip(kept, cuts, strict=False)]
-            contraction = plan(tuple(labels[:-1]), labels[-1], lengths)
-            terms.append((float(coefficient), contraction, operands, cuts[-1]))
-        return tuple(known.get(k, size) for k in self._polynomial.shape), terms
+        whole = {letter.shape[1]: size for letter in self._polynomial.letters - {*self._letters}}
+        known = whole | {_ROWS: rows, _COLUMNS: columns} | known
+        picks = {"rows": slice(rows), "columns": slice(size - columns, size)}
+        return Evaluator(self._polynomial, sizes=known, picks=picks)
 
     def __call__(self, arrays: Mapping[str, np.ndarray], sizes: Sizes = (0, 0, 0)) -> np.ndarray:
-        given = [arrays[letter.name] for letter in self._letters]
-        shape, terms = self._planned(tuple(array.shape for array in given), sizes)
-        total = np.zeros(shape, given[0].dtype)
-        for coefficient, contraction, operands, where in terms:
-            term = contraction(*[arrays[name][cut] for name, cut in operands])
-            total[where] += term if coefficient == 1 else coefficient * term
+        shapes = tuple(arrays[letter.name].shape for letter in self._letters)
+        total = self._planned(shapes, sizes)(arrays)
         return (total + total.T) / 2 if self._symmetric else total
 
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from .._algebra.wick.calculus import TensorFunction
 from .._algebra.wick.tensors import Letter
+from .._base.blocks import blocks
 from .features import Features
 from .tensors import Arrays, Evaluator, FunctionEvaluator
-
-_CHUNK_ENTRIES = 2**19
 
 
 class Potential:
@@ -71,9 +70,7 @@ class PotentialAt:
 
     def _chunks(self, V: np.ndarray, parts: dict[str, Evaluator]) -> Iterator[tuple[slice, Arrays]]:
         """Pieces of a batch that keep the contractions' temporaries small."""
-        size = max(1, _CHUNK_ENTRIES // max([1, *(part.peak for part in parts.values())]))
-        for start in range(0, len(V), size):
-            rows = slice(start, min(start + size, len(V)))
+        for rows in blocks(len(V), 2 * max([1, *(part.peak for part in parts.values())])):
             along = {f"d{name}": array for name, array in self._features.unpack(V[rows]).items()}
             yield rows, self._arrays | along
 

@@ -8,45 +8,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.special
 import sympy as sp
-from sympy.core.function import AppliedUndef
-from sympy.printing.numpy import SciPyPrinter
+from sympy.printing.numpy import NumPyPrinter
 from sympy.printing.pycode import MpmathPrinter
-from sympy.utilities.lambdify import MPMATH_TRANSLATIONS
 
 from .._base.precision import mp, to_mpf, working
+from .._formulas.functions import Numeric, Special, entry_by_entry, row_of
+from . import matrices
 
 _LOOPS = (sp.Sum, sp.Product, sp.Integral)
-# Functions that mpmath has with SymPy's meaning, by their number of arguments. A name alone is no
-# guide: mpmath's euler and catalan are constants.
-_ALIKE = {
-    1: "acot acoth acsc acsch airyai airybi arg asec asech cot coth csc csch erfi erfinv im li re "
-    "sec sech sinc zeta fibonacci harmonic Chi Ci Ei Shi Si LambertW ceiling conjugate elliptic_e "
-    "elliptic_k fresnelc fresnels",
-    2: "binomial chebyshevt chebyshevu expint hermite legendre polygamma polylog zeta LambertW "
-    "FallingFactorial RisingFactorial elliptic_e elliptic_f elliptic_pi hankel1 hankel2",
-    3: "gegenbauer assoc_laguerre elliptic_pi lerchphi",
-    4: "jacobi",
-}
-_RENAMED = MPMATH_TRANSLATIONS | {"assoc_laguerre": "laguerre"}
-_UFUNCS = {
-    sp.Heaviside: np.heaviside,
-    sp.binomial: scipy.special.binom,
-    sp.conjugate: np.conjugate,
-    sp.erfcinv: scipy.special.erfcinv,
-    sp.erfi: scipy.special.erfi,
-    sp.erfinv: scipy.special.erfinv,
-}
-_RECIPROCALS = {
-    sp.cot: sp.tan,
-    sp.coth: sp.tanh,
-    sp.csc: sp.sin,
-    sp.csch: sp.sinh,
-    sp.sec: sp.cos,
-    sp.sech: sp.cosh,
-}
-_REWRITTEN = (sp.gamma, sp.erf, sp.erfinv, sp.besselj, sp.li, sp.hermite, sp.Piecewise)
 
 
 def _refusal(expr: Any) -> ValueError:
@@ -59,7 +29,8 @@ def _refusal(expr: Any) -> ValueError:
 class _Shared:
     """What both printers do alike. ``names`` maps each symbol to its name in the code."""
 
-    _print: Callable[[Any], str]
+    _implementation: Callable[[Special], Numeric]
+    _other_function: Callable[[Any], str]
 
     def __init__(self, arguments: Sequence[Any]) -> None:
         settings = {"inline": True, "fully_qualified_modules": isinstance(self, MpmathPrinter)}
@@ -84,46 +55,34 @@ class _Shared:
         self.helpers[name := f"helper{len(self.helpers)}"] = function
         return f"{name}({', '.join(map(self._print, arguments))})"
 
-    def _print_Mod(self, expr: Any) -> str:
-        return "(({}) % ({}))".format(*map(self._print, expr.args))
-
-    def _print_frac(self, expr: Any) -> str:
-        return self._print_Mod(sp.Tuple(*expr.args, 1))
-
-    def _print_KroneckerDelta(self, expr: Any) -> str:
-        return "(1.0*(({}) == ({})))".format(*map(self._print, expr.args[:2]))
-
-    def _print_DiracDelta(self, expr: Any) -> str:
-        raise _refusal(expr)
+    def _print(self, expr: Any, **options: Any) -> str:
+        """Every function comes from the one table, and never from SymPy's printers."""
+        if isinstance(expr, str):  # code that is printed already
+            return expr
+        if hasattr(expr, "_imp_"):
+            return self._call(expr._imp_, expr.args)
+        if row := row_of(expr):
+            return self._call(self._implementation(row), expr.args)
+        if isinstance(expr, sp.Function) and not isinstance(expr, sp.Piecewise):
+            return self._other_function(expr)
+        return super()._print(expr, **options)  # type: ignore[misc]
 
 
 class _Mpmath(_Shared, MpmathPrinter):
     """Prints calls on ``mpmath``, which in the generated code is the package's own context."""
 
-    def _print_Function(self, expr: Any) -> str:
-        name = type(expr).__name__
-        if hasattr(expr, "_imp_"):
-            return self._call(expr._imp_, expr.args)
-        if isinstance(expr, AppliedUndef):
-            raise _refusal(expr)
-        if name in _ALIKE.get(len(expr.args), "").split():
-            return self._call(getattr(mp, _RENAMED.get(name, name)), expr.args)
-        for target in _REWRITTEN:
-            if not (written := expr.rewrite(target, deep=False)).has(expr):
-                return f"({self._print(written)})"
-        raise _refusal(expr)
+    def _implementation(self, row: Special) -> Numeric:
+        return row.precise
 
-    _print_harmonic = _print_bernoulli = _print_euler = _print_catalan = _print_Function
+    def _other_function(self, expr: Any) -> str:
+        """SymPy defines these two by mpmath's."""
+        if not isinstance(expr, sp.hyper | sp.meijerg):
+            raise _refusal(expr)
+        return MpmathPrinter._print(self, expr)
 
     def _print_Integer(self, number: Any) -> str:
         """Python's own integers would divide to a double."""
         return f"mpmath.mpf({number.p})"
-
-    def _print_KroneckerDelta(self, expr: Any) -> str:
-        return f"mpmath.mpf{super()._print_KroneckerDelta(expr)}"
-
-    def _print_laguerre(self, expr: Any) -> str:
-        return self._call(mp.laguerre, [expr.args[0], sp.S.Zero, expr.args[1]])
 
     def _print_Sum(self, expr: Any) -> str:
         text = self._print(expr.function)
@@ -140,77 +99,73 @@ class _Mpmath(_Shared, MpmathPrinter):
     _print_Product = _print_Sum
 
 
-def _entry_by_entry(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
-    def at(*point: Any) -> complex:
-        try:
-            return complex(function(*map(mp.convert, point))[0])
-        except (ValueError, ZeroDivisionError):  # a pole
-            return complex("nan")
-
-    with working(20):
-        values = np.asarray(np.frompyfunc(at, len(arrays), 1)(*arrays), dtype=complex)
-    return _as_given(values, *arrays)
+def _is_scalar(term: sp.MatrixExpr) -> bool:
+    return all(isinstance(factor, sp.Identity) for factor in term.as_coeff_mmul()[1].args)
 
 
-def _as_given(values: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
-    """Real for real arguments, with NaN where there is no real value, as NumPy's own do."""
-    if any(map(np.iscomplexobj, arrays)):
-        return values
-    return np.where(abs(values.imag) <= 1e-17 * abs(values.real), values.real, np.nan)
-
-
-def _hermite(degree: Any, x: Any) -> np.ndarray:
-    whole = np.asarray(degree).astype(int)
-    return np.where(whole == degree, scipy.special.eval_hermite(whole, x), np.nan)
-
-
-def _lambert(x: Any, branch: Any = 0) -> np.ndarray:
-    return _as_given(scipy.special.lambertw(x, np.asarray(branch).astype(int)), x)
-
-
-class _NumPy(_Shared, SciPyPrinter):
-    """What SciPy lacks goes to mpmath, one entry at a time."""
+class _NumPy(_Shared, NumPyPrinter):
+    """What has no form for arrays goes to mpmath, one entry at a time."""
 
     def _in_mpmath(self, expr: Any) -> str:
         if expr.is_number:
             with working(20):
                 return repr(float(to_mpf(compiled([], [expr], "mpmath")()[0])))
         symbols = sorted(expr.free_symbols, key=str)
-        return self._call(partial(_entry_by_entry, compiled(symbols, [expr], "mpmath")), symbols)
+        precise = compiled(symbols, [expr], "mpmath")
+        return self._call(partial(entry_by_entry, lambda *at: precise(*at)[0]), symbols)
 
-    def _print_Function(self, expr: Any) -> str:
-        if hasattr(expr, "_imp_"):
-            return self._call(expr._imp_, expr.args)
-        if isinstance(expr, AppliedUndef):
-            raise _refusal(expr)
-        if ufunc := _UFUNCS.get(type(expr)):
-            return self._call(ufunc, expr.args)
-        if inverse := _RECIPROCALS.get(type(expr)):
-            return f"(1/{self._print(inverse(*expr.args, evaluate=False))})"
-        return self._in_mpmath(expr)
+    def _implementation(self, row: Special) -> Numeric:
+        def function(*arrays: Any) -> np.ndarray:
+            if row.floats is None or any(map(np.iscomplexobj, arrays)):
+                return entry_by_entry(row.precise, *arrays)
+            return row.floats(*arrays)
+
+        return row.floats if row.floats and row.analytic else function
 
     def _print_Sum(self, expr: Any) -> str:
         fixed = all(end.is_Integer for limits in expr.limits for end in limits[1:])
         return self._print(expr.doit(deep=False)) if fixed else self._in_mpmath(expr)
 
+    def _print_MatMul(self, expr: Any) -> str:
+        number, factors = expr.as_coeff_matrices()
+        if number != 1:  # It scales the first factor, which is the small one in a stack.
+            first = f"(({self._print(number)}) * {self._print(factors[0])})"
+            rest = [sp.MatMul(*factors[1:])]
+            return self._call(matrices.times, [first, *rest]) if factors[1:] else first
+        if len(factors) == 1:
+            return self._print(factors[0])
+        if len(factors) == 2 and isinstance(factors[0], sp.Inverse):
+            return self._call(np.linalg.solve, [factors[0].arg, factors[1]])
+        if len(factors) == 2 and isinstance(factors[1], sp.Inverse):
+            return self._call(matrices.over, [factors[0], factors[1].arg])
+        cut = 1 if expr.cols == 1 else -1  # A column is multiplied from the right.
+        return self._call(matrices.times, [sp.MatMul(*factors[:cut]), sp.MatMul(*factors[cut:])])
+
+    def _print_MatAdd(self, expr: Any) -> str:
+        """An identity takes its size from the other terms."""
+        ones, others = sp.sift(expr.args, _is_scalar, binary=True)
+        total = f"({' + '.join(map(self._print, others or ones))})"
+        diagonal = sp.Add(*(term.as_coeff_mmul()[0] for term in ones))
+        return self._call(matrices.shifted, [total, diagonal]) if ones and others else total
+
+    def _print_Transpose(self, expr: Any) -> str:
+        return f"{self._print(expr.arg)}.mT"
+
+    def _print_Inverse(self, expr: Any) -> str:
+        return self._call(matrices.inverse, [expr.arg])
+
     def _print_Trace(self, expr: Any) -> str:
-        return self._call(np.trace, expr.args)
+        return self._call(np.linalg.trace, expr.args)
 
     def _print_Determinant(self, expr: Any) -> str:
         return self._call(np.linalg.det, expr.args)
 
-    def _print_factorial(self, expr: Any) -> str:
-        return self._print(sp.gamma(expr.args[0] + 1, evaluate=False))
+    def _print(self, expr: Any, **options: Any) -> str:
+        if isinstance(expr, sp.log) and isinstance(expr.args[0], sp.Determinant):
+            return self._call(matrices.log_determinant, expr.args[0].args)
+        return super()._print(expr, **options)
 
-    def _print_hermite(self, expr: Any) -> str:
-        """SciPy's takes only an integer type for the degree."""
-        return self._call(_hermite, expr.args)
-
-    def _print_LambertW(self, expr: Any) -> str:
-        return self._call(_lambert, expr.args)
-
-    _print_Product = _print_Integral = _print_bernoulli = _print_harmonic = _in_mpmath
-    _print_lowergamma = _print_uppergamma = _in_mpmath
+    _print_Product = _print_Integral = _other_function = _in_mpmath
 
 
 def compiled(arguments: Sequence[Any], entries: list[Any], backend: str) -> Callable[..., Any]:
@@ -222,7 +177,7 @@ def compiled(arguments: Sequence[Any], entries: list[Any], backend: str) -> Call
     function = sp.lambdify(
         sp.symbols(f"v:{len(arguments)}"),
         entries,
-        ["scipy", "numpy"] if backend == "numpy" else "mpmath",
+        backend,
         printer,
         use_imps=False,
         cse=not looped and partial(sp.cse, symbols=sp.numbered_symbols(cls=sp.Dummy), list=False),

@@ -1,4 +1,4 @@
-"""Scalar formulas as NumPy or mpmath functions."""
+"""Formulas in scalars and matrices as NumPy or mpmath functions."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
@@ -67,6 +67,9 @@ def lambdify(
 
     def in_numpy(values: list[Any]) -> Any:
         arrays = [_to_array(value) for value in values]
+        for place, symbol in enumerate(arguments):
+            if symbol.is_Matrix and arrays[place].ndim < 2:
+                arrays[place] = arrays[place].reshape((1, -1) if symbol.rows == 1 else (-1, 1))
         zero = np.zeros(np.broadcast_shapes(*(arrays[place].shape for place in scalars)))
         # NumPy evaluates every branch of a Piecewise, so its warnings say nothing of the result.
         with np.errstate(all="ignore") if checked else nullcontext():
@@ -88,3 +91,13 @@ def lambdify(
 
     function.__doc__ = f"Arguments: ({', '.join(names)})."
     return function
+
+
+def matrix_function(expr: sp.Basic) -> Callable[..., Any]:
+    """For inner loops: a function of floats and stacks of matrices, with no checks.
+
+    It takes each symbol by name, and ignores other names. Shapes are read from the arrays.
+    """
+    symbols = sorted(expr.free_symbols, key=str)
+    names, raw = [symbol.name for symbol in symbols], compiled(symbols, [expr], "numpy")
+    return lambda **values: raw(*map(values.get, names))[0]

@@ -5,9 +5,10 @@ With the mpmath backend the arrays hold mpmath numbers, and the same contraction
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 from scipy.linalg import lapack
 
 from .._algebra.wick.calculus import TensorFunction
@@ -15,7 +16,7 @@ from .._algebra.wick.sectors import BlockMatrix
 from .._algebra.wick.tensors import Letter, Polynomial, einsum
 from .._base.checks import fits_in_memory
 from .._base.precision import mp, to_mpf
-from .einsum import Contraction, plan
+from .einsum import Contraction, Labels, plan
 
 Arrays = dict[str, np.ndarray]
 _BATCH = "batch"
@@ -25,10 +26,23 @@ def numeric_shape(shape: Iterable[Any]) -> tuple[int, ...]:
     return tuple(map(int, shape))
 
 
+class _Diagram(NamedTuple):
+    """One term: ``number`` times a contraction of slices of arrays, added to the part ``where``."""
+
+    number: Any
+    operands: list[tuple[str, Any]]
+    labels: tuple[Labels, ...]
+    output: Labels
+    sizes: dict[Any, int]
+    where: Any
+
+
 class Evaluator:
     """A polynomial as a function of its letters' arrays, which are looked up by name.
 
     The letters in ``batched`` share a leading batch axis. The result keeps it, or sums over it.
+    ``sizes`` gives numbers for the symbols in the letters' shapes. A letter in ``picks`` is that
+    slice of the identity's rows: it needs no array, and cuts those that it meets.
     """
 
     def __init__(
@@ -38,38 +52,60 @@ class Evaluator:
         *,
         summed: bool = False,
         backend: str = "numpy",
+        sizes: Mapping[sp.Symbol, int] | None = None,
+        picks: Mapping[str, slice] | None = None,
     ) -> None:
-        self.shape = numeric_shape(polynomial.shape)
+        def numeric(shape: Iterable[Any]) -> tuple[int, ...]:
+            return numeric_shape((sizes or {}).get(size, size) for size in shape)
+
+        self.shape, picks = numeric(polynomial.shape), picks or {}
         self._keeps_batch = bool(batched) and not summed
-        self._terms = []
         self._batched = [letter.name for letter in polynomial.letters if letter in batched]
-        self._plans: dict[int, list[Contraction]] = {}
-        self.flops, self.peak = 0, 1
+        self._terms: list[_Diagram] = []
         for (factors, legs), coefficient in polynomial.terms.items():
-            labels = tuple((_BATCH, *at) if a in batched else at for a, at in factors)
-            output = (_BATCH, *legs) if self._keeps_batch else legs
-            number = float(coefficient) if backend == "numpy" else to_mpf(coefficient)
-            sizes: dict[Any, int] = {_BATCH: 1} | dict(zip(legs, self.shape, strict=True))
+            lengths: dict[Any, int] = dict(zip(legs, self.shape, strict=True))
             for letter, at in factors:
-                sizes.update(zip(at, numeric_shape(letter.shape), strict=True))
-            self._terms.append((number, [a.name for a, _ in factors], labels, output, sizes))
-            single = plan(labels, output, tuple(sizes.items()))
-            self.flops, self.peak = self.flops + single.flops, max(self.peak, single.peak)
+                lengths.update(zip(at, numeric(letter.shape), strict=True))
+            picked = {at[1]: (at[0], picks[a.name]) for a, at in factors if a.name in picks}
+            kept = [(a, at) for a, at in factors if a.name not in picks]
+            axes = [(_BATCH, *at) if a in batched else at for a, at in kept]
+            axes.append((_BATCH, *legs) if self._keeps_batch else legs)
+            *labels, output = (tuple(picked.get(leg, (leg,))[0] for leg in at) for at in axes)
+            *cuts, where = (_cut(at, picked) for at in axes)
+            operands = [(a.name, cut) for (a, _), cut in zip(kept, cuts, strict=True)]
+            number = float(coefficient) if backend == "numpy" else to_mpf(coefficient)
+            self._terms.append(_Diagram(number, operands, tuple(labels), output, lengths, where))
+        self._plans: dict[int, list[Contraction]] = {}
+        self.flops = sum(single.flops for single in self._planned(1))
+        self.peak = max([1, *(single.peak for single in self._planned(1))])
         fits_in_memory("One diagram", 3 * self.peak, "lower the order or the input's size")
+
+    def _planned(self, batch: int) -> list[Contraction]:
+        if batch not in self._plans:
+            self._plans[batch] = [
+                plan(term.labels, term.output, ((_BATCH, batch), *term.sizes.items()))
+                for term in self._terms
+            ]
+        return self._plans[batch]
 
     def __call__(self, arrays: Mapping[str, np.ndarray], batch: int = 1) -> np.ndarray:
         batch = len(arrays[self._batched[0]]) if self._batched else batch
-        if batch not in self._plans:
-            self._plans[batch] = [
-                plan(labels, output, tuple((sizes | {_BATCH: batch}).items()))
-                for _, _, labels, output, sizes in self._terms
-            ]
         shape, total = (batch, *self.shape) if self._keeps_batch else self.shape, None
-        for (number, names, *_), contraction in zip(self._terms, self._plans[batch], strict=True):
-            term = contraction(*[arrays[name] for name in names])
-            term = term if number == 1 else np.asarray(term * number)
-            total = term if total is None else np.asarray(total + term)
+        for term, contraction in zip(self._terms, self._planned(batch), strict=True):
+            value = contraction(*[arrays[name][cut] for name, cut in term.operands])
+            value = value if term.number == 1 else np.asarray(value * term.number)
+            if term.where is not ...:
+                value, part = np.zeros(shape, value.dtype), value
+                value[term.where] = part
+            total = value if total is None else np.asarray(total + value)
         return np.zeros(shape) if total is None else total
+
+
+def _cut(legs: Labels, picked: Mapping[Any, tuple[Any, slice]]) -> Any:
+    """The index of an array's part that is picked."""
+    if picked.keys().isdisjoint(legs):
+        return ...
+    return tuple(picked[leg][1] if leg in picked else slice(None) for leg in legs)
 
 
 class Assembler:

@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from .._base.checks import rationalise
+from .functions import derivative
 
 z = sp.Symbol("z", real=True)
 
@@ -105,7 +106,5 @@ def jumps(f: sp.Expr) -> bool:
 def slope(f: sp.Expr) -> sp.Expr:
     """The derivative of f between its kinks. A jump's delta function is left out."""
     if (parts := pieces(f)) is not None:
-        return sp.Piecewise(*((g.diff(z), z <= high) for g, _, high in parts))
-    steps = {step: sp.Dummy(real=True) for step in f.atoms(sp.floor, sp.ceiling, sp.sign)}
-    derivative = f.xreplace(steps).diff(z).xreplace({v: step for step, v in steps.items()})
-    return derivative.replace(sp.DiracDelta, lambda *_: sp.S.Zero)
+        return sp.Piecewise(*((derivative(g, z), z <= high) for g, _, high in parts))
+    return derivative(f, z)

@@ -5,31 +5,19 @@ from collections import Counter
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
+from sympy.functions.special.polynomials import OrthogonalPolynomial
 from sympy.logic.boolalg import Boolean
 
+from .functions import row_of
 from .symbols import Inputs, Weights, as_size
 
 Ranges = dict[sp.Symbol, sp.Tuple]
 
 _ALGEBRA = (sp.Add, sp.Mul, sp.Pow, sp.Piecewise, sp.Tuple, sp.UnevaluatedExpr, Boolean)
-_OF_AN_ORDER = """besselj bessely besseli besselk jn yn polygamma lowergamma uppergamma hermite
-    hermite_prob legendre assoc_legendre chebyshevt chebyshevu laguerre assoc_laguerre gegenbauer
-    jacobi"""
-_OTHERS = """exp log sin cos tan sec csc cot sinc sinh cosh tanh sech csch coth asin acos atan atan2
-    asec acsc acot asinh acosh atanh asech acsch acoth Abs sign Max Min Heaviside KroneckerDelta
-    floor ceiling frac Mod re im arg conjugate erf erfc erfi erf2 erfinv erfcinv LambertW gamma
-    loggamma beta betainc betainc_regularized factorial binomial RisingFactorial FallingFactorial
-    harmonic zeta Ei li Si Ci Shi Chi fresnels fresnelc airyai airyaiprime airybi airybiprime
-    elliptic_k elliptic_e elliptic_f"""
-FUNCTIONS = frozenset([*_OF_AN_ORDER.split(), *_OTHERS.split()])
 _LIFTED = (
     "SymPy lifts a Piecewise out of nested sums, so there write Heaviside or Max in its place, or "
     "name each layer in where=."
 )
-_MOST_ARGUMENTS = {"harmonic": 1}
-# The arguments in which a function has no derivative.
-_ORDERS = dict.fromkeys(_OF_AN_ORDER.split(), slice(-1)) | {"LambertW": slice(1, 2)}
-_ORDERS |= {"zeta": slice(1), "betainc": slice(2), "betainc_regularized": slice(2)}
 
 
 def range_of(limits: sp.Tuple) -> sp.Expr:
@@ -103,13 +91,15 @@ def _check(node: sp.Basic, ranges: Ranges, indices: set[sp.Symbol]) -> None:
 
 def _check_function(node: sp.Basic) -> None:
     """Refuse a piece that the generated code cannot evaluate, or cannot differentiate."""
-    name = type(node).__name__
-    if name not in FUNCTIONS or len(node.args) > _MOST_ARGUMENTS.get(name, len(node.args)):
+    name, row = type(node).__name__, row_of(node)
+    if row is None or row.floats is None:
         raise ValueError(
             f"expr holds {node}, and {name} has no form for arrays of real numbers. Write it with "
-            "sums, products, powers and the functions that docs/sampling.md lists."
+            "sums, products, powers and the functions that docs/networks.md lists."
         )
-    if any(argument.has(Weights) for argument in node.args[_ORDERS.get(name, slice(0))]):
+    if isinstance(node, OrthogonalPolynomial) and node.args[0].is_integer is False:
+        raise ValueError(f"expr holds {node}, whose degree is not an integer; make it one.")
+    if any(argument.has(Weights) for argument in node.args[row.orders]):
         raise ValueError(
             f"expr holds {node}, with weights in the order or parameter of {name}, where it has "
             "no derivative. Keep the weights out of that argument."

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.blocks import CACHED, FLOATS, blocks
 from .._base.checks import fits_in_memory
 from .._base.progress import progress
 from .._codegen.paths import Grid, Inner, Plan, Transfer, size
@@ -28,8 +29,6 @@ from .._formulas.structure.wide import (
 )
 from .._networks.network import Network
 from .._numerics.gaussian_pair import Family, Pair
-
-_BLOCK_ENTRIES, _LARGEST_BLOCK = 2**15, 2**22
 
 
 class _Grids(dict[Path, Grid]):
@@ -59,8 +58,8 @@ class Recursion:
         self.variances = self.planned({node: self.diagonal(node) for node in curved})
         widest = max(self.plan.widest, self.variances.widest)
         fits_in_memory("The pairs of positions", 16 * widest, "use smaller inputs")
-        least = min(4, max(1, math.isqrt(_LARGEST_BLOCK // widest)))
-        self.step = max(least, math.isqrt(_BLOCK_ENTRIES // widest))
+        least = min(4, max(1, math.isqrt(4 * FLOATS // widest)))
+        self.step = max(least, math.isqrt(CACHED // widest))
 
     def planned(self, wanted: dict[Node, np.ndarray]) -> Plan:
         return Plan(self.graph, self.grids, wanted)
@@ -70,8 +69,8 @@ class Recursion:
         return np.arange(count := self.sizes[node.left.layer]) * (count + 1)
 
     def blocks(self, X: np.ndarray) -> list["Block"]:
-        parts = np.array_split(X, math.ceil(len(X) / self.step))
-        return [Block(self, part) for part in progress(parts, desc="kernel, variances")]
+        parts = list(blocks(len(X), 1, self.step))
+        return [Block(self, X[part]) for part in progress(parts, desc="kernel, variances")]
 
     def matrix(self, left: list["Block"], right: list["Block"] | None = None) -> np.ndarray:
         """By (point, output) on each axis; without ``right``, the symmetric one."""

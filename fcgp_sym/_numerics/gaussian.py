@@ -11,7 +11,7 @@ closed forms. Two other rules exist, because these cannot serve:
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import count, pairwise
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ import numpy as np
 import sympy as sp
 from numpy.polynomial import chebyshev, legendre
 
+from .._base.blocks import blocks
 from .._base.errors import ConvergenceError
 from .._base.precision import mp, to_mpf
 from .._codegen.activation import OnArrays, compiled
@@ -30,7 +31,6 @@ REACH, _FAR = 12, 37  # in standard deviations; past the second, the density und
 DEGREE = 18
 _BENDING = 1e-9  # a panel's last Chebyshev coefficients; Gauss's rule about squares this error
 _HALVINGS, _MOST_PANELS, _MOST_CUTS = 47, 20_000, 2000
-_BLOCK_ENTRIES = 2**19
 
 _legendre = cache(legendre.leggauss)
 
@@ -148,10 +148,11 @@ def expectation(f: sp.Expr, variance: Any = 1.0, mean: Any = 0.0) -> Any:
     The error is about 1e-14 of ``E |f|``.
     """
     std, centre = np.broadcast_arrays(np.sqrt(np.asarray(variance, float)), np.asarray(mean, float))
+    laws = np.reshape([centre, std], (2, -1, 1))
     for reach, step in (REACH, 2), (_FAR, 1):
         cuts, found = profile(f, np.max(abs(centre) + reach * std)).cuts, []
-        blocks = 1 + std.size * 16 * (len(cuts) + reach) // _BLOCK_ENTRIES
-        for m, s in np.array_split(np.reshape([centre, std], (2, -1, 1)), blocks, axis=1):
+        for part in blocks(std.size, 32 * (len(cuts) + reach)):
+            m, s = laws[:, part]
             with np.errstate(all="ignore"):
                 x, p = rule((cuts - m) / s, reach=reach, step=step, nodes=16)
             terms = p * compiled(f)(m + s * x)
@@ -161,6 +162,17 @@ def expectation(f: sp.Expr, variance: Any = 1.0, mean: Any = 0.0) -> Any:
         else:
             return np.concatenate(found).reshape(std.shape)[()]
     raise ValueError(f"The activation {f} grows too fast for inputs of this size; rescale them.")
+
+
+def hermite_coefficients(x: np.ndarray, weighted: np.ndarray) -> Iterator[np.ndarray]:
+    """In orthonormal Hermite polynomials, from degree zero on without end.
+
+    ``weighted`` is a function at a rule's nodes x times their probabilities, along the last axis.
+    """
+    term, before = weighted, np.zeros_like(weighted)
+    for k in count():
+        yield term.sum(axis=-1)
+        before, term = term, (x * term - math.sqrt(k) * before) / math.sqrt(k + 1)
 
 
 def within_reach(x: np.ndarray, sizes: np.ndarray, reach: float = REACH) -> bool:

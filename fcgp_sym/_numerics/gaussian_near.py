@@ -10,12 +10,13 @@ import sympy as sp
 from numpy.polynomial import chebyshev
 from scipy.special import ndtr
 
+from .._base.blocks import blocks
 from .._base.progress import progress
 from .._codegen.activation import compiled
 from .._formulas.activations import slope
 from .gaussian import REACH, panels, profile, rule
 
-_NODES, _PANEL_NODES, _BLOCK_ENTRIES = 20, 16, 2**19
+_NODES, _PANEL_NODES = 20, 16
 _AROUND_KINK = np.array([-8, -4, -2, 2, 4, 8])
 _FLATTEST = 2.0**-42
 
@@ -67,16 +68,16 @@ def integrated(
     for parallel in True, False:
         pairs = np.flatnonzero((abs(laws[-1]) == 1) == parallel)
         each = 12 * (REACH + len(first.cuts) + len(second.cuts) + len(kinks))
-        step = max(1, _BLOCK_ENTRIES // (each * (8 if parallel or closed else 12 * REACH)))
-        for start in progress(range(0, len(pairs), step), desc="kernel, near pairs"):
-            m1, s1, m2, s2, rho = laws[:, pairs[start : start + step], None]
+        each *= 16 if parallel or closed else 24 * REACH
+        for part in progress(list(blocks(len(pairs), each)), desc="kernel, near pairs"):
+            m1, s1, m2, s2, rho = laws[:, pairs[part], None]
             spread = s2 * np.sqrt((1 - rho) * (1 + rho))
             cuts = [(first.cuts - m1) / s1, (second.cuts - m2) / (s2 * rho)]
             cuts += [] if parallel else [(kinks + spread * around - m2) / (s2 * rho)]
             x, p = rule(np.hstack(cuts))
             centre = m2 + s2 * rho * x
             inner = compiled(g)(centre) if parallel else smoothed(centre, spread)
-            found[pairs[start : start + step]] = np.sum(p * compiled(f)(m1 + s1 * x) * inner, 1)
+            found[pairs[part]] = np.sum(p * compiled(f)(m1 + s1 * x) * inner, 1)
     return found
 
 

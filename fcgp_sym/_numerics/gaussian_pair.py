@@ -8,6 +8,7 @@ nearly parallel for it go to ``gaussian_near``.
 import math
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ import scipy.special
 import sympy as sp
 from scipy.linalg.blas import dger
 
+from .._base.blocks import blocks
 from .._codegen import printers
 from .._codegen.activation import compiled
 from .._formulas.activations import pieces, z
 from . import gaussian_near, gaussian_table
-from .gaussian import REACH, Profile, expectation, profile, rule, within_reach
+from .gaussian import REACH, Profile, expectation, hermite_coefficients, profile, rule, within_reach
 from .gaussian_near import OCTAVE, in_octaves
 from .gaussian_table import Orthant, Phi, closed_pair
 
@@ -29,7 +31,7 @@ _ROUNDING = 1e-15
 # Kinks away from zero make quadrature so slow that a closed form may then lose more digits.
 _MOST_CANCELLATION, _WITH_KINKS = 1e5, 1e8
 _TINY = 1e-60
-_TERMS, _GRADED_TERMS, _BLOCK_ROWS = 1024, 256, 128
+_TERMS, _GRADED_TERMS = 1024, 256
 
 
 class Family:
@@ -98,8 +100,8 @@ class Family:
             parts = [_octave(self.f, int(e)) for e in np.unique(np.frexp(self.std)[1])]
         else:
             laws = np.array([self.mean, self.std])[..., None]
-            blocks = np.array_split(laws, 1 + len(self.std) // _BLOCK_ROWS, axis=1)
-            parts = [_hermite(self.f, self.profile.cuts, m, s, _TERMS) for m, s in blocks]
+            some = blocks(len(self.std), 8 * _TERMS)
+            parts = [_hermite(self.f, self.profile.cuts, *laws[:, at], _TERMS) for at in some]
         most = max(part.shape[1] for part in parts)
         return np.vstack([np.pad(part, [(0, 0), (0, most - part.shape[1])]) for part in parts])
 
@@ -127,15 +129,14 @@ def _hermite(f: sp.Expr, cuts: np.ndarray, mean: Any, std: np.ndarray, most: int
     x, p = rule((cuts - mean) / std, step=8 / math.sqrt(most))
     values = compiled(f)(mean + std * x)
     with np.errstate(all="ignore"):
-        term, before, squares = p * values, np.zeros_like(p), p * values**2
+        squares = p * values**2
         if not (np.isfinite(squares).all() and within_reach(x, squares)):
             raise ValueError(f"The activation {f} grows too fast for these inputs; rescale them.")
     found, tail = [squares.sum(axis=1)], squares.sum(axis=1)
-    for k in range(most):
-        found.append(term.sum(axis=1))
+    for coefficient in islice(hermite_coefficients(x, p * values), most):
+        found.append(coefficient)
         if np.all((tail := tail - found[-1] ** 2) <= 1e-14 * found[0]):
             break
-        before, term = term, (x * term - math.sqrt(k) * before) / math.sqrt(k + 1)
     return np.transpose(found)
 
 

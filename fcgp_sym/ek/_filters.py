@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ import sympy as sp
 
 from .._codegen.activation import compiled
 from .._codegen.scalar import lambdify
-from .._numerics.gaussian import REACH, expectation, profile, rule
+from .._numerics.gaussian import REACH, expectation, hermite_coefficients, profile, rule
 from ..derive._large_data import tilt as theory
 
 _RARE = 1e-13  # the prior's mass beyond the first nodes
@@ -41,11 +41,8 @@ def hermite_table(f: sp.Expr, radii: np.ndarray, degree: int) -> tuple[np.ndarra
     cuts = profile(f, REACH * radii.max()).cuts
     x, weights = rule(cuts / radii[:, None], step=8 / math.sqrt(max(degree, 16)))
     values = compiled(f)(radii[:, None] * x)
-    table, before, now = np.empty((len(radii), degree + 1)), np.zeros_like(x), weights * values
-    square = np.sum(now * values, axis=1)
-    for m in range(degree + 1):
-        table[:, m] = now.sum(axis=1)
-        before, now = now, (x * now - math.sqrt(m) * before) / math.sqrt(m + 1)
+    table = np.transpose([*islice(hermite_coefficients(x, weights * values), degree + 1)])
+    square = np.sum(weights * values**2, axis=1)
     table[abs(table) < 1e-13 * np.sqrt(square)[:, None]] = 0
     return table, square
 

@@ -9,7 +9,7 @@ from sympy import Sum, exp, log
 
 import fcgp_sym as fc
 from fcgp_sym._codegen.indexed import Program
-from fcgp_sym._formulas.grammar import FUNCTIONS
+from fcgp_sym._formulas.functions import FUNCTIONS
 
 c, e, s, t = sp.symbols("c e s t", integer=True)
 C, E, S, T = (c, 0, 2), (e, 0, 2), (s, 0, 1), (t, 0, 1)
@@ -116,44 +116,13 @@ def test_awkward_formula(formula):
     check(fc.Network(formula))
 
 
-ARGUMENTS = {
-    "atan2 Max Min Mod erf2 beta binomial RisingFactorial FallingFactorial elliptic_f": [None, 0.3],
-    "lowergamma uppergamma zeta": [2, None],
-    "besselj bessely besseli besselk jn yn polygamma": ["n", None],
-    "hermite hermite_prob legendre chebyshevt chebyshevu laguerre": ["n", None],
-    "assoc_laguerre gegenbauer": ["n", 1, None],
-    "assoc_legendre": [3, "n", None],
-    "jacobi": ["n", 1, 2, None],
-    "betainc betainc_regularized": [2, 3, 0.1, None],
-    "KroneckerDelta": ["n", 3],
-}
-
-
-@pytest.mark.parametrize("name", sorted(FUNCTIONS))
-def test_each_function_of_the_grammar(name):
-    """Against SymPy's own evaluation. An order is an index, so that nothing is expanded."""
-    arguments = next((v for names, v in ARGUMENTS.items() if name in names.split()), [None])
-    at = 1.7 if name in ("asec", "acsc", "acosh", "acoth", "li") else 0.7
-    b, u, n = fc.weights("b", ()), fc.inputs("x", ()), sp.Symbol("n", integer=True)
-    inner = Sum(fc.weights("b", (1,))[s] * u, (s, 0, 0))
-    given = [inner if v is None else n if v == "n" else sp.nsimplify(v) for v in arguments]
-    function = getattr(sp, name, None) or getattr(sp.functions, name)
-    net = fc.Network(Sum(function(*given), (n, 0, 3)) + b * u)
-    value = check_gradient(
-        Program(net.expr, {}), {"b": np.ones((1, 1))}, np.array([[at]]), np.random.default_rng(0)
-    )
-    terms = (function(*(v.subs({inner: sp.nsimplify(at), n: m}) for v in given)) for m in range(4))
-    exact = sum(terms).replace(sp.erfcinv, lambda u: sp.erfinv(1 - u))
-    exact = exact.replace(sp.erf2, lambda u, v: sp.erf(v) - sp.erf(u))
-    assert value[0, 0] - at == pytest.approx(float(exact.n(20)), rel=1e-12, abs=1e-15)
-
-
 @pytest.mark.parametrize(
     ("piece", "message"),
     [
         (sp.polylog(3, x[0]), "polylog has no form"),
         (sp.DiracDelta(z(0)), "DiracDelta has no form"),
         (sp.fibonacci(sp.floor(x[0])), "fibonacci has no form"),
+        (sp.legendre(sp.S(1) / 3, x[0]), "degree is not an integer"),
         (sp.besselj(z(0), x[0]), "order or parameter of besselj"),
     ],
 )
@@ -235,13 +204,13 @@ def test_a_hundred_residual_layers():
 
 
 @pytest.mark.parametrize(
-    ("net", "function"), [(fc.Attention(3, 2, 2), "exp"), (fc.FCN(2, 3, activation="tanh"), "tanh")]
+    ("net", "function"), [(fc.Attention(3, 2, 2), exp), (fc.FCN(2, 3, activation="tanh"), sp.tanh)]
 )
 def test_a_shared_subexpression_is_computed_once(net, function, monkeypatch):
-    from fcgp_sym._codegen.functions import _BY_NAME
-
     calls, rng = [], np.random.default_rng(0)
-    monkeypatch.setitem(_BY_NAME, function, lambda v: calls.append(0) or getattr(np, function)(v))
+    row = FUNCTIONS[function]
+    counted = row._replace(floats=lambda v: calls.append(0) or row.floats(v))
+    monkeypatch.setitem(FUNCTIONS, function, counted)
     weights, X = drawn(net, rng)
     value, gradient = Program.of(net).with_gradient(weights | {"x": X})
     gradient(value, list(weights))

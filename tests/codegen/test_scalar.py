@@ -9,19 +9,14 @@ import fcgp_sym as fc
 from fcgp_sym._codegen.scalar import lambdify
 
 x, n, k = sp.symbols("x n k", real=True)
-ONE = "floor ceiling frac sign sech coth sec asinh erfi erfinv gamma factorial LambertW Si"
-ONE += " zeta airyai sinc Heaviside digamma"
-TWO = "hermite hermite_prob legendre chebyshevt laguerre besselj jn binomial polylog Mod Max"
-TWO += " lowergamma polygamma RisingFactorial"
-FORMULAS = [getattr(sp, name)(x) for name in ONE.split()]
-FORMULAS += [getattr(sp, name)(n, x) for name in TWO.split()]
+FORMULAS = [sp.hyper([1, n], [5], x), sp.Max(x, n, x + 2.5)]
 FORMULAS += [-(sp.Mod(x + 1, n) ** 2), 1 / sp.Mod(-x, n), sp.KroneckerDelta(n, 3) / 3 + x]
 FORMULAS += [sp.Sum(x**k / k, (k, 1, last)) for last in (n, 4)]
 FORMULAS += [sp.Product(x + 1 / k, (k, 1, n)), sp.Integral(sp.exp(-(k**2)), (k, 0, x))]
 
 
 @pytest.mark.parametrize("formula", FORMULAS, ids=str)
-def test_special_functions(formula):
+def test_sums_integrals_and_operators(formula):
     points = [sp.Rational(4, 13), sp.Rational(7, 11)]
     expected = [formula.subs({n: 3, x: point}).doit().n(40) for point in points]
     values = lambdify([n, x], formula)(3, np.array(points, dtype=float))

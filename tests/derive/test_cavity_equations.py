@@ -9,7 +9,7 @@ import sympy as sp
 from scipy.stats import multivariate_normal
 
 import fcgp_sym as fc
-from fcgp_sym._codegen.matrices import matrix_function
+from fcgp_sym._codegen.scalar import matrix_function
 from fcgp_sym._methods.cavity.equations import equations
 
 inv, rng = np.linalg.inv, np.random.default_rng(0)

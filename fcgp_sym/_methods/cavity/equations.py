@@ -3,7 +3,7 @@
 from functools import cache
 from types import SimpleNamespace
 
-from ..._codegen.matrices import matrix_function
+from ..._codegen.scalar import matrix_function
 from ...derive._cavity import theory
 
 

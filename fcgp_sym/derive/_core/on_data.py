@@ -11,6 +11,7 @@ from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.sectors import BlockMatrix
 from ..._algebra.wick.tensors import Polynomial
 from ..._algebra.wick.terms import expand
+from ..._base.blocks import blocks
 from ..._base.checks import choice
 from ..._base.precision import handed_back, to_mpf, working
 from ..._base.progress import progress
@@ -119,9 +120,7 @@ def polarised(net: Network, polynomial: Polynomial, X: np.ndarray, picked: np.nd
     evaluate = Evaluator(polynomial, {f.letter for f in expand(net).features})
     signs = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=r - 1)])
     total = 0.0
-    for chunk in progress(
-        np.array_split(signs, min(len(signs), 1 + len(signs) * evaluate.peak // 2**20))
-    ):
+    for chunk in progress([signs[part] for part in blocks(len(signs), evaluate.peak)]):
         values = evaluate(features.split(chunk @ (rows / scales[:, None])), len(chunk))
         total += float(chunk.prod(axis=1) @ values)
     result = total / len(signs) / math.factorial(r) * math.prod(scales.tolist())

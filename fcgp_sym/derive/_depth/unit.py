@@ -1,17 +1,23 @@
 """One unit of a fully connected layer, and averages over its preactivation ``z ~ N(0, K)``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import sympy as sp
 from sympy.core.function import UndefinedFunction
 
 from ..._base.checks import integer, positive
+from ..._base.precision import to_mpf
+from ..._base.progress import progress
+from ..._codegen.scalar import lambdify
 from ..._formulas.activations import formula, jumps, slope, z
 from ..._formulas.symbols import as_variance
-from ..._numerics.iteration import iterated, with_averages
+from ..._numerics.gaussian import expectation, precise
+from ..._numerics.gaussian_table import closed_form
+from ..._numerics.roots import to_digits
 from .._core.derivation import Step, equation
 
 K = sp.Symbol("K", positive=True)
@@ -111,7 +117,7 @@ class Unit:
                 )
             parts[steepness] = slope(self.phi) ** 2
         integrands = {name: monomial.xreplace(parts) for name, monomial in used.items()}
-        return with_averages(state, formulas, integrands, backend)
+        return _with_averages(state, formulas, integrands, backend)
 
     def iterate(
         self, rule: dict[sp.Symbol, sp.Expr], start: Sequence[Any], depth: Any, dps: Any
@@ -119,4 +125,47 @@ class Unit:
         """The state after ``depth`` layers; ``start`` begins with K0."""
         compiled = partial(self.compiled, list(rule), list(rule.values()))
         start = [positive("K0", start[0]), *start[1:]]
-        return tuple(iterated(compiled, start, integer("depth", depth, minimum=0), dps))
+        return tuple(_iterated(compiled, start, integer("depth", depth, minimum=0), dps))
+
+
+def _with_averages(
+    state: Sequence[sp.Symbol],
+    formulas: Sequence[sp.Expr],
+    integrands: Mapping[sp.Symbol, sp.Expr],
+    backend: str,
+) -> Callable[..., Any]:
+    """Compile formulas in which each key of ``integrands`` is a mean over ``N(0, state[0])``."""
+    used = {name: f for name, f in integrands.items() if sp.Tuple(*formulas).has(name)}
+    if all(f.is_polynomial() or f.has(sp.Max, sp.Abs) for f in used.values()):
+        closed = {name: closed_form(f, state[0]) for name, f in used.items()}
+        if all(form is not None and not form.has(sp.Function) for form in closed.values()):
+            return lambdify(state, [formula.xreplace(closed) for formula in formulas], backend)
+    function, fs = lambdify([*state, *used], list(formulas), backend), list(used.values())
+    if backend == "mpmath":
+        return lambda *values: function(*values, *precise(fs, values[0]))
+    return lambda *values: function(*values, *(expectation(f, values[0]) for f in fs))
+
+
+def _iterated(
+    compiled: Callable[[str], Callable[..., Any]], start: Sequence[Any], steps: int, dps: int | None
+) -> list[Any]:
+    """Apply ``compiled(backend)`` that many times, in floats or to ``dps`` digits."""
+
+    def run(backend: str, number: Callable[[Any], Any]) -> Sequence[Any]:
+        step, state = compiled(backend), [number(value) for value in start]
+        for _ in progress(range(steps), desc="layers"):
+            state = step(*state)
+            if backend == "numpy" and not abs(np.log10(state[0])) * 2 * len(state) < 280:
+                raise ValueError(
+                    f"The kernel reaches {state[0]:.1e}, where floats cannot hold its powers; pass "
+                    "dps, or lower depth."
+                )
+        return state
+
+    if dps is not None:
+        return to_digits(lambda: run("mpmath", to_mpf), dps)
+    with np.errstate(all="ignore"):
+        values = [float(value) for value in run("numpy", float)]
+    if not np.isfinite(values).all():
+        raise ValueError("The recursion overflows in floats; pass dps, or lower depth.")
+    return values
