@@ -66,7 +66,7 @@ class Evaluator:
             lengths: dict[Any, int] = dict(zip(legs, self.shape, strict=True))
             for letter, at in factors:
                 lengths.update(zip(at, numeric(letter.shape), strict=True))
-            picked = {at[1]: (at[0], picks[a.name]) for a, at in factors if a.name in picks}
+            picked: dict = {at[1]: (at[0], picks[a.name]) for a, at in factors if a.name in picks}
             kept = [(a, at) for a, at in factors if a.name not in picks]
             axes = [(_BATCH, *at) if a in batched else at for a, at in kept]
             axes.append((_BATCH, *legs) if self._keeps_batch else legs)

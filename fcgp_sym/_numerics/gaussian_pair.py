@@ -100,8 +100,8 @@ class Family:
             parts = [_octave(self.f, int(e)) for e in np.unique(np.frexp(self.std)[1])]
         else:
             laws = np.array([self.mean, self.std])[..., None]
-            some = blocks(len(self.std), 8 * _TERMS)
-            parts = [_hermite(self.f, self.profile.cuts, *laws[:, at], _TERMS) for at in some]
+            some = (laws[:, part] for part in blocks(len(self.std), 8 * _TERMS))
+            parts = [_hermite(self.f, self.profile.cuts, m, s, _TERMS) for m, s in some]
         most = max(part.shape[1] for part in parts)
         return np.vstack([np.pad(part, [(0, 0), (0, most - part.shape[1])]) for part in parts])
 
