@@ -49,12 +49,12 @@ class Units:
 class Contribution:
     """For each node, the matrix ``B = sum of diag(left) weight diag(right)`` over some terms.
 
-    A column of ``count`` channels adds that many independent copies of it to the kernel. ``left``
-    and ``right`` are by (point, node), and have one node if they are constant.
+    A column of ``count`` channels, through so many ``layers``, adds ``count`` independent copies of
+    it to the kernel. ``left`` and ``right`` are by (point, node), or have one node if constant.
     """
 
-    def __init__(self, count: float, terms: Sequence[tuple[np.ndarray, ...]]) -> None:
-        self.count, self._terms = count, terms
+    def __init__(self, count: float, layers: int, terms: Sequence[tuple[np.ndarray, ...]]) -> None:
+        self.count, self.layers, self._terms = count, layers, terms
 
     def times(self, y: np.ndarray, rows: slice = _ALL) -> np.ndarray:
         """``B y``, for y by (point, output, node) on the first points."""
@@ -67,6 +67,12 @@ class Contribution:
     def between(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         """``u . B v``, for sources by (point, output)."""
         return np.tensordot(u, self.times(v[..., None]), 2)
+
+    def diagonal(self) -> np.ndarray:
+        """By (point, node)."""
+        return np.sum(
+            np.broadcast_arrays(*(w.diagonal()[:, None] * a * b for w, a, b in self._terms)), axis=0
+        )
 
     def trace(self, S: np.ndarray) -> np.ndarray:
         """``tr(B S)``, for a symmetric S on the first points."""
@@ -145,6 +151,24 @@ class DeepChannels:
         ]
         return (best[:, None] == np.arange(self.size)).astype(float)
 
+    def expansion_parameter(self, nodes: Nodes) -> float:
+        """The relative mean square of a channel's term in a variance, over the width.
+
+        It is summed over the layers, and taken at the point where it is largest.
+        """
+        white, p = next(nodes.blocks(0))
+        total = np.zeros(len(self._points))
+        for B in self.on_points(white):
+            terms = np.abs(B.diagonal() + 0 * p)
+            means = (terms @ p)[:, None]
+            total += (terms / np.where(means, means, 1)) ** 2 @ p * B.layers / B.count
+        return float(total.max())
+
+    @property
+    def joined(self) -> bool:
+        """Whether a skip connection joins two layers' channels."""
+        return any(len(column.layers) > 1 for column in self._columns)
+
     @cached_property
     def on_points(self) -> "_OnPoints":
         return self.extended(None)
@@ -208,7 +232,7 @@ class _OnPoints:
         for count, layers in self._channels._columns:
             own = (r for r in self.responses if r.layer in layers)
             terms = [(r.weight, products[r.left], products[r.right]) for r in own]
-            found += [Contribution(float(count), terms)] if terms else []
+            found += [Contribution(float(count), len(layers), terms)] if terms else []
         return found
 
     def __call__(self, white: np.ndarray) -> list[Contribution]:
@@ -227,28 +251,31 @@ def covariance(
     cumulant: Callable[..., Any],
     rtol: Any,
     max_nodes: Any,
-) -> tuple[float, float]:
-    """The sum of ``factor * cumulant(<a>, <b>, <a b>)`` over forms (factor, a, b), and its error.
+) -> tuple[float, float, float]:
+    """The sum of ``factor * cumulant(<a>, <b>, <a b>)`` over forms (factor, a, b).
 
+    With it come its standard error, and what it would be if each a and b were fully correlated.
     Nodes are added until the standard error is below ``rtol`` times the result.
     """
     rtol, max_nodes = float(positive("rtol", rtol)), integer("max_nodes", max_nodes)
     streams = [nodes.blocks(replica) for replica in range(REPLICAS)]
-    sums: Any = 0  # of a, b, a b and |a b|, by (replica, form)
+    sums: Any = 0  # of a, b, a b, |a b|, a^2 and b^2, by (replica, form)
     blocks, goal = 0, min(_FIRST_NODES, max_nodes)
     with progress(desc="fourth cumulant", unit=" nodes") as bar, np.errstate(all="ignore"):
         while True:
             found = []
             for white, p in map(next, streams):
                 if not (listed := list(forms(white))):
-                    return 0.0, 0.0
+                    return 0.0, 0.0, 0.0
                 factors, a, b = map(np.array, zip(*listed, strict=True))
-                found.append(np.array([a, b, a * b, abs(a * b)]) @ p)
+                found.append(np.array([a, b, a * b, abs(a * b), a * a, b * b]) @ p)
             sums, blocks = sums + np.swapaxes(found, 0, 1), blocks + 1
             bar.update(REPLICAS * nodes.block)
             if (used := blocks * REPLICAS * nodes.block) < goal:
                 continue
-            *means, size = sums / blocks
+            *means, size = sums[:4] / blocks
+            spreads = np.sqrt(np.abs(sums[4:] / blocks - np.square(means[:2])))
+            bound = float(np.mean(cumulant(0, 0, spreads[0] * spreads[1]) @ factors))
             values = cumulant(*means) @ factors
             value, error = float(values.mean()), float(standard_error(values))
             if not math.isfinite(value + error):
@@ -256,7 +283,7 @@ def covariance(
             if error <= rtol * max(
                 abs(value), _CANCELLATION * np.mean(cumulant(0, 0, size) @ factors)
             ):
-                return value, error
+                return value, error, bound
             if used >= max_nodes:
                 warnings.warn(
                     f"With {used:,} nodes the fourth cumulant is {value:.3g} +- {error:.1g}, "
@@ -264,5 +291,5 @@ def covariance(
                     ApproximationWarning,
                     stacklevel=4,
                 )
-                return value, error
+                return value, error, bound
             goal = min(2 * used, max_nodes)

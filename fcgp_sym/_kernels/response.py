@@ -1,8 +1,8 @@
 """How a deep kernel responds to the averages over channels in each layer: one backward pass.
 
 An entry ``K[a, b]`` depends on those averages at the pairs of points (a, b), (a, a) and (b, b).
-Gaussian averages are differentiated by Price's theorem: a derivative in a covariance is the average
-of the two derivatives. Stein's lemma then removes second derivatives, which a kink does not have.
+This is the transpose of the linearised recursion that ``derive.fourth_cumulant`` prints: both walk
+one graph, and both take the derivatives of its Gaussian averages from ``price``.
 """
 
 from collections import defaultdict
@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 
 from .._base.checks import fits_in_memory
 from .._codegen.paths import Plan, Transfer
-from .._formulas.activations import slope, z
+from .._formulas.activations import z
 from .._formulas.structure.wide import Field, Gaussian, Node, Shifted, Total, variance
 from .._numerics.gaussian_pair import Pair
+from . import price
 from .recursion import Block, Recursion, gains
 
 Factors = tuple[tuple[Field, int], ...]  # a product of fields, each at a position
@@ -104,9 +106,9 @@ class _Pass:
         return total
 
     def _to_variance(self, layer: int, part: np.ndarray) -> None:
-        """``part`` has the derivative in the standard deviation, times that."""
+        """``part`` has the derivative in the variance, times that."""
         v = self._block.variances.get(layer, np.zeros(part.shape[:2])).reshape(len(part), -1, 1)
-        part = part / np.where(v > 0, 2 * v, np.inf)
+        part = part / np.where(v > 0, v, np.inf)
         self._variances[layer] = self._variances.get(layer, 0) + part
 
     def _through_average(
@@ -118,20 +120,27 @@ class _Pass:
         adjoint: np.ndarray,
         alone: bool,
     ) -> np.ndarray:
-        def average(left: Field, right: Field, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-            return Pair(self._block.family(left), self._block.family(right))(c, i, j)
+        def average(
+            symbol: sp.Symbol, left: Field, right: Field, i: np.ndarray, j: np.ndarray
+        ) -> np.ndarray:
+            f, g = price.averaged(left.f, right.f)[symbol]
+            families = (
+                self._block.family(x) for x in (Field(left.layer, f), Field(right.layer, g))
+            )
+            return Pair(*families)(c, i, j)
 
-        first, second = (Field(n, slope(f)) for n, f in rule[:2])
-        slopes = average(first, second, i, j)
-        for (n, f), at, other, there in [
-            (rule.left, i, rule.right, j),
-            (rule.right, j, rule.left, i),
+        slopes = average(price.slopes, rule.left, rule.right, i, j)
+        for own, other, at, there in [
+            (rule.left, rule.right, i, j),
+            (rule.right, rule.left, j, i),
         ][: 1 + alone]:
-            part = average(Field(n, z * slope(f)), other, at, there) - c * slopes
-            if self._graph.has_mean(Field(n)):
-                mean = self._block.mean(Field(n)).take(at)
-                part -= mean * average(Field(n, slope(f)), other, at, there)
-            self._to_variance(n, self._by_position(Field(n), at, adjoint * part))
+            layer, moment = Field(own.layer), average(price.moment, own, other, at, there)
+            mean = plain = np.zeros(())
+            if self._graph.has_mean(layer):
+                mean = self._block.mean(layer).take(at)
+                plain = average(price.plain, own, other, at, there)
+            part = price.scaled_variance_slope()(mean, c, slopes, moment, plain)
+            self._to_variance(own.layer, self._by_position(layer, at, adjoint * part))
         return adjoint * slopes
 
     def _through_mean(self, field: Field, adjoint: np.ndarray) -> None:
@@ -139,7 +148,9 @@ class _Pass:
         if self._graph.level[n] < 2:
             return
         if f != z:
-            part = mean(Field(n, z * slope(f))) - mean(Field(n)) * mean(Field(n, slope(f)))
+            functions = price.averaged(f, sp.S.One)
+            moment, plain = (mean(Field(n, functions[x][0])) for x in (price.moment, price.plain))
+            part = price.scaled_variance_slope()(mean(Field(n)), 0, 0, moment, plain)
             self._to_variance(n, adjoint * part[..., None])
             return
         for path in filter(self._graph.adds_mean, self._graph.paths[n]):

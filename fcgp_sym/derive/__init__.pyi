@@ -18,9 +18,9 @@ from ._kernels.recursion import kernel_recursion as kernel_recursion
 from ._large_data.equations import ek_equations as ek_equations
 from ._large_data.spectrum import learning_curve as learning_curve
 from ._large_data.transition import critical_channels as critical_channels
+from ._large_data.weights import weight_covariance as weight_covariance
 from ._matrices.spiked import spiked_spectrum as spiked_spectrum
 from ._narrow.mixture import scale_mixture as scale_mixture
 from ._narrow.self_consistent import self_consistent_equations as self_consistent_equations
 from ._ntk.equations import ntk as ntk
 from ._shift.shift import target_shift as target_shift
-from ._shift.weights import weight_covariance as weight_covariance

@@ -23,7 +23,7 @@ from ..derive._large_data import average as theory
 from ..derive._large_data import gp_factors, printed
 from ..derive._large_data.average import alpha, in_data, lam, x
 from ..derive._large_data.equations import linear_equation
-from ..derive._shift.weights import weight_covariance
+from ..derive._large_data.weights import weight_covariance
 
 Values = Mapping[str, Any]
 NET = LinearCNN(var_a=sp.Symbol("var_a", positive=True), var_w=sp.Symbol("var_w", positive=True))

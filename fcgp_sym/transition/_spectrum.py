@@ -14,8 +14,8 @@ from .._codegen.scalar import lambdify
 from .._networks.network import Network
 from ..derive._large_data import average
 from ..derive._large_data.equations import linear_windows
+from ..derive._large_data.weights import weight_covariance
 from ..derive._matrices import spiked as theory
-from ..derive._shift.weights import weight_covariance
 from ..ek._error import warn_past_limit
 from ..ek._linear import solve_eq_16
 from ..ek._white import NET, by_name

@@ -105,7 +105,9 @@ def test_one_point_follows_the_recursion_of_the_variance():
     """V / K^2 after 3 and 10 tanh layers from K = 1, by an independent quadrature."""
     for depth, K, ratio in (3, 0.16665635, 1.8055009), (10, 0.05220008, 6.15915812):
         derived = derive.fourth_cumulant(fc.MLP(1, [50] * depth))
-        assert derived(*np.ones((4, 1))) == pytest.approx(3 * ratio * K**2 / 50, rel=2e-3)
+        assert derived(*np.ones((4, 1)), return_error=True)[0] == pytest.approx(
+            3 * ratio * K**2 / 50, rel=2e-3
+        )
 
 
 def test_unequal_widths_and_outputs_against_the_wick_engine():
@@ -115,6 +117,21 @@ def test_unequal_widths_and_outputs_against_the_wick_engine():
     assert found(*X, outputs=[0, 1, 1, 0]) == pytest.approx(exact(*X, outputs=[0, 1, 1, 0]), 5e-3)
     assert found(*X, outputs=[0, 1, 1, 1]) == 0
     assert found.contract(X, X) == pytest.approx(exact.contract(X, X), 5e-3)
+
+
+@pytest.mark.parametrize(("depth", "width"), [(6, 16), (30, 16), (3, 300), (3, 10**4)])
+def test_the_error_covers_the_higher_orders(depth, width):
+    """On one point, each ReLU layer multiplies the kernel's mean square by 1 + 5 / width."""
+    derived = derive.fourth_cumulant(fc.MLP(3, [width] * depth, activation="relu", var_w=2))
+    value, error = derived(*np.ones((4, 3)), return_error=True)
+    assert abs(value - 3 * ((1 + 5 / width) ** depth - 1)) < 2 * error
+    assert width == 16 or error < 15 * value / width + 0.01 * value
+
+
+def test_a_narrow_networks_cumulant_warns():
+    with pytest.warns(fc.ApproximationWarning, match="higher orders") as caught:
+        derive.fourth_cumulant(fc.MLP(3, [16] * 6, activation="relu"))(*np.ones((4, 3)))
+    assert caught[0].filename == __file__
 
 
 def test_printing():
@@ -130,7 +147,12 @@ def test_the_printed_response():
     (change,) = (step.expr[-1].rhs for step in steps if "Differentiate" in step.text)
     dK, z2 = sp.IndexedBase("dK_2"), sp.IndexedBase("z2", real=True)
     assert change.coeff(dK[mu, nu]) == 4 * Average(z2[mu] * z2[nu])
-    assert change.coeff(dK[mu, mu]) == Average(z2[nu] ** 2)
+    K = sp.IndexedBase("K_2")
+    moments = {
+        Average(z2[mu] * z2[nu]): K[mu, nu],
+        Average(z2[mu] ** 2 * z2[nu] ** 2): K[mu, mu] * K[nu, nu] + 2 * K[mu, nu] ** 2,
+    }
+    assert sp.simplify(change.coeff(dK[mu, mu]).xreplace(moments)) == K[nu, nu]
 
 
 def test_the_mean_response_is_the_derivative_in_the_weights_variance():

@@ -8,6 +8,7 @@ import sympy as sp
 from oracles import QUADRATIC, dense_cgf
 
 import fcgp_sym as fc
+from fcgp_sym.derive._kernels.notation import Average, mu, nu
 
 pytestmark = pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")
 
@@ -30,16 +31,20 @@ def printed_mean(shift, K, X, u):
 
 @pytest.mark.parametrize(
     ("net", "order"),
-    [(fc.LinearCNN(2, 3, 4), None), (fc.QuadraticFCN(3, 5), None), (fc.LinearCNN(2, 3, 40), 6)]
-    + [(fc.DeepLinearCNN(2, 3, (30, 20)), 4)],
+    [
+        (fc.LinearCNN(2, 3, 4), None),
+        (fc.QuadraticFCN(3, 5), None),
+        (fc.LinearCNN(2, 3, 40), 6),
+        (fc.DeepLinearCNN(2, 3, (30, 20)), 4),
+    ],
 )
 def test_the_saddle_point(net, order):
     (X, y), shift = data(net, 4), fc.derive.target_shift(net, order=order)
     post = fc.solve(net, X, y, method="saddle", order=order)
     arrays = {"u": post.discrepancy, "y": y}
     arrays["f"] = printed_mean(shift, fc.kernel(net, X), X, post.discrepancy)
-    for mu in range(4):
-        assert abs(evaluated(shift.source.lhs - shift.source.rhs, arrays, mu=mu, sigma=1)) < 1e-9
+    for point in range(4):
+        assert abs(evaluated(shift.source.lhs - shift.source.rhs, arrays, mu=point, sigma=1)) < 1e-9
     np.testing.assert_allclose(post.predict(X), arrays["f"], atol=1e-9)
 
 
@@ -54,13 +59,13 @@ def test_cross_entropy(outputs):
     arrays["y"] = np.eye(3)[labels] if outputs else labels
     logit = next(step for step in shift.steps if "logit" in step.text).formulas[0].rhs
     arrays["s"] = {
-        (mu, j): evaluated(logit, arrays, mu=mu, j=j)
-        for mu, j in itertools.product(range(5), range(outputs or 2))
+        (point, j): evaluated(logit, arrays, mu=point, j=j)
+        for point, j in itertools.product(range(5), range(outputs or 2))
     }
     residual = shift.source.lhs - shift.source.rhs
-    for mu, *k in np.ndindex(u.shape):
+    for point, *k in np.ndindex(u.shape):
         head = {str(net.output[0]): k[0]} if k else {}
-        assert abs(evaluated(residual, arrays, mu=mu, sigma=1, **head)) < 1e-9
+        assert abs(evaluated(residual, arrays, mu=point, sigma=1, **head)) < 1e-9
 
 
 @pytest.mark.parametrize("net", [fc.LinearCNN(2, 3, 4), fc.QuadraticFCN(3, 5)])
@@ -79,7 +84,7 @@ def test_one_loop(net):
     arrays = {"u": u, "y": y, "G": np.linalg.inv(H), "F_1": slope, "F_2": hessian, "F_3": third(u)}
     arrays["F_4"] = np.array([third(u + h) - third(u - h) for h in steps]) / 2e-3
     arrays = {name: np.pad(array, (1, 0)) for name, array in arrays.items()}
-    means = [float(evaluated(derivation.expr, arrays, n=2, nu=nu)) for nu in (1, 2, 3)]
+    means = [float(evaluated(derivation.expr, arrays, n=2, nu=point)) for point in (1, 2, 3)]
     np.testing.assert_allclose(post.predict(X), means, atol=1e-5)
     evidence = derivation.log_evidence.replace(
         sp.Function("det"), lambda _: np.linalg.det(2 * np.pi * H)
@@ -95,6 +100,62 @@ def test_one_loop_as_it_lambdifies(name):
     found = fc.derive.target_shift(net, one_loop=True).lambdify()(X[:3], u, 1, X)
     expected = fc.solve(net, X[:3], y[:3], method="one-loop").predict(X)
     np.testing.assert_allclose(found, expected, atol=1e-8)
+
+
+def on_two_points(formula, arrays, p):
+    """A printed right side, by (mu, nu, node). The fields z have nodes of probability p."""
+
+    def value(expr, at):
+        parts = {e: sp.Dummy() for e in expr.atoms(Average)}
+        expr = expr.xreplace(parts)
+        values = {name: value(e.args[0], at) @ p for e, name in parts.items()}
+        entries = {e: sp.Dummy() for e in expr.atoms(sp.Indexed)}
+        for e, name in entries.items():
+            values[name] = arrays[e.base.name][tuple(at.get(i, i) for i in e.indices)]
+        return sp.lambdify([*values], expr.xreplace(entries))(*values.values()) + 0 * p
+
+    return np.array([[value(formula, {mu: a, nu: b}) for b in (0, 1)] for a in (0, 1)])
+
+
+def test_order_four_of_a_deep_network():
+    """The printed recursions give K, B and Delta K, by Gauss-Hermite quadrature on two points."""
+    widths, net = (20, 30), fc.MLP(2, (20, 30), activation="tanh", var_b=0.2)
+    X, y = np.array([[1, 0.5], [-0.4, 1.2]]), np.array([1.5, -1])
+    steps = fc.derive.fourth_cumulant(net).steps
+    kernel, change, deviation, disturbed = (
+        [line.rhs for line in next(step for step in steps if words in step.text).formulas]
+        for words in ("covariance between", "Differentiate", "deviates", "a little of")
+    )
+    x, p = np.polynomial.hermite_e.hermegauss(30)
+    white, p = np.reshape(np.meshgrid(x, x), (2, -1)), np.outer(p, p).ravel() / p.sum() ** 2
+    arrays = {"z1": np.linalg.cholesky(X @ X.T / 2 + 0.2) @ white}
+
+    def through_layer_two(K):
+        return arrays | {"K_2": K, "z2": np.linalg.cholesky(K) @ white}
+
+    arrays = through_layer_two(on_two_points(kernel[1], arrays, p) @ p)
+    K = on_two_points(kernel[2], arrays, p) @ p
+    # Both recursions are followed along each entry of K_2, in which dK is linear.
+    units = np.array([[[1, 0], [0, 0]], [[0, 1], [1, 0]], [[0, 0], [0, 1]]])
+    own = on_two_points(change[1], arrays | {"dK_2": np.zeros((2, 2))}, p)
+    gains = [(on_two_points(change[1], arrays | {"dK_2": e}, p) - own) @ p for e in units]
+    below = np.einsum("kab,kn->abn", gains, on_two_points(change[0], arrays, p)[np.triu_indices(2)])
+    D = on_two_points(deviation[0], arrays, p)[np.triu_indices(2)]
+    curvature = 0
+    for direction in np.tensordot(np.linalg.cholesky(D * p @ D.T).T, units, 1):
+        for size in (-0.01, 0.01):
+            moved = through_layer_two(arrays["K_2"] + size * direction)
+            curvature += (on_two_points(disturbed[2], moved, p) @ p - K) / size**2
+    term = next(step for step in steps if "curvature" in step.text).expr.rhs
+    bias = float(term.replace(Average, lambda _: 1)) * curvature
+
+    u = fc.solve(net, X, y, noise=0.2, method="saddle", order=4).discrepancy / 0.2
+    shift = bias @ u
+    for B, width in zip((below, own), widths, strict=True):
+        Bu = np.tensordot(u, B, 1)
+        shift += (Bu * (u @ Bu) @ p - (Bu @ p) * (u @ Bu @ p)) / (2 * width)
+    residual = np.linalg.norm(y - 0.2 * u - K @ u - shift)
+    assert residual < 0.01 * np.linalg.norm(shift) < np.linalg.norm(bias @ u) / 2
 
 
 def test_the_derivations_refuse_what_they_lack():

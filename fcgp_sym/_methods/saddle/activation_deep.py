@@ -114,6 +114,14 @@ class DeepModel(KernelModel):
         seen = T[self.seen].reshape(-1, self.heads)
         return self.seen, _Quartic(*self._at_nodes, self.whitening, seen)
 
+    def incomplete_gradient(self, T: np.ndarray) -> np.ndarray:
+        """With skip connections, that of the kernel's term of order 1/width."""
+        gradient, W = np.zeros_like(T), self.whitening
+        if self._channels.joined:
+            u = W @ T[self.seen].reshape(-1, self.heads)
+            gradient[self.seen] = (W.T @ self._at_nodes[1] @ u).ravel()
+        return gradient
+
     def _chunks(self, X: np.ndarray) -> list[np.ndarray]:
         return np.array_split(X, -(-len(X) // max(len(self.points), _NEW_POINTS)))
 

@@ -204,6 +204,9 @@ class KernelModel(Stateful):
         terms = {2: np.where(np.arange(len(T)) < self.start, np.append(0, T[1:]), 0)}
         return terms if self.convex else terms | {4: self.at(T).excess}
 
+    def incomplete_gradient(self, T: np.ndarray) -> np.ndarray:
+        return np.zeros_like(T)
+
     def shifter(self, sources: np.ndarray, X: np.ndarray, name: str) -> Shifter:
         """From nodes and their probabilities to the fourth cumulant's part of the mean on X.
 

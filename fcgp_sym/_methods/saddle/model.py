@@ -47,6 +47,9 @@ class Model(Protocol):
     def term_gradients(self, T: np.ndarray) -> dict[int, np.ndarray]:
         """For a truncated series, the gradient of each order from 2 on that is not zero."""
 
+    def incomplete_gradient(self, T: np.ndarray) -> np.ndarray:
+        """That of the terms of which only a part is derived."""
+
     def weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """Sigma_W, where ``sum_b outer(T[b], slopes[b])`` is the mean of ``outer(T, grad G)``."""
 
@@ -84,6 +87,9 @@ class PolynomialModel(Stateful):
 
     def term_gradients(self, T: np.ndarray) -> dict[int, np.ndarray]:
         return {order: term.at(T).gradient for order, term in self._terms.items()}
+
+    def incomplete_gradient(self, T: np.ndarray) -> np.ndarray:
+        return np.zeros_like(T)
 
     def weight_covariance(self, T: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         return SigmaW(self._net).from_sources(self._features, T, slopes)

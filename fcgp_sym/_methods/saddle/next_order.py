@@ -59,14 +59,16 @@ class NextOrder:
 
     def slopes(self) -> np.ndarray:
         """The slopes of the rows that ``estimate`` takes as ``changes``."""
-        terms, last = self._model.term_gradients(self._saddle), np.zeros_like(self._saddle)
-        if len(terms) > 1:
-            last = self._response(terms[max(terms)])
+        terms = self._model.term_gradients(self._saddle)
+        last = self._response(terms[max(terms)] if len(terms) > 1 else 0 * self._saddle)
+        incomplete = self._response(self._model.incomplete_gradient(self._saddle))
         sources = self._model.at(0 * self._saddle).hessian(np.array([self._saddle, self.loop.T]))
-        return np.array([self.loop.slope, last, *sources])
+        return np.array([self.loop.slope, last, incomplete, *sources])
 
     def _response(self, force: np.ndarray) -> np.ndarray:
         """What a small term, whose gradient is ``force``, adds to the slope."""
+        if not force.any():
+            return force
         T = self._solve((self._table @ force)[None]) @ self._table
         return force - self._point.hessian(T)[0]
 
@@ -110,21 +112,22 @@ def estimate(
 ) -> dict[str, float]:
     """The relative errors of the mean and of the standard deviation on some points.
 
-    ``changes`` has four rows there: the mean's change at one loop, what the last cumulant of a
-    truncated series adds, ``K u``, and the change of that at one loop. ``variance`` is from
-    ``variance_change``, and ``decay`` is the last cumulant's term over the one before.
+    ``changes`` has five rows there: the mean's change at one loop, what the last cumulant of a
+    truncated series adds, what the terms add that are derived only in part, ``K u``, and the change
+    of that at one loop. ``variance`` is from ``variance_change``, and ``decay`` is the last
+    cumulant's term over the one before.
 
     An error is the sum of the terms that were left out. Beyond those that are derived, they are
     continued as a geometric series. Its ratio is the largest relative change that this order makes
     in what the next is built of: the sources, the mean, the variance and the cumulants.
     """
-    loop, last = ratio(changes[0], mean), ratio(changes[1], mean)
-    sources = ratio(changes[3], changes[2])
+    loop, last, incomplete = (ratio(change, mean) for change in changes[:3])
+    sources = ratio(changes[4], changes[3])
     spread, beyond = np.sqrt(np.mean(variance**2, axis=1))
     step = max(loop, sources, spread, decay)
     tail = min(step / (1 - step), _LARGEST) if step < 1 else _LARGEST
     errors = {
-        "mean": (0 if one_loop else loop) + tail * (loop + last),
+        "mean": (0 if one_loop else loop) + incomplete + tail * (loop + last),
         "std": (spread + tail * (spread + beyond)) / 2,
     }
     return {name: float(np.fmin(size, _LARGEST)) for name, size in errors.items()}

@@ -15,8 +15,8 @@ from ...derive._large_data.average import alpha, lam, noise, q, s, teacher_norm,
 from ...derive._large_data.equations import ek_equations
 from ...derive._large_data.linear import LinearEK
 from ...derive._large_data.transition import Transition, critical_channels
+from ...derive._large_data.weights import weight_covariance
 from ...derive._matrices import spiked
-from ...derive._shift.weights import weight_covariance
 from . import arbiters
 
 N, S, C = sp.symbols("N S C", integer=True, positive=True)

@@ -1,15 +1,18 @@
 """The fourth cumulant for any activation: Naveh & Ringel's F.18, and its form in deep networks."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+import scipy.special
 import sympy as sp
 from sympy.utilities.iterables import multiset_partitions
 
 from ..._algebra.wick.notation import index_symbols
+from ..._base.errors import ApproximationWarning
 from ..._codegen.channel import scaled_units
 from ..._codegen.scalar import lambdify
 from ..._formulas.structure import Channels, Readout, summed
@@ -20,9 +23,10 @@ from ..._numerics.sobol import Nodes
 from .._core.common import OnData, mu, n, network_step, u
 from .._core.derivation import Step, equation, recorded
 from .._core.on_data import joint_arguments
-from .._kernels.linearised import contribution, linearised_steps
+from .._kernels.linearised import bias_steps, contribution, linearised_steps
 from .._kernels.notation import Average, on_point
 
+_DOUBTFUL = 0.1
 PAIRINGS = [p for p in multiset_partitions(range(4), 2) if len(p[0]) == 2]
 phi, q = sp.IndexedBase("phi"), sp.Symbol("q", positive=True)
 
@@ -132,6 +136,7 @@ def _deep_steps(net: Network) -> list[Step]:
 
     return [
         *linearised_steps(*found),
+        *bias_steps(*found),
         Step(
             "Weight each data point by a source u and sum. With the hidden weights fixed, the "
             "result is Gaussian, and a channel adds q = u.B.u over the width to its variance. The "
@@ -176,13 +181,12 @@ class FourthCumulant(OnData):
 
         The average is by seeded quasi-Monte Carlo. Nodes are added until the standard error is
         below ``rtol`` times the result, or a warning says that ``max_nodes`` were too few.
-        ``return_error`` gives the pair (result, standard error).
+        ``return_error`` gives the pair (result, error). That is the standard error, and for a deep
+        network also the higher orders in 1/width. Without it, these warn past 10%.
         """
         points = self.net.points(X)
         sources = self.net.targets(u, len(points), "u").reshape(len(points), -1)
-
-        result = self._average(points, [[(sources, sources)] * 2], rtol, max_nodes)
-        return result if return_error else result[0]
+        return self._average(points, [[(sources, sources)] * 2], rtol, max_nodes, return_error)
 
     def __call__(
         self,
@@ -199,10 +203,11 @@ class FourthCumulant(OnData):
         X, picked = joint_arguments(self.net, 4, points, outputs)
         sources = np.eye(4)[:, :, None] * (picked[:, None, None] == np.unique(picked))
         pairings = [[(sources[a], sources[b]) for a, b in pairing] for pairing in PAIRINGS]
-        result = self._average(X, pairings, rtol, max_nodes)
-        return result if return_error else result[0]
+        return self._average(X, pairings, rtol, max_nodes, return_error)
 
-    def _average(self, X: np.ndarray, pairings: list, *options: Any) -> tuple[float, float]:
+    def _average(
+        self, X: np.ndarray, pairings: list, rtol: float, max_nodes: int, return_error: bool
+    ) -> float | tuple[float, float]:
         """The mean over pairings, each of two pairs of sources by (point, output)."""
         found = self.net.layers.two_layers
         channel: Any = scaled_units(self.net) if found else DeepChannels(self.net, X)
@@ -214,7 +219,22 @@ class FourthCumulant(OnData):
                 for pairing in pairings:
                     yield B.count / len(pairings), *(B.between(*pair) for pair in pairing)
 
-        return covariance(Nodes(channel, X), forms, _in_means(), *options)
+        nodes = Nodes(channel, X)
+        value, error, bound = covariance(nodes, forms, _in_means(), rtol, max_nodes)
+        # Each layer multiplies the kernel's mean square by 1 + its share of r. So the orders add up
+        # to at most exp(r) - 1, of which the first, r, is derived.
+        r = 0.0 if found or not bound else channel.expansion_parameter(nodes)
+        omitted = float(scipy.special.exprel(r)) - 1
+        if return_error:
+            return value, error + omitted * bound
+        if omitted > _DOUBTFUL:
+            warnings.warn(
+                f"The fourth cumulant is {value:.3g} at leading order in 1/width, and the higher "
+                f"orders may add {omitted * bound:.2g}. Widen the network, or use fc.sample_prior.",
+                ApproximationWarning,
+                stacklevel=3,
+            )
+        return value
 
 
 def _contract(net: Network, backend: str, X: Any, u: Any) -> float:

@@ -1,11 +1,12 @@
 """The recursion of the kernel to first order in what one channel adds to it."""
 
-import itertools
 from typing import Any
 
 import sympy as sp
 
+from ..._formulas.activations import z
 from ..._formulas.structure.wide import COV, OWN, Column, Field, Node, Total, WideGraph
+from ..._kernels import price
 from .._core.derivation import Step, equation
 from .notation import Average, mu, nu, tensor, total, value
 from .recursion import layer_equations
@@ -15,15 +16,20 @@ def contribution(graph: WideGraph, column: Column) -> sp.IndexedBase:
     return tensor(graph, "B", column.layers[0])
 
 
+def _mean(body: sp.Expr) -> sp.Expr:
+    factor, rest = body.as_coeff_Mul()
+    return factor if rest == 1 else factor * Average(rest)
+
+
 def _varied(graph: WideGraph, formula: sp.Expr) -> sp.Expr:
-    """The change of a formula when each K changes by dK. A Gaussian obeys the heat equation."""
+    """The change of a formula when each K changes by dK."""
     numbers, step = {layer.name: n for n, layer in enumerate(graph.layers)}, sp.Dummy()
 
-    def change(a: sp.Indexed, b: sp.Indexed) -> sp.Expr:
+    def between(letter: str, a: sp.Indexed, b: sp.Indexed) -> sp.Expr:
         layers = numbers[a.base.name], numbers[b.base.name]
-        if max(graph.level[n] for n in layers) < 2:
+        if letter != COV and max(graph.level[n] for n in layers) < 2:
             return sp.S.Zero
-        return tensor(graph, "dK", *layers)[
+        return tensor(graph, letter, *layers)[
             a.indices[0], b.indices[0], *a.indices[1:], *b.indices[1:]
         ]
 
@@ -32,16 +38,21 @@ def _varied(graph: WideGraph, formula: sp.Expr) -> sp.Expr:
             (e for e in body.atoms(sp.Indexed) if e.base.name in numbers),
             key=lambda e: str(e.indices[0]),
         )
-        plain = {e: sp.Dummy(real=True) for e in found}
+        if not found:
+            return Average(body)
+        a, b, other = found[0], found[-1], sp.Dummy(real=True)
+        f, g = body.xreplace({b: other} | {a: z}).as_independent(other, as_Add=False)
+        sides = [(a, f, b, g.xreplace({other: z})), (b, g.xreplace({other: z}), a, f)]
         first = sp.S.Zero
-        for a, b in itertools.combinations_with_replacement(found, 2):
-            if (dK := change(a, b)) != 0:
-                second = body.xreplace(plain).diff(plain[a], plain[b])
-                factor, second = second.xreplace({v: e for e, v in plain.items()}).as_coeff_Mul()
-                first += (
-                    factor * (Average(second) if second != 1 else 1) * dK / (2 if a == b else 1)
-                )
-        return Average(body) + step * first
+        for own, f, partner, g in sides[: len(found)]:
+            rule = {
+                symbol: _mean(left.xreplace({z: own}) * right.xreplace({z: partner}))
+                for symbol, (left, right) in price.averaged(f, g).items()
+            }
+            rule[price.mean] = Average(own) * int(graph.has_mean(Field(numbers[own.base.name])))
+            rule |= {price.variance: between(COV, own, own), price.covariance: between(COV, a, b)}
+            first += price.variance_slope().xreplace(rule) * between("dK", own, own)
+        return Average(body) + step * (first + rule[price.slopes] * between("dK", a, b))
 
     fixed = {
         tensor(graph, COV, a, b)
@@ -78,8 +89,11 @@ def _slope(formula: sp.Expr, step: sp.Symbol) -> sp.Expr:
     return sp.S.One
 
 
-def _own_part(graph: WideGraph, left: sp.Indexed) -> sp.Expr:
-    """The terms of a layer's K in its own weights, with one channel in place of each average."""
+def _own_part(graph: WideGraph, left: sp.Indexed, column: Column | None = None) -> sp.Expr:
+    """The terms of a layer's K in its own weights, with one channel in place of each average.
+
+    A ``column`` keeps only those that read its layers.
+    """
 
     def product(graph: WideGraph, node: Node, here: Any, there: Any) -> sp.Expr:
         return value(graph, node.left, mu, here) * value(graph, node.right, nu, there)
@@ -87,7 +101,11 @@ def _own_part(graph: WideGraph, left: sp.Indexed) -> sp.Expr:
     for n, positions in enumerate(graph.positions):
         rule = graph.rules.get(Node(OWN, Field(n), Field(n)))
         if left.base == tensor(graph, COV, n) and isinstance(rule, Total):
-            terms = tuple(term for term in rule.terms if term.source is not None)
+            terms = tuple(
+                term
+                for term in rule.terms
+                if term.source and (column is None or term.source.left.layer in column.layers)
+            )
             places = left.indices[2 : 2 + len(positions)], left.indices[2 + len(positions) :]
             return total(graph, Total(terms), *places, product)
     return sp.S.Zero
@@ -115,11 +133,49 @@ def linearised_steps(graph: WideGraph, columns: tuple[Column, ...]) -> list[Step
         ),
         Step(
             "A channel enters the next layer's K by its own values, and the layers above through "
-            "their Gaussian averages. Differentiate the recursion:",
+            "their Gaussian averages. Differentiate the recursion, with Price's theorem and "
+            "Stein's lemma for those:",
             tuple(changes),
         ),
         Step(
             "Keep the own values of one layer, or of the layers that skip connections join. The dK "
             f"that they give at the output is {'; '.join(names)}."
+        ),
+    ]
+
+
+def bias_steps(graph: WideGraph, columns: tuple[Column, ...]) -> list[Step]:
+    """The kernel's own term of order 1/width, as ``_kernels.bias`` takes it."""
+    sizes = {c: sp.Symbol(contribution(graph, c).name.replace("B", "epsilon")) for c in columns}
+    *hidden, output = layer_equations(graph, COV)
+    deviations, disturbed, curved = [], [], set()
+    for line in hidden:
+        added = sp.S.Zero
+        for column, size in sizes.items():
+            if (own := _own_part(graph, line.lhs, column)) != 0:
+                name = f"D{line.lhs.base.name[1:]}{size.name.removeprefix('epsilon')}"
+                deviations.append(
+                    equation(sp.IndexedBase(name)[line.lhs.indices], own - Average(own))
+                )
+                added += size * deviations[-1].lhs
+                curved.add(column)
+        disturbed.append(equation(line.lhs, line.rhs + added))
+    if not curved:
+        return []
+    K = sp.Function("K")(*(sizes[c] for c in columns if c in curved))
+    term = sp.Add(*(Average(sp.Derivative(K, sizes[c], 2)) / (2 * c.count) for c in curved))
+    joined = any(len(column.layers) > 1 for column in columns)
+    return [
+        Step(
+            "The recursion is curved, so these fluctuations also move the mean kernel. In the wide "
+            "limit, one channel deviates from the average of its layer by",
+            tuple(deviations),
+        ),
+        Step("Run the recursion with a little of each deviation:", (*disturbed, output)),
+        Step(
+            "The deviations have mean zero, so the kernel's term of order 1/width is the curvature "
+            "at epsilon = 0. The series at order 4 has K + Delta K as its second cumulant:",
+            equation(sp.Function("Delta")(sp.Symbol("K")), term),
+            assumed="a channel does not meet its own deviation through a skip" if joined else None,
         ),
     ]

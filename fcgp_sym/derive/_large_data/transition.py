@@ -11,10 +11,10 @@ from ..._networks.network import Network, require_network
 from .._core.derivation import Derivation, Step, equation, recorded
 from .._cumulants.series import only_root, z
 from .._matrices import spiked
-from .._shift.weights import weight_covariance
 from .average import alpha, in_data, lam, x
 from .equations import linear_equation, link_of
 from .hermite_modes import Coexistence
+from .weights import weight_covariance
 from .windows import windows
 
 r = spiked.r

@@ -1,7 +1,6 @@
 """The covariance of the hidden weights, ``Sigma_W = (S/C) W W'``."""
 
-import contextlib
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import sympy as sp
@@ -12,15 +11,12 @@ from ..._algebra.wick.tensors import Polynomial, einsum
 from ..._algebra.wick.terms import expand
 from ..._codegen.features import Features
 from ..._codegen.tensors import FunctionEvaluator
-from ..._networks.network import Network, require_network
+from ..._networks.network import Network
 from .._core.common import OnData
-from .._core.derivation import Derivation, Step, equation, recorded
+from .._core.derivation import Step, equation
 from .._core.on_data import sources
 from .._cumulants.cgf import cgf, ring_matrix, ring_series
 from .._cumulants.series import of_matrix, only_root, unit_denominator, z
-from .._large_data.average import alpha, in_data, lam, q, s, teacher_norm, x
-from .._large_data.equations import ek_equations
-from .._large_data.linear import LinearEK
 
 SLOPE = "dF/d"
 _v = sp.Symbol("v", positive=True)  # the hidden weights' variance, over its value
@@ -77,11 +73,11 @@ def _hidden_side(net: Network) -> tuple[Sector, int]:
 def _value(net: Network, backend: str, X: Any, u: Any) -> Any:
     F = cgf(net)
     features = Features(net, F.matrices, backend)
-    evaluate = FunctionEvaluator(from_sympy(weight_covariance(net).expr, F.letters), backend)
+    evaluate = FunctionEvaluator(from_sympy(_on_data(net).expr, F.letters), backend)
     return evaluate(features.unpack_one(sources(net, features, X, u, backend)))
 
 
-class WeightCovariance(OnData):
+class CovarianceOnData(OnData):
     """``expr`` is the mean of ``Sigma_W`` at the saddle point, to all orders in 1/C.
 
     ``prior`` is its value without data, over the identity. ``gain`` is ``expr`` over ``prior`` as
@@ -113,61 +109,5 @@ class WeightCovariance(OnData):
         ]
         super().__init__("Covariance of the hidden weights", expr, steps, net, _value)
 
-    def _linear(self) -> LinearEK:
-        found = ek_equations(self.net)
-        if not isinstance(found, LinearEK):
-            raise ValueError("This large-data form needs a net that is linear in its input.")
-        return found
 
-    @cached_property
-    def along_teacher(self) -> Derivation:
-        """``Q = w*' Sigma_W w*`` in the large-data limit, to all orders in 1/C."""
-        ek, Q = self._linear(), self.prior * self.gain.subs(z, x)
-        step = Step(
-            "In the large-data limit the ring's matrix has the one eigenvalue x, along the "
-            "teacher's filter w*. So Q = w*' Sigma_W w* is",
-            (equation("Q", Q), equation(x, ek.load)),
-        )
-        load = in_data(ek.load.subs(lam, ek.eigenvalue))
-        return Derivation(
-            "Overlap with the teacher", Q.subs(x, load), [step], conditions=[load < 1]
-        )
-
-    @cached_property
-    def leading(self) -> Derivation:
-        """``(diagonal, spike)`` in ``Sigma_W = diagonal I + spike w* w*' + O(1/C^2)`` (Eq. 17)."""
-        ek, slope = self._linear(), self.gain.diff(z).subs(z, 0)
-        gp = only_root(alpha - ek.rhs.subs({x: 0, q: 1}), alpha)
-        spike = sp.factor(self.prior * slope * ek.load.subs(alpha, gp))
-        # By Eq. 9, u has the covariance -1/(K + noise), so each mode of it has -s^2/(lambda + s)
-        # in the place of (alpha teacher_norm)^2. One mode for each row of T adds to the diagonal.
-        per_mode = ek.load.subs({alpha: 1, teacher_norm: 1}) * -(s**2) / (lam + s)
-        diagonal = self.prior * (1 + sp.factor(slope * self._others * per_mode))
-        step = Step(
-            "To first order in 1/C, Sigma_W = diagonal I + spike w* w*'. The spike comes from the "
-            "Gaussian process's discrepancy, and the diagonal from its fluctuations, which are of "
-            "the same order (compare Naveh & Ringel, Eq. 17):",
-            (equation("diagonal", diagonal), equation("spike", spike)),
-            assumed="Naveh and Ringel, Eq. 9, with each mode of the kernel apart",
-        )
-        expr = in_data(sp.Tuple(diagonal, spike).subs(lam, ek.eigenvalue))
-        title = "Covariance of the hidden weights, to order 1/C"
-        return Derivation(title, expr, [step], conditions=[expr[0] > 0])
-
-
-@lru_cache(maxsize=256)
-def _weight_covariance(net: Network) -> WeightCovariance:
-    derivation = WeightCovariance(net)
-    with contextlib.suppress(ValueError):  # not every network has a large-data form
-        derivation.steps += derivation.along_teacher.steps + derivation.leading.steps
-    return derivation
-
-
-@recorded("derive.weight_covariance")
-def weight_covariance(net: Network) -> WeightCovariance:
-    """Derive the hidden weights' covariance (Naveh & Ringel, Eq. 17 and App. G).
-
-    Lambdifies to ``function(X, u)``. For a network that is linear in its input, ``.along_teacher``
-    and ``.leading`` give the large-data forms.
-    """
-    return _weight_covariance(require_network(net))
+_on_data = lru_cache(maxsize=256)(CovarianceOnData)
