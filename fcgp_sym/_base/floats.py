@@ -22,7 +22,7 @@ def meant(value: float | np.floating) -> sp.Rational:
     digits = int(str(value).partition("e")[0].replace(".", "").strip("-0") or 0)
     epsilon = float(np.finfo(type(value) if isinstance(value, np.floating) else float).eps)
     limit = min(digits, epsilon**-_SIMPLE)
-    numerator, denominator = abs(value).as_integer_ratio()
+    numerator, denominator = map(abs, value.as_integer_ratio())
     for power in (0, decimal.adjusted()):
         up, down = 10 ** max(power, 0), 10 ** max(-power, 0)
         top, bottom = numerator * down, denominator * up

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.axes import axes
 from .._base.checks import real_array
@@ -45,7 +46,9 @@ def gp_distance(
     return with_legend(ax, label)
 
 
-def learning_curve(sizes: Any, errors: Any, *, label: str | None = None, ax: Any = None) -> Any:
+def learning_curve(
+    sizes: ArrayLike, errors: ArrayLike, *, label: str | None = None, ax: Any = None
+) -> Any:
     """Draw the median test error over data sets, and its quartiles (Naveh & Ringel, Fig. 5).
 
     ``errors`` has one row for each of ``sizes`` and one column for each data set. Returns the axes.

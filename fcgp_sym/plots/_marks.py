@@ -4,11 +4,13 @@ import math
 from functools import partial
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 # Over a range of up to so many decades, the ticks with these first digits get a label.
 _LABELLED = {0.8: (1, 2, 3, 5, 7), 1.4: (1, 2, 5), 2.4: (1, 3)}
 
 
-def dots(ax: Any, x: Any, y: Any, errors: Any, **style: Any) -> Any:
+def dots(ax: Any, x: ArrayLike, y: ArrayLike, errors: ArrayLike, **style: Any) -> Any:
     """Draw sampled values as points with error bars. Returns their colour."""
     return ax.errorbar(x, y, errors, fmt="o", markersize=3.5, capsize=2, **style)[0].get_color()
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.axes import axes
 from .._base.checks import choice, real_array
@@ -17,9 +18,9 @@ _PARAMETERS_PER_POINT = 10
 
 def ntk_errors(
     *,
-    m: Any,
-    n0: Any,
-    n1: Any,
+    m: ArrayLike,
+    n0: ArrayLike,
+    n1: ArrayLike,
     quantity: str = "test",
     theory: bool = True,
     simulation: dict[str, Any] | None = None,
@@ -36,7 +37,7 @@ def ntk_errors(
     adds a point with its standard error at each size. Returns the axes.
     """
     choice("quantity", quantity, _QUANTITIES)
-    given = {"m": m, "n0": n0, "n1": n1}
+    given: dict[str, Any] = {"m": m, "n0": n0, "n1": n1}
     sizes = {name: real_array(name, value) for name, value in given.items()}
     listed = [name for name, value in sizes.items() if value.ndim]
     if len(listed) != 1 or any(x.ndim > 1 or not x.size or x.min() <= 0 for x in sizes.values()):
@@ -65,7 +66,7 @@ def ntk_errors(
 
 
 def ntk_error_map(
-    phi: Any, psi: Any, *, quantity: str = "test", ax: Any = None, **model: Any
+    phi: ArrayLike, psi: ArrayLike, *, quantity: str = "test", ax: Any = None, **model: Any
 ) -> Any:
     """Draw the "test" or "train" error over two lists of ratios (Adlam & Pennington, Fig. 3a).
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.axes import axes
 from .._base.checks import real_array
@@ -57,12 +58,14 @@ def phase_diagram(diagram: PhaseDiagram | SpecialisationDiagram, *, ax: Any = No
     return ax
 
 
-def _is_grid(C: Any, n: Any) -> bool:
+def _is_grid(C: ArrayLike, n: ArrayLike) -> bool:
     varies = [tuple(np.ptp(a, axis=k).any() for k in range(np.ndim(a))) for a in (C, n)]
     return sorted(varies) == [(False, True), (True, False)]
 
 
-def weight_spectrum(spectrum: SpikedSpectrum, eigenvalues: Any = None, *, ax: Any = None) -> Any:
+def weight_spectrum(
+    spectrum: SpikedSpectrum, eigenvalues: ArrayLike | None = None, *, ax: Any = None
+) -> Any:
     """Draw the bulk's density, Q and any outlier, over a histogram of ``eigenvalues`` if given.
 
     Those may be ``Draws.weight_spectra``. Their zeros count in the total but are not drawn.

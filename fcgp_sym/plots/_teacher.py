@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.axes import axes
 from .._base.checks import real_array
@@ -46,7 +47,9 @@ def ek_curve(
     return legend_beside(ax)
 
 
-def overlap_density(solution: TeacherSolution, overlaps: Any = None, *, ax: Any = None) -> Any:
+def overlap_density(
+    solution: TeacherSolution, overlaps: ArrayLike | None = None, *, ax: Any = None
+) -> Any:
     """Draw the density of a channel's overlap with the teacher, at each n. Returns the axes.
 
     The scale is logarithmic, because specialised channels are few. ``overlaps`` are sampled values

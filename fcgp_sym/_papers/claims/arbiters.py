@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import scipy.special
 import scipy.stats
+from numpy.typing import ArrayLike
 
 from ..._base.claim import Measurement
 from ..._fitting.table import fit
@@ -17,9 +18,12 @@ from ..._posterior.task import Task
 from ..._sampling import sample_prior
 
 _BATCHES = 16
+Batch = TypeVar("Batch")
 
 
-def _by_batch(statistic: Callable[[Any], Any], batches: Any) -> tuple[Any, Any]:
+def _by_batch(
+    statistic: Callable[[Batch], ArrayLike], batches: Iterable[Batch]
+) -> tuple[np.ndarray, np.ndarray]:
     """The mean of a statistic over independent batches, and its standard error."""
     values = np.array([statistic(batch) for batch in batches])
     return values.mean(axis=0), scipy.stats.sem(values, axis=0)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from ..._base.errors import ApproximationWarning
 from ..._base.progress import progress
@@ -37,7 +38,7 @@ class Study(NamedTuple):
     def label(self) -> str:
         return f"$S$ = {self.S}, $n$ = {self.n}"
 
-    def theory(self, C: Any = None) -> PhaseDiagram:
+    def theory(self, C: ArrayLike | None = None) -> PhaseDiagram:
         """The equivalent-kernel solution at C, or on a fine grid through all the channel counts."""
         if C is None:
             C = np.geomspace(self.channels[0], self.channels[-1], 8 * len(self.channels) - 7)
