@@ -7,7 +7,7 @@ of a million units is taken at infinite width, where one integral over its share
 """
 
 import math
-import time
+from time import process_time
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ POPULATIONS = 16  # independent of each other; their scatter gives the standard 
 MOST_STEPS = 40  # of one trajectory
 AGREED = 1.05  # the largest R-hat of chains that have mixed
 PRECISION = 0.005  # the standard error at which a run of effort 1 stops
-SECONDS = 9  # of CPU time, for a run of effort 1 that never gets there
+SECONDS = 9  # of CPU time, for a run of effort 1 that never gets there; annealing takes twice that
 
 
 class Reference(NamedTuple):
@@ -219,8 +219,8 @@ class Chains:
 
     def sample(self, seconds: float, draws: int = 4) -> None:
         """Add to the sums of the moments for this long, and until they hold that many draws."""
-        end = time.process_time() + seconds
-        while time.process_time() < end or self.draws < draws:
+        end = process_time() + seconds
+        while process_time() < end or self.draws < draws:
             self.move()
             for name, value in self.target.moments(self.q).items():
                 self.sums[name] = self.sums.get(name, 0) + value
@@ -252,10 +252,10 @@ class Chains:
 def annealed(target: Target, length: float, seconds: float, rng: np.random.Generator) -> Chains:
     """The stages that the path's ``length`` calls for, with the chains that ``seconds`` allow."""
     steps, spacing = 10, min(0.3, 3 / length)
-    trial, start = Chains(target, 8, rng), time.process_time()
+    trial, start = Chains(target, 8, rng), process_time()
     trial.step = 1e-3
     trial.move(most_steps=steps)
-    size = trial.size * seconds / ((time.process_time() - start) * (length / spacing + 1))
+    size = trial.size * seconds / ((process_time() - start) * (length / spacing + 1))
     if size < 8:
         size, spacing = 8, min(0.5, spacing * 8 / size)
     elif size > 32:  # share the rest of the time between chains and stages
@@ -287,8 +287,8 @@ def sampled(p: Problem, effort: float, rng: np.random.Generator) -> Reference:
         if is_precise(found):
             break
         if part >= 2 and chains.r_hat() ** 2 - 1 > (AGREED**2 - 1) * 10 / part:  # too slow to mix
-            chains = annealed(target, length, 0.8 * seconds, rng)
-            chains.sample(0.2 * seconds)
+            chains = annealed(target, length, 1.7 * seconds, rng)
+            chains.sample(0.3 * seconds)
             return chains.estimate(weighted=True)
     return found
 
@@ -376,8 +376,8 @@ def log_evidence(p: Problem, seconds: float = 1, seed=0) -> tuple[float, float]:
         return float(logsumexp(logs) - math.log(len(logs))), float(error)
 
     rng, target = np.random.default_rng(seed), Target(p)
-    logs, end = [], time.process_time() + seconds
-    while time.process_time() < end:
+    logs, end = [], process_time() + seconds
+    while process_time() < end:
         logs.append(-target.energy(rng.standard_normal((256, target.size))))
     value, error = pooled(np.concatenate(logs))
     if error < 0.02:

@@ -12,9 +12,11 @@ where it stopped. A check of accuracy takes a seed that nothing was tuned on.
 import argparse
 import json
 import os
+import signal
 import time
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,6 +57,21 @@ def to_do(options: argparse.Namespace, kind: str) -> Iterator[int]:
 
 def cpu_time() -> float:
     return time.process_time() + os.times().children_user + os.times().children_system
+
+
+@contextmanager
+def stopped_after(seconds: float) -> Iterator[None]:
+    """Keeps one call that ignores its time limit from holding up all the others."""
+
+    def stop(*_) -> None:
+        raise TimeoutError(f"Stopped after {seconds:g} CPU seconds.")
+
+    signal.signal(signal.SIGPROF, stop)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def described(p: Problem) -> str:
@@ -111,7 +128,8 @@ def solve(options: argparse.Namespace) -> None:
         p = problem(options.seed, index)
         start = cpu_time()
         try:
-            record = solved(p, options)
+            with stopped_after(options.stop):
+                record = solved(p, options)
         except Exception as error:  # a result, which the report lists
             record = {"method": "raised", "why": repr(error), "warned": False, "warnings": []}
         record["seconds"] = cpu_time() - start
@@ -279,8 +297,9 @@ def evidence(options: argparse.Namespace) -> None:
         want, own = load(file).values()
         row = [index, described(p), f"{want:.3f} ± {own:.3f}"]
         try:
-            post = plain_call(p, options)
-            got, stated = post.log_evidence, post.info.get("log_evidence_error") or 0
+            with stopped_after(options.stop):
+                post = plain_call(p, options)
+                got, stated = post.log_evidence, post.info.get("log_evidence_error") or 0
         except Exception as error:  # a result, which the table shows
             rows.append([*row, repr(error), "raised", "NO"])
             continue
@@ -311,6 +330,7 @@ def main(arguments: list[str] | None = None) -> None:
         help="do just these again; a reference then gets four times its last effort",
     )
     parser.add_argument("--seconds", type=float, help="passed to fc.solve")
+    parser.add_argument("--stop", type=float, default=300, help="CPU seconds that end one call")
     parser.add_argument("--method", help="passed to fc.solve, to test a method by name")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="where the results are kept")
     options = parser.parse_args(arguments)

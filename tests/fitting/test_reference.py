@@ -14,6 +14,23 @@ POINTS = np.random.default_rng(0).normal(size=(12, 4))
 Y = np.array([1.5, -0.7, 0.4, 2.0, -1.1, 0.3])
 
 
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """Count the sampler's work in place of its CPU time, so that a seed fixes each result."""
+    seconds = [0.0]
+
+    def counted(work):
+        def run(target, q):
+            seconds[0] += 1e-4 + 1e-6 * len(q)
+            return work(target, q)
+
+        return run
+
+    monkeypatch.setattr(Target, "energy", counted(Target.energy))
+    monkeypatch.setattr(Target, "force", counted(Target.force))
+    monkeypatch.setattr("_reference.process_time", lambda: seconds[0])
+
+
 def on_points(model, y=Y, noise=0.1, classify=False, points=POINTS):
     return Problem(model, points[: len(y)], y, points[len(y) :], noise, classify)
 
