@@ -88,7 +88,9 @@ def _users_network(model: str) -> Any:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             names = runpy.run_path(file)
-            net = names[name]() if callable(names.get(name)) else names.get(name)
+            net = names.get(name)
+            if callable(net) and not isinstance(net, fc.Network):
+                net = net()
     finally:
         sys.path.remove(folder)
     if not isinstance(net, fc.Network):
