@@ -4,7 +4,7 @@ import fcgp_sym as fc
 from fcgp_sym import derive
 
 print(derive.spiked_spectrum(), end="\n\n")
-for C in (32, 512, 2048):
+for C in (64, 512, 2048):
     law = fc.transition.spectrum(fc.LinearCNN(60, 60, C), n=650, teacher_norm=3)
     print(
         f"C = {C:4}: Q = {law.Q:5.2f}, bulk up to {law.edges[1]:.2f}, "

@@ -9,10 +9,10 @@ import sympy as sp
 
 from .._base.progress import progress
 from ..derive._large_data.windows import Windows
-from ._error import of_test_error
 from ._filters import link_table
-from ._scaled import Problem, State
-from ._spectrum import checked_spectrum, per_mode
+from ._fluctuating import of_test_error
+from ._scaled import ScaledKernel, State
+from ._spectrum import checked_spectrum, few_points, per_mode
 from ._teacher import Curve
 
 
@@ -20,17 +20,19 @@ from ._teacher import Curve
 class CovarianceSolution(Curve):
     """A ``Curve`` for a linear network that is deep, or whose inputs have a covariance.
 
-    The data multiply the kernel by ``scale``. ``learned`` has one more axis, for the eigenvectors
-    of the covariance: the share of the target along each that the mean output has.
+    The data multiply the kernel by ``scale`` in the teacher's combination of a CNN's windows, and
+    by ``scale_across`` in the others. ``learned`` has one more axis, for the eigenvectors of the
+    covariance: the share of the target along each that the mean output has.
     """
 
-    scale: Any
+    scale: np.ndarray
     learned: np.ndarray
+    scale_across: np.ndarray
 
 
 def _problem(
     shape: Windows, noise: float, finite_n: bool, link: sp.Expr, spectrum: Any, alignment: Any
-) -> Problem:
+) -> ScaledKernel:
     N, S = int(shape.N), int(shape.S)
     variances = np.ones(S) if spectrum is None else checked_spectrum("spectrum", spectrum)
     if len(variances) != S:
@@ -47,7 +49,7 @@ def _problem(
     if not slope:
         raise ValueError("teacher has no linear part, so a linear net learns none of it.")
     outside = square - slope**2 + (N - 1) * constant**2
-    return Problem(
+    return ScaledKernel(
         N,
         np.array(shape.widths, float),
         float(shape.var_a * shape.var_w) / (N * S) * variances,
@@ -59,7 +61,7 @@ def _problem(
     )
 
 
-def _estimate(problem: Problem, found: State, n: float) -> float:
+def _estimate(problem: ScaledKernel, found: State, n: float) -> float:
     """The test error's relative error, from the white two-layer problem that is most like this.
 
     That one learns as many modes, as far, and its target pulls as hard on the kernel's scale.
@@ -67,13 +69,15 @@ def _estimate(problem: Problem, found: State, n: float) -> float:
     if not problem.finite_n:
         exact = (finite := replace(problem, finite_n=True)).solve(n)
         return abs(found.mse / exact.mse - 1) + _estimate(finite, exact, n)
+    if not found.s:  # least squares, which no prior changes
+        return float(few_points(found.modes, n)[1]) if found.mse else 0
     shares, rest = found.learned, found.s / (found.scales[0] * problem.lam + found.s)
     S, missed = round(shares.sum() ** 2 / (shares @ shares)), shares @ rest / shares.sum()
     lam = found.s * (shares @ shares) / (shares @ rest) / found.scales[0]
     norm = math.sqrt(problem.g**2 @ (shares * rest) * shares.sum() / (missed * shares @ shares))
     beside = max(problem.g**2 @ rest**2 - (norm * missed) ** 2, 0) + problem.outside
     C, first = 1 / np.sum(1 / problem.widths), np.eye(1, S)[0]
-    white = Problem(
+    white = ScaledKernel(
         problem.N, np.array([C]), np.full(S, lam), norm * first, first, beside, problem.noise, True
     )
     sizes = {"N": problem.N, "S": S, "C": C, "n": n, "noise": problem.noise, "var_w": 1}
@@ -100,13 +104,13 @@ def solve_linear(
         mean = error * math.sqrt(found.mse / max(output, found.mse)) / 2
         numbers = found.mse, wide.mse, found.alpha_train, found.alpha_test
         rows.append(
-            [*numbers, float(shape.var_w) * found.gain, found.s, found.scales[0], mean, error]
+            [*numbers, float(shape.var_w) * found.gain, found.s, *found.scales, mean, error]
         )
         learned.append(found.learned)
     if not np.isfinite(rows).all():
         raise ValueError("The curve overflows; rescale spectrum, teacher_norm and noise.")
-    *columns, scale, mean, error = (c.reshape(points.shape)[()] for c in np.transpose(rows))
+    *columns, scale, across, mean, error = (c.reshape(points.shape)[()] for c in np.transpose(rows))
     info = {"hidden": shape.hidden, "error": {"mean": mean, "mse": error}}
     shares = np.reshape(learned, (*points.shape, -1))
-    fields: list[Any] = [points[()], *columns, info, scale, shares]
+    fields: list[Any] = [points[()], *columns, info, scale, shares, across]
     return CovarianceSolution(*fields)

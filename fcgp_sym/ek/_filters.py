@@ -16,6 +16,7 @@ import numpy as np
 import scipy.special
 import sympy as sp
 
+from .._codegen import printers
 from .._codegen.activation import compiled
 from .._codegen.scalar import lambdify
 from .._numerics.gaussian import REACH, expectation, hermite_coefficients, profile, rule
@@ -28,7 +29,12 @@ _RARE = 1e-13  # the prior's mass beyond the first nodes
 def formulas() -> dict[str, Callable[..., Any]]:
     law, t = theory.tilt(), theory
     by_field = {k: getattr(law, k) for k in ("exponent", "mean", "along", "across")}
-    return {k: lambdify([t.J, t.N, t.C, t.var_a], f) for k, f in by_field.items()} | {
+    # These run at each of Newton's steps, so they are bare: each returns a list of one.
+    bare = {
+        k: printers.compiled([t.J, t.N, t.C, t.var_a], [f], "numpy") for k, f in by_field.items()
+    }
+    return bare | {
+        "changes": lambdify([t.J, t.dJ, t.h_along, t.h_across, t.N, t.C, t.var_a], law.changes),
         "log_prior": lambdify([t.r, t.sine, t.S, t.var_w], t.LOG_PRIOR),
         "angular": lambdify([t.j, t.p, t.t, t.sine], law.angular),
         "share": lambdify([t.p, t.l, t.S], t.SHARE),
@@ -152,6 +158,16 @@ class Filters:
             others = by_angle[:, place[first], place[:end]] * angular[:end].T
             products[first:end, :end] = angular[first:end] @ others
         return products
+
+    def quadratic_form(self, matrix: np.ndarray, rows: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """At each node, ``phi' matrix phi`` for some features phi, without their shares."""
+        degrees, starts = np.unique(rows, return_index=True)
+        angular, radial = self.angular[rows, p], self.radial[:, degrees]
+        form = np.zeros(self.overlap.shape)
+        for k, (first, end) in enumerate(pairwise([*starts, len(rows)])):
+            pairs = matrix[:, first:end] @ angular[first:end] * angular
+            form += radial[:, [k]] * (radial @ np.add.reduceat(pairs, starts))
+        return form
 
 
 filters = lru_cache(maxsize=16)(Filters)

@@ -13,7 +13,8 @@ from .._numerics.roots import to_digits
 from ..derive._large_data.equations import require_channels
 from ..derive._large_data.windows import Windows
 from . import _white
-from ._error import of_eq_16
+from ._fluctuating import of_eq_16
+from ._spectrum import checked_noise
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,27 @@ class LinearSolution:
 def solve_eq_16(
     shape: Windows, n: Any, noise: Any, teacher_norm: Any, q: Any, dps: int | None
 ) -> LinearSolution:
-    values = shape.values | {"n": positive("n", n), "noise": positive("noise", noise)}
+    gaussian_process = _white.gaussian_process(q)
+    noise = checked_noise(noise, isinstance(q, str) and q == "exact")
+    values = shape.values | {"n": positive("n", n), "noise": noise}
     norms, several = _white.teacher_norms(teacher_norm)
     require_channels(shape, len(norms))
-    gaussian_process = _white.gaussian_process(q)
 
     def channel(norm: sp.Expr) -> Sequence[Any]:
-        _white.require_underfit(*(gp := gaussian_process(values)[:2]))
-        return _white.root(values | {"teacher_norm": norm}, *gp)
+        """The fields of the solution, for one of the teacher's channels."""
+        given = values | {"teacher_norm": norm}
+        if noise == 0:
+            return _white.without_noise(given)
+        train, test, *factors = gaussian_process(values)
+        _white.require_underfit(train, test)
+        return *_white.root(given, train, test), *factors
 
     found = [to_digits(partial(channel, norm), dps) for norm in norms]
-    q_train, q_test = to_digits(lambda: gaussian_process(values)[2:], dps)
-    errors = {k: e if several else e.item() for k, e in of_eq_16(values, norms, found).items()}
-    info = {"hidden": shape.hidden, "error": errors}
-    train, test, Q = np.array(found).T if several else found[0]
+    errors = of_eq_16(values, np.array(norms, float), np.transpose(found)[:3], one_teacher=True)
+    info = {
+        "hidden": shape.hidden,
+        "error": {name: error if several else error.item() for name, error in errors.items()},
+    }
+    train, test, Q = np.array(found).T[:3] if several else found[0][:3]
+    q_train, q_test = found[0][3:]
     return LinearSolution(train, test, Q, q_train, q_test, info)

@@ -49,7 +49,7 @@ class Student:
         return filters(self.activation, self.N, self.S, self.var_w, mesh)
 
     def of_field(self, name: str, J: Any) -> np.ndarray:
-        return formulas()[name](J, self.N, self.C, self.var_a)
+        return formulas()[name](J, self.N, self.C, self.var_a)[0]
 
 
 class Grain(NamedTuple):
@@ -58,6 +58,34 @@ class Grain(NamedTuple):
     change: float
     s: float
     C: float
+
+
+class Block(NamedTuple):
+    """The learned ``kernel`` on each of the ``harmonics`` of one degree; its lower triangle.
+
+    Its modes are those at ``own`` in its sector's list, and ``scale`` is the root of their shares.
+    """
+
+    degree: int
+    harmonics: float
+    own: np.ndarray
+    scale: np.ndarray
+    kernel: np.ndarray
+
+
+class Sector(NamedTuple):
+    """The learned kernel in each of ``copies`` combinations of the windows.
+
+    ``square`` is the squared norm of a filter's features there. The modes that count are at
+    ``rows`` and ``p`` in the filters' table; the kernel is far below s on all others.
+    """
+
+    copies: int
+    weights: np.ndarray
+    square: np.ndarray
+    rows: np.ndarray
+    p: np.ndarray
+    blocks: list[Block]
 
 
 class Tilted:
@@ -112,37 +140,51 @@ class Tilted:
         return kept, products - np.outer(f, f) / self.student.C
 
     @cached_property
-    def spectrum(self) -> Spectrum:
-        """The learned kernel's. Rotations about the teacher split it by harmonic degree."""
-        (N, S, C), nodes = (self.student.N, self.student.S, self.student.C), self.nodes
-        across = self.weight * self.student.of_field("across", self.J)
+    def sectors(self) -> list[Sector]:
+        """The learned kernel along the teacher's combination of the windows, and across it."""
+        N, nodes = self.student.N, self.nodes
+        sectors = [self._sector(1, self.along, nodes.square + (N - 1) * nodes.constant)]
+        if N > 1:
+            across = self.weight * self.student.of_field("across", self.J)
+            sectors.append(self._sector(N - 1, across, nodes.square - nodes.constant))
+        return sectors
+
+    def _sector(self, copies: int, weights: np.ndarray, square: np.ndarray) -> Sector:
+        """Rotations about the teacher split the kernel by harmonic degree."""
+        nodes, S = self.nodes, self.student.S
         means = np.zeros(nodes.angular.shape[:2])
         means[:, ::2][nodes.present] = self.f
-        trace = self.along.sum(1) @ (nodes.square + (N - 1) * nodes.constant) - self.f @ self.f / C
-        trace += (N - 1) * across.sum(1) @ (nodes.square - nodes.constant)
-
         l, p = np.ogrid[: means.shape[1], : means.shape[1]]
         with np.errstate(all="ignore"):
             shares = np.where((p >= l) & ((p - l) % 2 == 0), formulas()["share"](p, l, S), 0)
             counts = formulas()["count"](l[:, 0], S)
-        values, copies = [np.zeros(1)], [np.ones(1)]
-        for weights, times in [(self.along, 1), (across, N - 1)][: 1 + (N > 1)]:
-            diagonals = nodes.squares(weights) * shares[:, None]
-            diagonals[:, nodes.degrees == 0] *= weights is self.along
-            # A mode counts if its harmonics are learned at all, and add to the variance.
-            counted = diagonals * times * counts[:, None, None] > 1e-3 * self.s
-            totals = diagonals.sum(axis=(1, 2), keepdims=True)
-            counted &= (totals > 1e-5 * self.s) & (diagonals > 1e-4 * totals.clip(max=self.s))
-            rows, p = np.nonzero(counted.any(axis=0))
-            products = nodes.products(weights, rows, p)
-            for degree in np.flatnonzero(counted.any(axis=(1, 2))):
-                own = counted[degree, rows, p]
-                scale, f = np.sqrt(shares[degree, p[own]]), means[rows[own], p[own]]
-                block = products[np.ix_(own, own)] * np.outer(scale, scale)
-                block -= np.outer(f, f) / C * (degree == 0 and weights is self.along)
-                values.append(np.maximum(np.linalg.eigvalsh(block), 0))
-                copies.append(np.full(own.sum(), times * counts[degree]))
-        lam, count = np.concatenate(values), np.concatenate(copies)
+        diagonals = nodes.squares(weights) * shares[:, None]
+        diagonals[:, nodes.degrees == 0] *= weights is self.along
+        # A mode counts if its harmonics are learned at all, and add to the variance.
+        counted = diagonals * copies * counts[:, None, None] > 1e-3 * self.s
+        totals = diagonals.sum(axis=(1, 2), keepdims=True)
+        counted &= (totals > 1e-5 * self.s) & (diagonals > 1e-4 * totals.clip(max=self.s))
+        rows, p = np.nonzero(counted.any(axis=0))
+        products, blocks = nodes.products(weights, rows, p), []
+        for degree in np.flatnonzero(counted.any(axis=(1, 2))):
+            own = np.flatnonzero(counted[degree, rows, p])
+            scale, f = np.sqrt(shares[degree, p[own]]), means[rows[own], p[own]]
+            kernel = products[np.ix_(own, own)] * np.outer(scale, scale)
+            kernel -= np.outer(f, f) / self.student.C * (degree == 0 and weights is self.along)
+            blocks.append(Block(int(degree), counts[degree], own, scale, kernel))
+        return Sector(copies, weights, square, rows, p, blocks)
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """The learned kernel's."""
+        values, counts = [np.zeros(1)], [np.ones(1)]
+        trace = -self.f @ self.f / self.student.C
+        for sector in self.sectors:
+            trace += sector.copies * sector.weights.sum(1) @ sector.square
+            for block in sector.blocks:
+                values.append(np.maximum(np.linalg.eigvalsh(block.kernel), 0))
+                counts.append(np.full(len(block.own), sector.copies * block.harmonics))
+        lam, count = np.concatenate(values), np.concatenate(counts)
         return Spectrum(lam, count, max(trace - lam @ count, 0))
 
     @cached_property
@@ -172,11 +214,11 @@ class Tilted:
         return effect @ highest[0], effect @ highest[1]
 
 
-class _Point(Local):
+class _Source(Local):
     tilted: Tilted
 
 
-class _Problem(Minimum):
+class _ConvexFunctional(Minimum):
     """Newton's matrix is the kernel on the stiff modes, plus s."""
 
     tolerance, advice = 1e-9, _ADVICE
@@ -192,9 +234,9 @@ class _Problem(Minimum):
 
 
 def _minimum(student: Student, mesh: Mesh, s: float, start: Tilted | None) -> Tilted:
-    def at(u: np.ndarray) -> _Point:
+    def at(u: np.ndarray) -> _Source:
         tilted = Tilted(student, mesh, s, u)
-        point = _Point(u, tilted.terms, tilted.f + s * u - tilted.y, lambda: np.empty(0))
+        point = _Source(u, tilted.terms, tilted.f + s * u - tilted.y, lambda: np.empty(0))
         point.tilted = tilted
         return point
 
@@ -209,7 +251,7 @@ def _minimum(student: Student, mesh: Mesh, s: float, start: Tilted | None) -> Ti
         if sum((smaller := at(factor * u)).terms) >= sum(best.terms):
             break
         best = smaller
-    return newton(_Problem(at, math.sqrt(student.target[1])), best).point.tilted
+    return newton(_ConvexFunctional(at, math.sqrt(student.target[1])), best).point.tilted
 
 
 def _reach(found: Tilted) -> float:
@@ -292,7 +334,8 @@ def at_n(student: Student, n: float, noise: float, finite_n: bool, start: Tilted
     """Solve for n points. With ``finite_n``, s takes up the learned kernel's posterior variance."""
     if not finite_n:
         return saddle(student, noise / n, start)
-    found = [start or saddle(replace(student, C=INFINITE), noise / n)]
+    first = (noise or student.var_a * student.var_w) / n  # any s will do for a first kernel
+    found = [start or saddle(replace(student, C=INFINITE), first)]
 
     @cache
     def excess(log_s: float) -> float:

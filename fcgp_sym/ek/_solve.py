@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .._base.checks import positive
 from .._base.progress import progress
 from .._formulas.activations import z
 from .._networks.network import Network, require_network
@@ -15,7 +14,7 @@ from ._covariance import solve_linear
 from ._error import judged, warn_past_limit
 from ._linear import solve_eq_16
 from ._quadratic import solve_squares
-from ._spectrum import checked_points, is_finite_n
+from ._spectrum import checked_noise, checked_points, is_finite_n
 from ._teacher import solve_teacher
 from ._white import teacher_norms
 
@@ -35,7 +34,8 @@ def solve(
     """Solve ``derive.ek_equations`` on the physical branch, for n Gaussian inputs.
 
     - ``n``: the number of points, or an array of them for a learning curve.
-    - ``noise``: the variance that the likelihood assumes. The labels themselves are exact.
+    - ``noise``: the variance that the likelihood assumes. The labels themselves are exact. It may
+      be zero with the default q, except for a sum of squares.
     - ``teacher``: the link of a single-index teacher, ``y = link(w*.x)``, as an expression in one
       symbol. A CNN's teacher sums that over the N windows, over ``sqrt(N)``. It gives a
       ``TeacherSolution``, and a nonlinear network needs it.
@@ -73,7 +73,8 @@ def solve(
                 f"{'A sequence for teacher_norm' if several else 'dps'} needs Eq. 16: a linear net "
                 "with two layers, and no teacher or spectrum."
             )
-        problem = shape, checked_points(n), float(positive("noise", noise)), is_finite_n(q)
+        finite_n = is_finite_n(q)
+        problem = shape, checked_points(n), float(checked_noise(noise, finite_n)), finite_n
         link = norms[0] * (z if link is None else link)
         if coloured or len(shape.widths) > 1:
             result = solve_linear(*problem, link, spectrum, alignment)

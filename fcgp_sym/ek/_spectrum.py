@@ -1,24 +1,26 @@
 """Learning curves of a Gaussian process, from its eigenvalues and the target's coefficients."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.optimize
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.checks import positive, real_array
-from .._base.errors import ApproximationWarning, ConvergenceError
+from .._base.errors import ConvergenceError
 from .._base.progress import progress
 from .._codegen.scalar import lambdify
 from ..derive._large_data import spectrum as theory
+from ._error import warn_past_limit
 
 # Nearer than this to the interpolation peak, rounding leaves the error under six digits.
 _LEAST_FEEDBACK = 1e-10
+_LEAST_S = np.finfo(float).tiny ** 0.5  # the formulas square it
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,12 @@ class LearningCurve:
     modes: the fraction ``lambda / (lambda + s)`` of each coefficient that f has on average.
     """
 
-    n: Any
-    s: Any
-    alpha_train: Any
-    alpha_test: Any
-    error: Any
-    variance: Any
+    n: np.ndarray
+    s: np.ndarray
+    alpha_train: np.ndarray
+    alpha_test: np.ndarray
+    error: np.ndarray
+    variance: np.ndarray
     eigenvalues: np.ndarray
 
     @property
@@ -53,6 +55,8 @@ def _compiled(finite_n: bool) -> dict[str, Callable[..., Any]]:
         "by_target": lambdify([t.lam, t.g, t.s], [law.sums[t.R], law.sums[t.B]]),
         "side": lambdify([t.V, t.n, t.noise], law.fixed_point.rhs),
         "feedback": lambdify([t.D, t.n], 1 - sp.diff(law.fixed_point.rhs, t.V) * t.D),
+        "least_squares": lambdify([t.D, t.R, t.B, t.n, t.label_noise], law.least_squares),
+        "few_points": lambdify([t.D, t.n], t.few_points()),
         "results": lambdify([t.V, t.D, t.R, t.B, t.s, t.n, t.noise, t.label_noise], law.expr),
     }
 
@@ -67,13 +71,23 @@ class Spectrum:
 
     def sums(self, s: float) -> tuple[float, float]:
         """The posterior variance V, and the number D of modes that are fitted."""
-        V, D = np.dot(_compiled(False)["by_mode"](self.lam, s), self.counts)
+        V, D = np.dot(_compiled(False)["by_mode"](self.lam, on_modes(self.lam, s)), self.counts)
         return V + self.unlearned, D
 
     def effective(self, n: float, noise: float) -> float:
-        """The s of finite n. It lies between its values for no variance and for the prior's."""
+        """The s of finite n. It lies between its values for no variance and for the prior's.
+
+        It is zero if there is no noise, and there is a point for each mode.
+        """
         side = _compiled(True)["side"]
         low, high = (float(side(V, n, noise)) for V in (0, self.counts @ self.lam + self.unlearned))
+        if not noise:
+            # Each of the largest m modes is learned at least as far as the last, and n in all.
+            order = np.argsort(-self.lam)
+            beyond = self.lam[order] * (np.cumsum(self.counts[order]) / n - 1)
+            if not (low := max(beyond.max(), self.unlearned / n)):
+                return 0.0
+            low *= low > _LEAST_S
         if low == high or not 0 < low < high < math.inf:
             return low if low == high else math.inf
 
@@ -84,21 +98,50 @@ class Spectrum:
         return math.exp(scipy.optimize.brentq(residual, *bracket, xtol=1e-15, maxiter=1000))
 
 
-def fraction(lam: Any, s: Any) -> Any:
+def on_modes(lam: np.ndarray, s: Any) -> Any:
+    """s, for each mode. One with no variance is the same at any s, so it never gets zero."""
+    return s if np.all(s) else np.where(lam > 0, s, 1)
+
+
+def fraction(lam: np.ndarray, s: Any) -> np.ndarray:
     """The share of a mode that is learned."""
-    return _compiled(False)["fraction"](lam, s)
+    return _compiled(False)["fraction"](lam, on_modes(lam, s))
 
 
-def errors_at(
-    kernel: Spectrum, R: float, B: float, s: float, n: float, noise: float, finite_n: bool
-) -> tuple[float, float, float, float]:
-    """The two discrepancies' products with the target, the test error, and the modes fitted.
+class Averages(NamedTuple):
+    """The two discrepancies' products with the target, the test error, and the sums V and D."""
 
-    R is the mean discrepancy's product with the target, and B its mean square.
-    """
-    V, D = kernel.sums(s)
-    train, test, error, _ = _compiled(finite_n)["results"](V, D, R, B, s, n, noise, 0)
-    return float(train), float(test), float(error), float(D)
+    train: float
+    test: float
+    mse: float
+    variance: float
+    modes: float
+
+
+def averages(
+    kernel: Spectrum,
+    R: float,
+    B: float,
+    s: float,
+    n: float,
+    noise: float,
+    finite_n: bool,
+    label_noise: float = 0,
+) -> Averages:
+    """R is the mean discrepancy's product with the target, and B its mean square."""
+    (V, D), law = kernel.sums(s), _compiled(finite_n)
+    if s:
+        found = law["results"](V, D, R, B, s, n, noise, label_noise)
+    elif n > D:
+        found = law["least_squares"](D, R, B, n, label_noise)
+    else:  # one point for each mode: the fit is exact, or else its mean square is infinite
+        found = 0, R, math.inf if B or label_noise else 0, 0
+    return Averages._make(map(float, (*found, D)))
+
+
+def few_points(modes: ArrayLike, n: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The relative next terms in 1/n of a discrepancy and its square, with a point to spare."""
+    return _compiled(True)["few_points"](modes, np.maximum(n, np.add(modes, 1)))
 
 
 def per_mode(name: str, value: Any, modes: int) -> np.ndarray:
@@ -116,9 +159,10 @@ def checked_spectrum(name: str, eigenvalues: Any) -> np.ndarray:
     if lam.ndim != 1 or not lam.size:
         raise ValueError(f"{name} must be a list of numbers, not of shape {lam.shape}.")
     # eigh gives the zeros of a singular kernel as tiny numbers of either sign.
-    if lam.min() < -lam.size * np.finfo(float).eps * lam.max():
+    rounding = lam.size * np.finfo(float).eps * lam.max()
+    if lam.min() < -rounding:
         raise ValueError(f"{name} must be zero or positive, but one is {lam.min():g}.")
-    return np.maximum(lam, 0)
+    return np.where(lam > (rounding if lam.min() < 0 else 0), lam, 0)
 
 
 def checked_points(n: Any) -> np.ndarray:
@@ -132,6 +176,17 @@ def is_finite_n(q: Any) -> bool:
     if not np.isscalar(q) or q not in ("exact", 1):
         raise ValueError(f"q must be 'exact', or 1 for the plain equivalent kernel, not {q!r}.")
     return q == "exact"
+
+
+def checked_noise(noise: Any, finite_n: bool) -> sp.Expr:
+    """Zero is allowed where the posterior's variance counts as noise."""
+    value = positive("noise", noise, or_zero=True)
+    if value == 0 and not finite_n:
+        raise ValueError(
+            "noise must be positive for these equations, which would otherwise learn everything "
+            "from one point. Zero needs q='exact', and a net that is no sum of squares."
+        )
+    return value
 
 
 def learning_curve(
@@ -153,11 +208,15 @@ def learning_curve(
     - ``coefficients``: the target's, on the orthonormal eigenfunctions.
     - ``n``: the number of points, or an array of them.
     - ``noise``: the variance that the GP assumes. ``label_noise`` is the variance that the
-      training labels do have.
+      training labels do have. Zero ``noise`` is least squares of minimal norm. Where n then equals
+      the number of positive eigenvalues, the error is infinite unless the labels are all the
+      kernel's own.
     - ``multiplicities``: how often each eigenvalue occurs. Its coefficient is then the norm of the
       target in that whole eigenspace.
     - ``q``: 1 is Eq. 15, ``s = noise / n``, which needs the posterior variance to be far below the
       noise. "exact" solves ``s = (noise + variance) / n``, the limit of many Gaussian features.
+
+    Warns with ``ApproximationWarning`` if the error's next term passes 10%.
     """
     lam = checked_spectrum("eigenvalues", eigenvalues)
     g = per_mode("coefficients", coefficients, len(lam))
@@ -169,31 +228,34 @@ def learning_curve(
         if counts.min() < 1:
             raise ValueError(f"multiplicities must be at least 1, but one is {counts.min():g}.")
     points, finite_n = checked_points(n), is_finite_n(q)
-    ridge = float(positive("noise", noise))
+    ridge = float(checked_noise(noise, finite_n))
     scatter = float(positive("label_noise", label_noise, or_zero=True))
+    kernel = Spectrum(lam, counts)
 
-    f, kernel = _compiled(finite_n), Spectrum(lam, counts)
+    def curve(finite_n: bool) -> np.ndarray:
+        """Rows of s and of the ``Averages``."""
+        rows = []
+        for at in progress(points.ravel()):
+            s = kernel.effective(at, ridge) if finite_n else ridge / at
+            R, B = np.sum(_compiled(finite_n)["by_target"](lam, g, on_modes(lam, s)), axis=1)
+            rows.append([s, *averages(kernel, R, B, s, at, ridge, finite_n, scatter)])
+        return np.transpose(rows).reshape(-1, *points.shape)
+
     with np.errstate(all="ignore"):
-        s = f["side"](0, points.ravel(), ridge)
+        s, train, test, error, variance, D = curve(finite_n)
+        train, test, peak = train / (g @ g), test / (g @ g), (s == 0) & (points == D)
+        if not np.isfinite([s, train, test, np.where(peak, 0, error), variance]).all():
+            raise ValueError("The curve overflows; rescale eigenvalues, coefficients and noise.")
+        if np.any((s > 0) & (_compiled(finite_n)["feedback"](D, points) < _LEAST_FEEDBACK)):
+            raise ConvergenceError(
+                "At this noise the error's peak, where n equals the number of modes, is too sharp "
+                "to resolve; give noise=0, or more noise, or move n off the peak."
+            )
         if finite_n:
-            s = np.array([kernel.effective(at, ridge) for at in progress(points.ravel())])
-        sums = [[*kernel.sums(at), *np.sum(f["by_target"](lam, g, at), axis=1)] for at in s]
-        V, D, R, B = np.transpose(sums)
-        train, test, error, variance = f["results"](V, D, R, B, s, points.ravel(), ridge, scatter)
-        values = np.array([points.ravel(), s, train / (g @ g), test / (g @ g), error, variance])
-    if not np.isfinite(values).all():
-        raise ValueError("The curve overflows; rescale eigenvalues, coefficients and noise.")
-    if f["feedback"](D, points.ravel()).min() < _LEAST_FEEDBACK:
-        raise ConvergenceError(
-            "At this noise the error's peak, where n equals the number of modes, is too sharp to "
-            "resolve; raise noise, or move n off the peak."
-        )
-    if not finite_n and V.max() > ridge:
-        warnings.warn(
-            f"The posterior variance reaches {V.max() / ridge:.2g} times the noise, so the plain "
-            "equivalent kernel learns too fast; use q='exact'.",
-            ApproximationWarning,
-            stacklevel=2,
-        )
-    n, s, train, test, error, variance = values.reshape(-1, *points.shape)
-    return LearningCurve(n, s, train, test, error, variance, lam)
+            off = np.where(peak | (error == 0), 0, few_points(D, points)[0])
+            advice = "That term falls once n is well away from the number of modes that are fitted."
+        else:
+            off = abs(error / curve(True)[3] - 1)
+            advice = "The plain equivalent kernel leaves out the finite n; use q='exact'."
+    warn_past_limit({"mse": np.nan_to_num(off)}, points, advice=advice, stacklevel=2)
+    return LearningCurve(points[()], s, train, test, error, variance, lam)

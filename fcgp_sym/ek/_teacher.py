@@ -14,13 +14,16 @@ from .._base.progress import progress
 from .._codegen.activation import compiled
 from .._formulas.activations import z
 from ..derive._large_data.windows import Windows
-from ._error import of_test_error
 from ._filters import formulas
+from ._fluctuating import of_test_error
+from ._one_loop import one_loop
 from ._saddle import INFINITE, Student, Tilted, at_n
-from ._spectrum import errors_at
+from ._spectrum import Averages, averages, few_points
 
 _FAINT = 1e-5  # a smaller coefficient, relative to the target, is no mode of the teacher
 _LISTED = 16
+# The power of a step's modes past the degree m falls as m^(-1/2), and a smoother function's faster.
+_BEYOND = 1 / (0.75**-0.5 - 1)  # that power, over the power of the last quarter of the degrees
 
 
 class Overlap(NamedTuple):
@@ -81,13 +84,13 @@ class Curve:
     ``"mean"`` output and of ``"mse"``.
     """
 
-    n: Any
-    mse: Any
-    gp_mse: Any
-    alpha_train: Any
-    alpha_test: Any
-    Q: Any
-    s: Any
+    n: np.ndarray
+    mse: np.ndarray
+    gp_mse: np.ndarray
+    alpha_train: np.ndarray
+    alpha_test: np.ndarray
+    Q: np.ndarray
+    s: np.ndarray
     info: dict[str, Any]
 
 
@@ -100,8 +103,8 @@ class TeacherSolution(Curve):
     and large once some channels have specialised.
     """
 
-    learned: dict[int, Any]
-    kurtosis: Any
+    learned: dict[int, np.ndarray]
+    kurtosis: np.ndarray
     _overlaps: tuple[Overlap, ...] = field(repr=False)
 
     @property
@@ -134,52 +137,48 @@ def kurtosis(found: Tilted) -> float:
     return found.moment(4, mean) / found.moment(2, mean) ** 2 - 3
 
 
-def _errors(found: Tilted, n: float, noise: float, finite_n: bool) -> tuple[float, ...]:
-    return errors_at(found.spectrum, *found.missed, found.s, n, noise, finite_n)
+def _averages(found: Tilted, n: float, noise: float, finite_n: bool) -> Averages:
+    return averages(found.spectrum, *found.missed, found.s, n, noise, finite_n)
 
 
 def _estimate(found: Tilted, n: float, noise: float, finite_n: bool) -> float:
-    """The relative error of the test error, as a sum of the sizes of what is left out.
-
-    The factors are set so that no sampled case in docs/accuracy.md is 15% off without a warning.
-    """
+    """The relative error of the test error, as a sum of the sizes of what is left out."""
+    *_, mse, _, D = _averages(found, n, noise, finite_n)
     if not finite_n:
         exact = at_n(found.student, n, noise, True, found)
-        gap = _errors(found, n, noise, False)[2] / _errors(exact, n, noise, True)[2] - 1
+        gap = mse / _averages(exact, n, noise, True).mse - 1
         return abs(gap) + _estimate(exact, n, noise, True)
-    C, kernel, s = found.student.C, found.spectrum, found.s
-    (V, D), mse = kernel.sums(s), _errors(found, n, noise, True)[2]
     if (net := found.student).activation == z:
         y, power = net.target
         values, gain = vars(net) | {"n": n, "noise": noise}, found.moment(2) / net.var_w
         return of_test_error(values, abs(y[1]), power - y[1] ** 2, mse, gain, D)
-    # The channels also adapt to the data set's own randomness, and are narrowed by what they fit.
-    overfit = mse / (n * C) * (kernel.counts @ (kernel.lam / (kernel.lam + s) ** 2))
-    overfit += mse / (n * C) * kernel.unlearned / s**2
-    narrowed = min(3 * (D / C + overfit), 1) * (0.4 * D / n + 0.025 * min(V / mse, 3))
-    # A saddle point can lean on a fraction of a specialised channel, and a network cannot.
-    few = min(abs(kurtosis(found)), 1) * found.moment(8) / (C * found.moment(4) ** 2)
-    # Past the highest degree, a step's modes have 7 times the power of the last quarter's.
-    numerical = 7 * sum(found.truncation) + (found.grain.change if found.grain else 0)
-    return 0.004 * overfit + narrowed + 0.05 * few + 3 / max(n - D, 1) + numerical
+    # The term in modes over points is that of Gaussian features. These are not, so it counts whole.
+    features = D / n
+    numerical = _BEYOND * sum(found.truncation) + (found.grain.change if found.grain else 0)
+    return abs(one_loop(found, n, mse)) + features + few_points(D, n)[1] + numerical
 
 
 def solve_teacher(
     shape: Windows, points: np.ndarray, noise: float, finite_n: bool, link: sp.Expr
 ) -> TeacherSolution:
     net, rows, overlaps = student(shape, link), [], []
+    if not noise and shape.linear and points.max() >= net.N * net.S:
+        raise ValueError(
+            f"With no noise, a linear net is least squares from n={net.N * net.S} on, which has no "
+            f"source for these equations; add spectrum=np.ones({net.S}), or give some noise."
+        )
     y, power = net.target
     degrees = [m for m in range(_LISTED + 1) if abs(y[m]) > _FAINT * math.sqrt(power)]
     wide = found = None
     for n in progress(points.ravel(), desc="learning curve", unit="point"):
         wide = at_n(replace(net, C=INFINITE), n, noise, finite_n, wide)
         found = at_n(net, n, noise, finite_n, found or wide)
-        train, test, mse, _ = _errors(found, n, noise, finite_n)
+        train, test, mse, *_ = _averages(found, n, noise, finite_n)
         along = np.zeros(len(y))
         along[found.nodes.j[found.nodes.p == 0]] = found.f[found.nodes.p == 0]
         error = _estimate(found, n, noise, finite_n)
         mean = error * math.sqrt(mse / max(found.f @ found.f, mse)) / 2
-        numbers = mse, _errors(wide, n, noise, finite_n)[2], train / power, test / power
+        numbers = mse, _averages(wide, n, noise, finite_n).mse, train / power, test / power
         shares = along[degrees] / y[degrees]
         rows.append([*numbers, found.moment(2), found.s, kurtosis(found), mean, error, *shares])
         overlaps.append(Overlap.of(found))

@@ -13,7 +13,7 @@ from scipy.optimize.elementwise import find_root
 
 from .._base.checks import positive
 from .._base.errors import ConvergenceError
-from .._base.precision import mp
+from .._base.precision import mp, to_mpf
 from .._codegen.scalar import lambdify
 from .._networks.builtin import LinearCNN
 from .._numerics.roots import bracketed_root
@@ -108,6 +108,7 @@ def root(values: Values, gp_train: Any, gp_test: Any, backend: str = "mpmath") -
     residual, solution = (by_name(formulas, backend) for formulas in _in_t())
     values, end = {**values, "gp_train": gp_train, "gp_test": gp_test}, _LOG_RANGE[backend]
     if backend == "mpmath":
+        values = {name: to_mpf(value) for name, value in values.items()}
         log_t = bracketed_root(lambda at: residual(values | {"t": mp.exp(at)})[0], -end, end)
         return solution(values | {"t": mp.exp(log_t)})
 
@@ -124,3 +125,16 @@ def root(values: Values, gp_train: Any, gp_test: Any, backend: str = "mpmath") -
             f"{end:g} of zero; use ek.solve there."
         )
     return solution(values | {"t": np.exp(found.x)})
+
+
+def without_noise(values: Values) -> Sequence[Any]:
+    """The limit of the two alphas, Q and the two factors q, in mpmath.
+
+    The GP then learns the share of the modes that the points span. The residual sees only its
+    training discrepancy over s, which tends to that share over lambda; so any s will do.
+    """
+    ek = linear_equation(NET)
+    eigenvalue, points = by_name(sp.Tuple(lam, n / ek.features))(values)
+    share = min(points, 1)
+    _, test, Q = root({**values, "noise": values["n"]}, share / eigenvalue, 1 - share)
+    return 0, test, Q, 1, share

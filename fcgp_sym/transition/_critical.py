@@ -1,5 +1,6 @@
 """The number of channels at the transition."""
 
+import warnings
 from functools import cache
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 import sympy as sp
 
 from .._base.checks import choice, integer, positive
-from .._base.errors import NoRootError
+from .._base.errors import ApproximationWarning, NoRootError
 from .._networks.network import Network
 from .._numerics.roots import real_roots, to_digits
 from ..derive._large_data import printed, transition
 from ..ek._white import NET, by_name, gaussian_process, require_underfit, teacher_norms
 from . import _specialisation
+from ._phase import linear_diagram, warn_out_of_range
 from ._sizes import refuse_beside, sizes
 
 
@@ -43,6 +45,9 @@ def critical_channels(
       ``critical_points``.
     - ``teacher_norm``: a sequence gives an array, with one transition for each singular value.
     - ``q`` and ``dps``: as in ``fc.ek.solve``.
+
+    Warns with ``ApproximationWarning`` if ``phase_diagram`` would at the root, or if that is under
+    one channel.
     """
     net, N = (N, None) if isinstance(N, Network) else (None, N)
     if teacher is not None:
@@ -69,6 +74,9 @@ def critical_channels(
             return to_digits(lambda: [_root(criterion, given, *gp(values)[::2])], dps)[0]
 
         found = [critical(norm) for norm in norms]
+    _warn_at_root(
+        values | {"teacher_norm": norms, "C": found}, "exact" if criterion == "printed" else q
+    )
     return np.array(found) if several else found[0]
 
 
@@ -89,12 +97,26 @@ def critical_points(
     - "coexistence": the filters' density has a second peak as high as the first, to leading order
       in the fan-in. It needs a polynomial link and an activation such as erf, and allows ``dps``.
 
-    The two agree for a large fan-in. The other arguments are those of ``fc.ek.solve``.
+    The two agree for a large fan-in. The other arguments are those of ``fc.ek.solve``, and this
+    warns if that would at the root.
     """
     if teacher is None:
         raise ValueError("teacher must be the link of a single-index teacher, as in z + z**3.")
     shape, link = _specialisation.read(net, teacher, teacher_norm, any_C=False)
     return _specialisation.critical(shape, link, None, noise, criterion, q, dps)
+
+
+def _warn_at_root(values: dict[str, Any], q: Any) -> None:
+    arrays = {name: np.array(value, float) for name, value in values.items()}
+    if (least := arrays["C"].min()) < 1:
+        warnings.warn(
+            f"At n={arrays['n']:g} the large-data equations put the transition at C={least:.2g}, "
+            "under one channel, where they do not hold. Raise n or teacher_norm, or lower noise.",
+            ApproximationWarning,
+            stacklevel=3,
+        )
+    else:
+        warn_out_of_range(linear_diagram(arrays, q), _specialisation.AT_ROOT, stacklevel=3)
 
 
 @cache

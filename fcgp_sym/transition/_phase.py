@@ -10,36 +10,38 @@ from .._base.progress import progress
 from .._networks.network import Network
 from .._numerics.roots import to_digits
 from ..ek import _white
-from ..ek._error import of_eq_16
+from ..ek._error import IMPROVE, LIMIT, judged, warn_past_limit
+from ..ek._fluctuating import of_eq_16
 from . import _specialisation
 from ._sizes import refuse_beside, sizes
-from ._spectrum import MOST_NARROWING, SpikedSpectrum, bulk_narrowing, positive_arrays
+from ._spectrum import SpikedSpectrum, bulk_narrowing, positive_arrays
 
 _GP_NAMES = ("N", "S", "n", "noise", "var_a", "var_w")
+_ADVICE = f"in_range marks the points where they hold. {IMPROVE}"
 
 
 class PhaseDiagram(SpikedSpectrum):
     """What ``phase_diagram`` returns: a ``SpikedSpectrum`` of arrays, with ``n`` and the alphas.
 
-    ``detached`` is true in the feature-learning phase. ``in_range`` is false where the data
-    narrow the bulk, as ``spectrum`` would warn; there only Q and the alphas hold.
-    ``info["error"]`` has the estimates of ``ek.solve`` at each point, computed when first read.
+    ``detached`` is true in the feature-learning phase. ``in_range`` is false where ``ek.solve``
+    would warn, or where the data narrow the bulk by over 10%. ``info["error"]`` has the estimates
+    of ``ek.solve`` at each point. On a large grid these two take some seconds when first read.
     """
 
-    n: Any
-    alpha_train: Any
-    alpha_test: Any
-    in_range: Any
+    n: np.ndarray
+    alpha_train: np.ndarray
+    alpha_test: np.ndarray
     _values: dict[str, np.ndarray]
+    _narrowing: np.ndarray
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        found, errors = np.stack([self.alpha_train, self.alpha_test, self.Q], axis=-1), []
-        for at in progress(list(np.ndindex(found.shape[:-1]))):
-            values = {name: value[at] for name, value in self._values.items()}
-            errors.append(of_eq_16(values, [values["teacher_norm"]], [found[at]]))
-        shape = found.shape[:-1]
-        return {"error": {k: np.reshape([e[k] for e in errors], shape)[()] for k in errors[0]}}
+        found = [self.alpha_train, self.alpha_test, self.Q]
+        return {"error": of_eq_16(self._values, self._values["teacher_norm"], found)}
+
+    @property
+    def in_range(self) -> Any:
+        return np.max([self._narrowing, *judged(self).values()], axis=0) <= LIMIT
 
 
 def _gaussian_process(q: Any, values: dict[str, np.ndarray]) -> np.ndarray:
@@ -52,6 +54,26 @@ def _gaussian_process(q: Any, values: dict[str, np.ndarray]) -> np.ndarray:
     # The largest may round up to 1.
     _white.require_underfit(found[:, :2].min(), found[:, :2].max() * (1 - np.finfo(float).eps))
     return found[where.ravel()].T.reshape(4, *cases.shape[:-1])
+
+
+def linear_diagram(values: dict[str, np.ndarray], q: Any) -> PhaseDiagram:
+    """Eq. 16 and its spectrum, on arrays that broadcast."""
+    gp_train, gp_test, _, q_test = _gaussian_process(q, values)
+    train, test, Q = _white.root(values, gp_train, gp_test, "numpy")
+    full = {name: np.broadcast_to(value, Q.shape) for name, value in values.items()}
+    diagram = PhaseDiagram(S=full["S"], C=full["C"], Q=Q, var_w=full["var_w"])
+    diagram.n, diagram.alpha_train, diagram.alpha_test = full["n"][()], train[()], test[()]
+    diagram._values, diagram._narrowing = full, bulk_narrowing(full | {"q": q_test})
+    return diagram
+
+
+def warn_out_of_range(diagram: PhaseDiagram, advice: str, *, stacklevel: int) -> None:
+    """Warn once. The bulk comes first, since its error costs nothing."""
+    warn = partial(
+        warn_past_limit, n=diagram.n, C=diagram.C, advice=advice, stacklevel=stacklevel + 1
+    )
+    if not warn({"bulk": diagram._narrowing}):
+        warn(judged(diagram))
 
 
 def phase_diagram(
@@ -77,20 +99,18 @@ def phase_diagram(
 
     With a network and a ``teacher``'s link, this gives a ``SpecialisationDiagram``, and only C and
     n may be arrays.
+
+    Warns with ``ApproximationWarning`` if any point is not ``in_range``.
     """
     if teacher is not None:
         shape, link = _specialisation.read(net, teacher, teacher_norm, any_C=C is not None)
         refuse_beside(N=N, S=S, var_a=var_a, var_w=var_w)
         C, n = positive_arrays(C=shape.C if C is None else C, n=n)
-        return _specialisation.diagram(shape, link, C, n, float(positive("noise", noise)), q)
+        found = _specialisation.diagram(shape, link, C, n, float(positive("noise", noise)), q)
+        warn_past_limit(found.info["error"], found.n, C=found.C, advice=_ADVICE, stacklevel=2)
+        return found
     given = sizes(net, N=N, S=S, C=C, var_a=var_a, var_w=var_w)
     given |= {"n": n, "noise": noise, "teacher_norm": teacher_norm}
-    values = dict(zip(given, positive_arrays(**given), strict=True))
-    gp_train, gp_test, _, q_test = _gaussian_process(q, values)
-    train, test, Q = _white.root(values, gp_train, gp_test, "numpy")
-    full = {name: np.broadcast_to(value, Q.shape) for name, value in values.items()}
-    diagram = PhaseDiagram(S=full["S"], C=full["C"], Q=Q, var_w=full["var_w"])
-    diagram.n, diagram.alpha_train, diagram.alpha_test = full["n"][()], train[()], test[()]
-    diagram.in_range = (bulk_narrowing(full | {"q": q_test}) <= MOST_NARROWING)[()]
-    diagram._values = full
+    diagram = linear_diagram(dict(zip(given, positive_arrays(**given), strict=True)), q)
+    warn_out_of_range(diagram, _ADVICE, stacklevel=2)
     return diagram

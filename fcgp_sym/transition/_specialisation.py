@@ -21,7 +21,7 @@ from ..derive._large_data import hermite_modes, tilt
 from ..derive._large_data.average import s as s_symbol
 from ..derive._large_data.equations import link_of
 from ..derive._large_data.windows import Windows, windows
-from ..ek._error import LIMIT
+from ..ek._error import IMPROVE, LIMIT, warn_past_limit
 from ..ek._filters import hermite_table
 from ..ek._saddle import at_n
 from ..ek._spectrum import is_finite_n
@@ -29,6 +29,7 @@ from ..ek._teacher import kurtosis, solve_teacher, student
 
 CRITERIA = "kurtosis", "coexistence"
 KURTOSIS = 1
+AT_ROOT = f"So the transition that they put there is rough. {IMPROVE}"
 _MOST_POINTS = 1e12
 
 
@@ -41,14 +42,14 @@ class SpecialisationDiagram:
     would warn, and ``info["error"]`` has its estimates.
     """
 
-    C: Any
-    n: Any
-    mse: Any
-    gp_mse: Any
-    Q: Any
-    kurtosis: Any
-    specialised: Any
-    in_range: Any
+    C: np.ndarray
+    n: np.ndarray
+    mse: np.ndarray
+    gp_mse: np.ndarray
+    Q: np.ndarray
+    kurtosis: np.ndarray
+    specialised: np.ndarray
+    in_range: np.ndarray
     info: dict[str, Any]
 
 
@@ -188,7 +189,15 @@ def critical(
         raise ValueError("The channels of a linear net do not specialise; leave teacher out.")
     student(shape, link)
     if choice("criterion", criterion, CRITERIA) == "coexistence":
-        return _by_coexistence(shape, link, n, noise, finite_n, dps)
-    if dps is not None:
+        root = _by_coexistence(shape, link, n, noise, finite_n, dps)
+    elif dps is not None:
         raise ValueError("criterion='kurtosis' rests on a quadrature; for dps use 'coexistence'.")
-    return _by_kurtosis(shape, link, n, float(noise), finite_n)
+    else:
+        root = _by_kurtosis(shape, link, n, float(noise), finite_n)
+    C, points = np.array((shape.C, root) if n is None else (root, n), float)
+    try:
+        errors = diagram(shape, link, C, points, float(noise), q).info["error"]
+    except ConvergenceError:  # the full equations cannot confirm the root of the simpler ones
+        errors = {"mse": math.inf}
+    warn_past_limit(errors, points, C=C, advice=AT_ROOT, stacklevel=3)
+    return root

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._base.checks import real_array
+from .._base.checks import positive, real_array
 from .._base.errors import ApproximationWarning
 from .._codegen.scalar import lambdify
 from .._networks.network import Network
@@ -16,11 +16,9 @@ from ..derive._large_data import average
 from ..derive._large_data.equations import linear_windows
 from ..derive._large_data.weights import weight_covariance
 from ..derive._matrices import spiked as theory
-from ..ek._error import warn_past_limit
+from ..ek._error import IMPROVE, LIMIT, warn_past_limit
 from ..ek._linear import solve_eq_16
 from ..ek._white import NET, by_name
-
-MOST_NARROWING = 0.25
 
 
 def positive_arrays(**values: Any) -> list[np.ndarray]:
@@ -114,15 +112,15 @@ def spectrum(
 
     The arguments are those of ``ek.solve``, which gives Q. A teacher with several channels has
     one ``Q``, ``outlier`` and ``overlap`` for each. The bulk is the prior's, which needs C to be
-    well above N times the fraction of the target that a GP would learn; otherwise this warns.
-    It also warns if Q may be off by over 10%.
+    well above N times the fraction of the target that a GP would learn. This warns if the bulk or
+    Q may be off by over 10%.
     """
     shape = linear_windows(net)
     net.require_numbers()
-    solution = solve_eq_16(shape, n, noise, teacher_norm, q, None)
-    warn_past_limit({"Q": solution.info["error"]["Q"]}, n, stacklevel=2)
+    solution = solve_eq_16(shape, n, positive("noise", noise), teacher_norm, q, None)
+    warn_past_limit({"Q": solution.info["error"]["Q"]}, n, advice=IMPROVE, stacklevel=2)
     narrowing = bulk_narrowing(shape.values | {"n": n, "noise": noise, "q": solution.q_test})
-    if narrowing > MOST_NARROWING:
+    if narrowing > LIMIT:
         warnings.warn(
             f"The data narrow the bulk by {float(narrowing):.0%} at first order in 1/C, and the "
             "spiked model leaves that out. Q is unaffected; otherwise raise C or use fc.sample.",

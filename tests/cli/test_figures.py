@@ -19,6 +19,8 @@ from fcgp_sym.transition import phase_diagram
 
 SAMPLED = {8: (0.6, 0.02), 32: (0.8, 0.01)}
 
+pytestmark = pytest.mark.filterwarnings("ignore:At n=.* the large-data equations")
+
 
 @pytest.fixture(autouse=True)
 def _close_figures():

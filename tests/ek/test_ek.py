@@ -131,7 +131,7 @@ def test_linear_equations_are_exact_on_a_balanced_design(norms):
     a, w = (np.linalg.qr(rng.normal(size=(size, len(norms))))[0] for size in (N, S))
     channels = np.einsum("ik,nis,sk->nk", a, X, w) * norms
     net = fc.LinearCNN(N, S, 3, var_a=2, var_w=0.5)
-    post = fc.solve(net, X, channels.sum(axis=1), noise=noise)
+    post = fc.solve(net, X, channels.sum(axis=1), noise=noise, method="saddle")
     found = fc.ek.solve(net, n=N * S, noise=noise, teacher_norm=norms, q=1)
     np.testing.assert_allclose(post.discrepancy, channels @ found.alpha_train, atol=1e-9)
     np.testing.assert_allclose(np.diag(w.T @ post.weight_covariance @ w), found.Q)
@@ -180,7 +180,7 @@ def test_quadratic_solution_matches_the_solver_on_many_points(noise, var_w, norm
     net, X = fc.QuadraticFCN(d, 12, var_w=var_w), rng.normal(size=(n, d)) / np.sqrt(d)
     squares = var_w * (X**2).sum(axis=1)
     y = norm * var_w * d * X[:, 0] ** 2 - squares
-    post = fc.solve(net, X, y, noise=noise)
+    post = fc.solve(net, X, y, noise=noise, method="saddle")
     measured = np.linalg.lstsq(np.c_[y, squares], post.discrepancy)[0]
     found = fc.ek.solve(net, n=n, noise=noise, teacher_norm=norm)
     assert measured == pytest.approx([found.alpha, found.beta], rel=0.03)
@@ -200,7 +200,9 @@ def test_asymptotics():
     [
         (fc.LinearCNN(30, 30), {}, "symbolic C"),
         (CNN, {"n": 0}, "n must be positive"),
-        (CNN, {"noise": -1}, "noise must be positive"),
+        (CNN, {"noise": -1}, "noise must be zero or positive"),
+        (CNN, {"noise": 0, "q": 1}, "Zero needs q='exact'"),
+        (FCN, {"noise": 0}, "noise must be positive"),
         (CNN, {"noise": np.nan}, "noise must be a finite"),
         (CNN, {"teacher_norm": []}, "teacher_norm is empty"),
         (CNN, {"teacher_norm": [1] * 31}, "at most 30"),
@@ -224,5 +226,5 @@ def test_bad_input(net, options, message):
 
 
 def test_the_quadratic_limit_warns_of_too_few_points():
-    with pytest.warns(fc.ApproximationWarning, match="too few for the large-data limit"):
+    with pytest.warns(fc.ApproximationWarning, match="in the test error"):
         fc.ek.solve(fc.QuadraticFCN(20, 80), n=100, noise=0.01)

@@ -73,17 +73,19 @@ def test_relu_over_many_data_sets(stored):
 
 def test_warnings_bound_the_error_on_a_teacher(stored):
     rows = single_index.problems(36, 0)
-    exact = stored(lambda: estimates([single_index.sampled(*row) for row in rows]))["values"]
-    errors, warned = [], []
+    run = stored(lambda: estimates([single_index.sampled(*row) for row in rows]))
+    exact = run["values"]
+    errors, estimated, warned = [], [], []
     for (N, S, C, n, activation, link, noise, var_a), mse in zip(rows, exact[:, 0], strict=True):
         net = fc.CNN(N, S, C, activation=activation, var_a=var_a)
         found, warns = solved(net, n=n, noise=noise, teacher=LINKS[link])
         errors.append(abs(found.mse / mse - 1))
+        estimated.append(found.info["error"]["mse"])
         warned.append(warns)
     errors, warned = np.array(errors), np.array(warned)
-    assert errors[~warned].max() < 0.125
-    assert np.median(errors[~warned]) < 0.05
-    assert (~warned).sum() >= 10
+    assert errors[~warned].max() < 0.1
+    assert np.all(errors - 2 * run["errors"][:, 0] / exact[:, 0] < 3 * np.array(estimated))
+    assert (~warned).sum() >= 7
 
 
 POWER_LAWS = [

@@ -102,7 +102,6 @@ def test_derivation():
     assert sp.expand(law.fixed_point.rhs - (t.noise + t.V) / t.n) == 0
     assert sp.cancel(law.expr[2] - (t.n * t.B + t.label_noise * t.D) / (t.n - t.D)) == 0
     assert theory.learning_curve(finite_n=False).expr[0] == t.R
-    assert "D.6" in law.latex()
 
 
 @pytest.mark.parametrize(
@@ -116,7 +115,7 @@ def test_derivation():
         ({"coefficients": [1, 1e200]}, "overflows"),
         ({"multiplicities": [1, 0]}, "multiplicities must be at least 1"),
         ({"n": [10, 0]}, "n must be a positive"),
-        ({"noise": 0}, "noise must be positive"),
+        ({"noise": 0, "q": 1}, "noise must be positive"),
         ({"label_noise": -1}, "label_noise must be"),
         ({"q": "series"}, "q must be"),
     ],

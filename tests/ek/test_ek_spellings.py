@@ -70,7 +70,7 @@ def test_the_result_names_the_hidden_weights():
     for hidden, name in [(None, "a"), (w, "w")]:
         net = fc.Network(expr, hidden=hidden)
         found[name] = fc.ek.solve(net, n=18, noise=0.18, q=1)
-        post = fc.solve(net, X, X[:, 0], noise=0.18)
+        post = fc.solve(net, X, X[:, 0], noise=0.18, method="saddle")
         assert found[name].info["hidden"] == name
         assert post.weight_covariance[0, 0] == pytest.approx(found[name].Q)
     assert pytest.approx(4 * found["a"].Q) == found["w"].Q
@@ -119,7 +119,7 @@ def test_precise_arguments_keep_their_digits():
         exact = entry(sp.Rational(1, 3))
         for noise in (third, Fraction(1, 3), Decimal("0." + 70 * "3")):
             assert abs(entry(noise) / exact - 1) < 1e-48
-        assert entry(1 / 3) != exact
+        assert entry(0.333333333333) != exact
 
 
 def test_threads_give_the_serial_results():

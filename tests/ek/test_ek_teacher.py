@@ -104,7 +104,8 @@ def test_relu_splits_into_a_line_and_an_even_part():
 def test_the_linear_cnn_reduces_to_eq_16():
     var_a, var_w = sp.symbols("var_a var_w", positive=True)
     net = fc.LinearCNN(var_a=var_a, var_w=var_w)
-    general, wick = derive.ek_equations(net, teacher=3 * z).expr, derive.ek_equations(net).expr
+    general = derive.ek_equations(net, teacher=3 * z, finite_n=False).expr
+    wick = derive.ek_equations(net).expr
     wick = wick.subs({a: {"q": 1, "teacher_norm": 3}.get(a.name, a) for a in wick.free_symbols})
     ratio = sp.factor((general.lhs - general.rhs) / (wick.lhs - wick.rhs))
     assert not ratio.has(general.lhs)
@@ -231,7 +232,7 @@ def test_a_covariance_on_a_balanced_design():
     X = np.sqrt(12 * spectrum) * np.eye(12).reshape(12, N, 4)
     y, net = X[:, 0] @ w, fc.LinearCNN(N, 4, 2, var_a=2, var_w=0.5)
     with warnings.catch_warnings(action="ignore"):  # of its distance from sampling
-        post = fc.solve(net, X, y, noise=0.7)
+        post = fc.solve(net, X, y, noise=0.7, method="saddle")
     norm = np.sqrt(np.mean(y**2))
     found = fc.ek.solve(
         net, n=12, noise=0.7, teacher_norm=norm, spectrum=spectrum, alignment=7 * w, q=1
@@ -248,7 +249,8 @@ def test_a_deep_network_takes_the_root_of_least_action():
     action = 60 * (np.exp(logs / 3) - logs / 3) + 2 / (2e-5 * np.exp(logs) + 1 / n[:, None])
     assert found.scale == pytest.approx(np.exp(logs[action.argmin(axis=1)]), rel=1e-4)
     assert (found.scale[1:] / found.scale[:-1]).max() > 50
-    residual = derive.ek_equations(net).lambdify()(c=found.scale, n=n, noise=1, teacher_norm=2)
+    plain = derive.ek_equations(net, finite_n=False)
+    residual = plain.lambdify()(c=found.scale, n=n, noise=1, teacher_norm=2)
     assert residual / found.scale == pytest.approx(0, abs=1e-9)
 
 
@@ -270,6 +272,7 @@ def test_a_linear_network_takes_the_rest_of_a_link_as_noise():
         (ERF, {"teacher": sp.log(z)}, "teacher must be finite"),
         (ERF, {"teacher": sp.exp(z**2)}, "teacher must be finite"),
         (ERF, {"teacher": 1 / z}, "teacher must be finite"),
+        (fc.LinearCNN(2, 3, 4), {"noise": 0}, r"spectrum=np.ones\(3\)"),
         (ERF, {"q": 2}, "q must be 'exact', or 1"),
         (ERF, {"dps": 30}, "dps needs Eq. 16"),
         (ERF, {"teacher_norm": [1, 2]}, "needs Eq. 16"),

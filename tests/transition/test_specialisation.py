@@ -61,7 +61,6 @@ def test_the_two_roots_are_inverse():
     options = {"teacher": CUBIC, "noise": 0.3, "criterion": "coexistence", "dps": 30}
     n = critical_points(ERF.subs(C=700), **options)
     assert abs(critical_channels(ERF, n=n, **options) - 700) < 1e-26
-    assert "Rubin" in str(fc.derive.critical_channels(ERF, teacher=CUBIC))
 
 
 def test_phase_diagram():

@@ -38,7 +38,6 @@ def test_derivation_gives_the_known_law():
     assert sp.simplify(law.overlap - (1 - r**2 / theta**2) / (1 + r**2 / theta)) == 0
     assert sp.expand(law.outlier.subs(Q, 1 + r).simplify() - law.edges[1]) == 0
     assert law.lambdify()(Q=3, r=1) == pytest.approx((4.5, 0.5))
-    assert "Sherman-Morrison" in str(law)
 
 
 @pytest.mark.parametrize(("S", "C"), [(10, 400), (30, 60), (30, 30), (60, 8)])
@@ -118,8 +117,10 @@ def test_the_bulk_narrows_as_in_one_loop(n, noise, var_w):
     values = {"N": N, "S": S, "n": n, "noise": noise, "var_a": 1, "var_w": var_w}
     q = fc.ek.solve(net, n=n, noise=noise).q_test
     assert bulk_narrowing(values | {"C": C, "q": q}) == pytest.approx(fall, rel=0.02)
-    limit = fall * C / 0.25
-    assert phase_diagram(C=[0.95 * limit, 1.05 * limit], **values).in_range.tolist() == [0, 1]
+    limit = fall * C / 0.1
+    with pytest.warns(fc.ApproximationWarning, match="11% in the spectrum's bulk"):
+        grid = phase_diagram(C=[0.9 * limit, 100 * limit], **values)
+    assert grid.in_range.tolist() == [0, 1]
     narrow = int(0.9 * limit)
     with pytest.warns(fc.ApproximationWarning) as caught:
         spectrum(fc.LinearCNN(N, S, narrow, var_w=var_w), n=n, noise=noise)

@@ -1,5 +1,6 @@
 """The printed results on the linear CNN's large-data limit and its transition."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import sympy as sp
 
 from ... import ek, transition
 from ..._base.claim import Claim
+from ..._base.errors import ApproximationWarning
 from ..._networks.builtin import LinearCNN
 from ...derive._core.common import n
 from ...derive._large_data import gp_factors
@@ -133,7 +135,10 @@ def critical_width() -> Claim:
     derived = condition.fan_in * sp.together((sp.sqrt(sp.factor(b**2 - 4 * a)) - b) / 2) ** 2
 
     def figure_2(norm: int, criterion: str) -> str:
-        found = transition.critical_channels(60, 60, 650, teacher_norm=norm, criterion=criterion)
+        with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
+            found = transition.critical_channels(
+                60, 60, 650, teacher_norm=norm, criterion=criterion
+            )
         return f"{found:.0f}"
 
     return Claim(

@@ -42,7 +42,8 @@ class Study(NamedTuple):
         """The equivalent-kernel solution at C, or on a fine grid through all the channel counts."""
         if C is None:
             C = np.geomspace(self.channels[0], self.channels[-1], 8 * len(self.channels) - 7)
-        return phase_diagram(N=self.S, S=self.S, C=C, n=self.n, teacher_norm=TEACHER_NORM)
+        with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
+            return phase_diagram(N=self.S, S=self.S, C=C, n=self.n, teacher_norm=TEACHER_NORM)
 
     def data(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Gaussian inputs, their targets, and the teacher's two unit vectors."""
@@ -114,7 +115,8 @@ def _transition(quick: bool) -> Figure:
 
     find = partial(critical_channels, study.S, study.S, study.n, teacher_norm=TEACHER_NORM)
     names = {"spike": "an outlier leaves", "edge": "$Q$ meets the edge", "printed": "Eq. 18"}
-    critical = {name: find(criterion=criterion) for criterion, name in names.items()}
+    with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
+        critical = {name: find(criterion=criterion) for criterion, name in names.items()}
     ax = feature_strength(theory, _sampled(study, "Q"), critical=critical, ax=panels["Q"])
     if not quick:
         ax.set(xlim=(100, 5000), ylim=(1, 7))

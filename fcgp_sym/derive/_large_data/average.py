@@ -29,6 +29,7 @@ class Averaged:
     gaps: dict[sp.Symbol, sp.Expr]  # e_0, e_1, ...: the eigenvalues under the log determinant
     mean: sp.Matrix  # the mean output's coefficients in the basis, in terms of the gaps
     kernel: sp.Matrix  # the kernel's action on the basis
+    gram: sp.Matrix  # the means of the basis functions' products
 
 
 def average(
@@ -86,7 +87,7 @@ def average(
     mean = (to_basis * sp.Matrix(slopes)).applyfunc(sp.factor)
     kernel = (s * to_basis * sp.hessian(terms[1], unknowns)).applyfunc(sp.factor)
     spelled = {gap: under_log.subs(z, value) for value, gap in gaps.items()}
-    return Averaged(terms, spelled, mean, kernel)
+    return Averaged(terms, spelled, mean, kernel, gram)
 
 
 def dot(first: Polynomial, second: Polynomial) -> Polynomial:

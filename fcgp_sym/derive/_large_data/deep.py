@@ -9,49 +9,59 @@ from ..._networks.network import Network
 from .._core.derivation import Derivation, Step, equation
 from .._cumulants.series import only_root
 from .average import ANSATZ, in_data, teacher_norm
-from .spectrum import best_mode, f, g, lam
+from .spectrum import B, D, V, best_mode, e, f, g, label_noise, lam, learning_curve, n
 from .windows import Windows, opening
 
-c, U = sp.Symbol("c", positive=True), sp.Symbol("U", real=True)
-e = sp.Symbol("e", nonnegative=True)
-width = sp.Symbol("width", positive=True)
+c, c_across, c_l, width = sp.symbols("c c_across c_l width", positive=True)
+U, U_across = sp.symbols("U U_across", real=True)
+mse, outside = sp.symbols("mse outside", nonnegative=True)
 
 
 class Scale(NamedTuple):
     """The kernel is c times the prior's, and each layer gives c the factor ``layer``.
 
-    That depends on U, the sum over the modes of ``signal``, less ``spread`` at finite n. There g^2
-    also gains the variance e, the test error over n.
+    That depends on U, the sum over the modes of ``rise``, less ``fall``.
     """
 
     cost: sp.Expr
     energy: sp.Expr
     layer: sp.Expr
-    signal: sp.Expr
-    spread: sp.Expr
+    rise: sp.Expr
+    fall: sp.Expr
 
 
 @cache
-def scale() -> Scale:
-    mode, own = best_mode(), sp.Symbol("c_l", positive=True)
+def scale(finite_n: bool) -> Scale:
+    """At finite n, a mode's ``g^2`` gains the variance e, and its own variance has a volume."""
+    mode = best_mode()
     energy = sp.factor((mode.misfit + mode.prior).subs(f, mode.fraction * g)).subs(lam, c * lam)
-    volume = -sp.log(mode.spread / lam).subs(lam, c * lam) / 2
-    cost = width * (own - sp.log(own)) / 2
-    layer = sp.expand(only_root(sp.together(2 * own * cost.diff(own) - U), own))
-    pulls = (sp.factor(2 * c * part.diff(c)) for part in (-energy, volume))
-    return Scale(cost, energy, layer, *pulls)
+    volume = sp.S.Zero
+    if finite_n:
+        energy *= (g**2 + e) / g**2
+        volume = -sp.log(mode.spread / lam).subs(lam, c * lam) / 2
+    cost = width * (c_l - sp.log(c_l)) / 2
+    layer = sp.expand(only_root(sp.together(2 * c_l * cost.diff(c_l) - U), c_l))
+    rise, fall = (sp.factor(2 * c * part.diff(c)) for part in (-energy, volume))
+    return Scale(cost, energy + volume, layer, rise, fall)
 
 
 class DeepLinearEK(Derivation):
-    """``expr`` is the equation for the factor c by which the data scale the kernel.
+    """``expr`` has the equation for the factor c by which the data scale the kernel.
 
-    For white inputs it is in c alone. With a covariance it is in the sum U over the modes.
+    At finite n it also has those for s and ``mse``, and in a CNN that for ``c_across``. With a
+    covariance they are in sums over a window's modes: ``sums`` maps each to its summand, in the
+    prior kernel's eigenvalue lambda and the target's coefficient g. For white inputs they are
+    summed. ``outside`` is the power of a link that no linear function has.
     """
 
-    def __init__(self, net: Network, shape: Windows, covariance: bool) -> None:
-        law, mode = scale(), best_mode()
+    def __init__(
+        self, net: Network, shape: Windows, covariance: bool, finite_n: bool, has_link: bool
+    ) -> None:
+        law, curve = scale(finite_n), learning_curve(finite_n=finite_n)
         eigenvalue = shape.var_a * shape.var_w / (shape.N * shape.S)
-        product = sp.Mul(*(law.layer.subs(width, size) for size in shape.widths))
+        layers = [law.layer.subs(width, size) for size in shape.widths]
+        pull = (law.rise - law.fall).subs(e, mse / n)
+        self.sums, equations = {U: pull}, [equation(c, sp.Mul(*layers))]
         steps = [
             *opening(net),
             Step(
@@ -69,28 +79,49 @@ class DeepLinearEK(Derivation):
                 law.cost,
                 assumed="Hanin and Zlokapa",
             ),
-            Step("At its best mean, each mode adds", law.energy),
-            Step(
-                "The sum is stationary in each log c_l. With U the sum over the modes of U_k:",
-                (equation("U_k", law.signal), equation("c_l", law.layer)),
-            ),
-            Step(
-                "At finite n, s takes up the modes' variance as in derive.learning_curve. A mode "
-                "is seen with an error of variance e = mse / n, and its own variance counts too:",
-                equation("U_k", law.signal * (g**2 + e) / g**2 - law.spread),
-                assumed="Gaussian features, and far fewer windows than channels",
-            ),
+            Step("At its best mean, each mode adds", scale(False).energy),
         ]
-        result = equation(c, product)
-        if not covariance:
-            result = equation(c, product.subs(U, law.signal.subs(g, teacher_norm)))
-        text = "for any covariance" if covariance else "for white inputs and many points"
+        if finite_n:
+            steps.append(
+                Step(
+                    "At finite n, s takes up the modes' variance as in derive.learning_curve. A "
+                    "mode is seen with an error of variance e = mse / n, and its own variance "
+                    "counts too. The other combinations of any windows have no target, and the "
+                    "scale c_across in place of c. Each mode then adds",
+                    law.energy,
+                    assumed="Gaussian features, and far fewer windows than channels",
+                )
+            )
+            if shape.N != 1:
+                self.sums[U_across] = pull.subs({c: c_across, g: 0})
+                equations.append(equation(c_across, sp.Mul(*layers).subs(U, U_across)))
+            for name in (V, D, B):
+                along, across = (curve.sums[name].subs(lam, own * lam) for own in (c, c_across))
+                self.sums[name] = along + (shape.N - 1) * across.subs(g, 0)
+            error = curve.expr[2].subs({label_noise: 0, B: B + int(has_link) * outside})
+            equations += [curve.fixed_point, equation(mse, sp.factor(error))]
         steps.append(
             Step(
-                f"So a mode is learned to the share below, where {text} c solves",
-                (equation("share", mode.fraction.subs(lam, c * lam)), result),
+                "The total is stationary in each log c_l. That gives c_l in terms of sums over a "
+                "window's modes k:",
+                (
+                    equation(c_l, law.layer),
+                    *(equation(f"{name}_k", summand) for name, summand in self.sums.items()),
+                ),
             )
         )
-        expr = equation(c, in_data(result.rhs.subs(lam, eigenvalue)))
-        positive = [law.layer.subs(width, size) > 0 for size in shape.widths if covariance]
+        if not covariance:
+            equal = {g: teacher_norm / sp.sqrt(shape.S)}
+            totals = {name: shape.S * own.subs(equal) for name, own in self.sums.items()}
+            equations = [equation(one.lhs, one.rhs.xreplace(totals)) for one in equations]
+        steps.append(
+            Step(
+                "So a mode is learned to the share below, where for "
+                + ("any covariance" if covariance else "white inputs"),
+                (equation("share", best_mode().fraction.subs(lam, c * lam)), *equations),
+            )
+        )
+        spelled = [equation(one.lhs, one.rhs.subs(lam, eigenvalue)) for one in equations]
+        expr = sp.Tuple(*spelled) if finite_n else equation(c, in_data(spelled[0].rhs))
+        positive = [layer > 0 for layer in layers if covariance]
         super().__init__("Large-data limit of a linear network", expr, steps, conditions=positive)

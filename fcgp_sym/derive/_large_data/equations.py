@@ -64,7 +64,12 @@ _deep = lru_cache(maxsize=256)(DeepLinearEK)
 
 @recorded("derive.ek_equations")
 def ek_equations(
-    net: Network, *, teacher: Any = None, teacher_channels: int = 1, covariance: bool = False
+    net: Network,
+    *,
+    teacher: Any = None,
+    teacher_channels: int = 1,
+    covariance: bool = False,
+    finite_n: bool = True,
 ) -> LinearEK | QuadraticEK | SingleIndexEK | DeepLinearEK:
     """Derive the large-data equations (Naveh & Ringel, Eq. 16 and App. I, and beyond).
 
@@ -72,9 +77,12 @@ def ek_equations(
       two-layer network with any activation. ``.weak`` is then the expansion in Hermite modes.
     - ``teacher_channels``: a linear CNN's teacher gives one equation for each singular value.
     - ``covariance``: for a linear network of any depth, let the inputs have one.
+    - ``finite_n``: with a teacher, a covariance or depth, ``False`` gives the equations of
+      ``ek.solve(q=1)``, in which ``s = noise / n``.
 
     An equation in closed form lambdifies to its residual, as a function of its symbols by name. For
-    a sum of squares, ``.asymptotics`` is the solution's leading term for large n.
+    a sum of squares, ``.asymptotics`` is the solution's leading term for large n. For Eq. 16,
+    ``.fluctuations`` is the finer theory that gives its error.
     """
     shape, teachers = windows(require_network(net)), integer("teacher_channels", teacher_channels)
     link, scaled = link_of(shape, teacher), covariance or len(shape.widths) > 1
@@ -84,9 +92,9 @@ def ek_equations(
     if teachers > 1 and (scaled or link is not None):
         raise ValueError("teacher_channels needs two layers, and no teacher or covariance.")
     if scaled:  # of a link, such a network sees the linear part, whose norm stays a symbol
-        return _deep(net, shape, bool(covariance))
+        return _deep(net, shape, bool(covariance), bool(finite_n), link is not None)
     if link is not None:
-        return _single_index(net, shape, link)
+        return _single_index(net, shape, link, bool(finite_n))
     if shape.var_a is None:
         return quadratic_equations(net)
     return linear_equation(net) if teachers == 1 else linear_equation(net, teachers)

@@ -11,6 +11,7 @@ from .._core.derivation import Derivation, Step, equation
 from .._cumulants.cgf import ring_series
 from .._cumulants.series import unit_denominator, z
 from .average import ANSATZ, alpha, average, dot, in_data, input_letter, lam, q, s, x
+from .fluctuating import FluctuatingEK, fluctuating
 from .spectrum import best_mode
 from .teacher import GaussianInputs, outer_product, scalar
 from .windows import Windows, opening
@@ -111,3 +112,8 @@ class LinearEK(Derivation):
         expr = spelled[0] if teachers == 1 else sp.Tuple(*spelled)
         below_pole = [in_data(load) < 1 for load in loads]
         super().__init__("Equivalent-kernel equation", expr, steps, conditions=below_pole)
+
+    @property
+    def fluctuations(self) -> FluctuatingEK:
+        """The finer theory from which ``ek.solve`` takes this equation's error."""
+        return fluctuating()

@@ -11,6 +11,7 @@ from ..._formulas.symbols import weights
 from ..._networks.network import Network
 from .._core.derivation import Derivation, Step, equation
 from .average import ANSATZ, alpha, average, beta, dot, in_data, input_letter, s, teacher_norm
+from .spectrum import lam, source_variance
 from .teacher import GaussianInputs, outer_product
 from .windows import Windows, opening
 
@@ -34,7 +35,8 @@ class QuadraticEK(Derivation):
     ``|x|^2`` and on the traceless quadratics; ``features`` counts both kinds. ``gaps`` maps ``e_0``
     and ``e_1``, the eigenvalues under the log determinant across and along the teacher, to their
     values; both are positive on the physical branch. ``in_gaps`` are the equations in terms of
-    those two and ``s = noise / n``.
+    those two and ``s = noise / n``. ``learned`` maps the learned kernel's eigenvalues to their
+    counts, and ``gram`` has the means of the two basis functions' products.
     """
 
     def __init__(self, net: Network, shape: Windows) -> None:
@@ -55,6 +57,10 @@ class QuadraticEK(Derivation):
         self.eigenvalues, self.gaps = (found.kernel[1, 1], found.kernel[0, 0]), found.gaps
         self.features = size * (size + 1) / 2
         self._size, (e0, e1), (first, second) = size, found.gaps, found.mean
+        self.gram, self._mean, self._units = found.gram, found.mean, sector.channels
+        # The mode x_i x_j has the weights' variances along both, which are one over the gaps.
+        counts = {e1**2: 1, e0 * e1: size - 1, e0**2: size * (size - 1) / 2}
+        self.learned = {self.eigenvalues[1] / gaps: count for gaps, count in counts.items()}
         # The first equation holds the gaps' difference, which is a multiple of alpha. A multiple
         # of it clears e_1 from the second.
         difference = sp.factor(self.gaps[e0] - self.gaps[e1])
@@ -92,6 +98,21 @@ class QuadraticEK(Derivation):
         ]
         physical = [in_data(gap) > 0 for gap in self.gaps.values()]
         super().__init__("Equivalent-kernel equations", expr, steps, conditions=physical)
+
+    @cached_property
+    def next_term(self) -> sp.Tuple:
+        """What one loop adds to ``(alpha, beta)``, in the gaps, s and ``e = mse / n``.
+
+        The source varies on each mode x_i x_j. To first order in 1/M, that scales the weights'
+        variances along i and j. ``|x|^2`` counts as any other mode.
+        """
+        own, mixed, rest = ((lam * source_variance()).subs(lam, k) for k in self.learned)
+        scaled = sp.Matrix([mixed + self._size * rest, 2 * own + (self._size - 1) * mixed])
+        by_gaps = self._mean.jacobian(list(self.gaps))
+        direct = -by_gaps * sp.diag(*self.gaps) * scaled / self._units
+        slopes = sp.eye(2) + by_gaps * sp.Matrix(list(self.gaps.values())).jacobian([alpha, beta])
+        determinant = slopes[0, 0] * slopes[1, 1] - slopes[0, 1] * slopes[1, 0]
+        return sp.Tuple(*(-slopes.adjugate() * direct / determinant))
 
     @cached_property
     def asymptotics(self) -> Derivation:

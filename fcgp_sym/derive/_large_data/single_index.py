@@ -11,7 +11,7 @@ from .._core.derivation import Derivation, Step, equation
 from . import tilt as theory
 from .average import ANSATZ, alpha, in_data, s
 from .hermite_modes import weak_learning
-from .spectrum import learning_curve
+from .spectrum import learning_curve, source_variance
 from .tilt import J, coefficient, j, p, r, sine, t, tilt
 from .windows import Windows, opening
 
@@ -23,11 +23,11 @@ _mean = sp.Function("E")
 class SingleIndexEK(Derivation):
     """``expr`` is the equation of each mode of the source u, which ``ek.solve`` solves.
 
-    For a linear network it is the one equation for alpha, in closed form. ``weak`` is the expansion
-    in Hermite modes, and ``coefficient(m)`` the activation's coefficient as a function of r.
+    For a linear network it is the one equation for alpha and s, in closed form. ``weak`` is the
+    expansion in Hermite modes, and ``coefficient(m)`` the activation's, as a function of r.
     """
 
-    def __init__(self, net: Network, shape: Windows, link: sp.Expr) -> None:
+    def __init__(self, net: Network, shape: Windows, link: sp.Expr, finite_n: bool) -> None:
         law, self._shape, self._link = tilt(), shape, link
         sizes = {getattr(theory, name): value for name, value in shape.values.items()}
         exponent, mean, along = (e.xreplace(sizes) for e in (law.exponent, law.mean, law.along))
@@ -88,22 +88,39 @@ class SingleIndexEK(Derivation):
             ),
             Step(
                 "With E the mean under P, the second derivatives of F give the learned kernel on "
-                "two modes as below, less the product of the mean outputs over C. At finite n, its "
-                "modes' posterior variance V adds to the noise:",
+                "two modes as below, less the product of the mean outputs over C. "
+                + (
+                    "At finite n, its modes' posterior variance V adds to the noise:"
+                    if finite_n
+                    else "The plain equivalent kernel leaves its variance out of s:"
+                ),
                 (
                     equation(
                         "K_ab", _mean(sp.expand(along) * sp.Symbol("phi_a") * sp.Symbol("phi_b"))
                     ),
-                    learning_curve().fixed_point,
+                    learning_curve(finite_n=finite_n).fixed_point,
                 ),
                 assumed="Gaussian features",
             ),
-            Step("The first derivatives are the mean output, so each mode obeys", result),
+            Step(
+                "At the next order in 1/C, which gives the error of ek.solve, the source varies by "
+                "G on a mode of that kernel, with e = mse / n. The field then has a variance h = "
+                "phi' G phi, along the teacher's combination of the windows and across it:",
+                (
+                    equation("G", source_variance()),
+                    equation("Delta_g", law.changes[0].xreplace(sizes)),
+                ),
+                assumed="one loop, with Gaussian features",
+            ),
+            Step("The first derivatives of F are the mean output, so each mode obeys", result),
         ]
         conditions: list[sp.Basic] = []
         if shape.linear:
             result, step, conditions = self._for_a_line(exponent)
             steps.append(step)
+            if not finite_n:
+                result = equation(alpha, in_data(result.rhs))
+                conditions = [in_data(condition) for condition in conditions]
         super().__init__("Large-data equations", result, steps, conditions=conditions)
 
     def coefficient(self, degree: int) -> sp.Expr:
@@ -121,10 +138,10 @@ class SingleIndexEK(Derivation):
         result = equation(alpha, 1 - (F.diff(u) / y).subs(u, alpha * y / s))
         step = Step(
             "A linear activation has only the mode j = 1, and P is Gaussian. With s u = alpha y_1, "
-            "this is Naveh & Ringel, Eq. 16 at q = 1:",
+            "this is Naveh & Ringel, Eq. 16 at q = 1, in s:",
             (equation("F", F), result),
         )
-        return equation(alpha, in_data(result.rhs)), step, [in_data(gap.subs(u, alpha * y / s)) > 0]
+        return result, step, [gap.subs(u, alpha * y / s) > 0]
 
     @cached_property
     def weak(self) -> Derivation:

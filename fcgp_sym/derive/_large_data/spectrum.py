@@ -11,6 +11,7 @@ from .._cumulants.series import only_root
 
 n, noise, s, lam, V, D, B, R = sp.symbols("n noise s lambda V D B R", positive=True)
 label_noise = sp.Symbol("label_noise", nonnegative=True)
+e = sp.Symbol("e", positive=True)  # the test error over n: the variance of a mode's estimate
 g, f = sp.symbols("g f", real=True)
 
 
@@ -30,12 +31,35 @@ def best_mode() -> Mode:
     return Mode(misfit, prior, sp.factor(only_root(slope, f) / g), sp.factor(1 / slope.diff(f)))
 
 
+def source_variance() -> sp.Expr:
+    """How a mode of the source ``(g - f) / s`` varies around the saddle point.
+
+    The data set gives g the variance e. The posterior's own part is imaginary, so it is negative.
+    """
+    response = sp.factor((1 - best_mode().fraction) / s)
+    return e * response**2 - response
+
+
+def few_points() -> tuple[sp.Expr, ...]:
+    """The next terms in 1/n of a discrepancy and of its square, each relative to itself.
+
+    Where D modes are fitted, they go as the first two moments of an inverse Wishart matrix (von
+    Rosen's formulas). The first is over its value at D = 0, where nothing fluctuates.
+    """
+    one = sp.Dummy()  # it marks the terms that the limit of many points leaves out
+    first = (1 - one / n) / (1 - one / (n - D))
+    return tuple(m.diff(one).subs(one, 0) for m in (first, first / (1 - 3 * one / (n - D))))
+
+
 class SpectralEK(Derivation):
     """``expr`` is ``(alpha_train, alpha_test, error, variance)``, in terms of ``sums`` over modes.
 
     ``sums`` maps V, D, B and R to their summands, in a mode's eigenvalue lambda and its target
     coefficient g. ``fraction`` is the part of g that is learned. Both depend on the effective
     ``s``, which solves ``fixed_point``. The alphas are still to be divided by the sum of ``g^2``.
+
+    With no noise and at least as many points as modes, s is zero. ``least_squares`` is ``expr`` in
+    that limit, where D is the kernel's rank.
     """
 
     def __init__(self, finite_n: bool) -> None:
@@ -90,6 +114,17 @@ class SpectralEK(Derivation):
             )
         )
         expr, stable = sp.Tuple(*results.values()), [sp.factor(feedback) > 0] if finite_n else []
+        # As s falls to zero, V tends to s D.
+        self.least_squares = expr.subs(noise, n * s - V).subs(V, s * D)
+        self.least_squares = sp.Tuple(*(sp.factor(x).subs(s, 0) for x in self.least_squares))
+        if finite_n:
+            steps.insert(
+                -1,
+                Step(
+                    "With no noise, s stays positive while the points are fewer than the modes "
+                    "with lambda > 0. From there on it is zero, and D is their number.",
+                ),
+            )
         super().__init__("Learning curve from a spectrum", expr, steps, conditions=stable)
 
     def _total(self, summand: sp.Expr) -> sp.Expr:

@@ -14,7 +14,7 @@ from ..._numerics.gaussian_table import closed_form
 
 N, S, C = sp.symbols("N S C", integer=True, positive=True)
 var_a, var_w, r, sine = sp.symbols("var_a var_w r sine", positive=True)
-t, J = sp.symbols("t J", real=True)
+t, J, dJ, h_along, h_across = sp.symbols("t J dJ h_along h_across", real=True)
 j, p, l = sp.symbols("j p l", integer=True, nonnegative=True)
 _CHECKED_DEGREE = 3
 
@@ -54,6 +54,10 @@ class Tilt(NamedTuple):
     The kernel weighs products of features by ``along`` in the teacher's combination of the windows,
     less the means' product over C, and by ``across`` in the N - 1 others. A feature is the
     activation's Hermite coefficient of degree j + p, times ``angular``.
+
+    At the next order in 1/C the field itself varies, with the variance ``h_along`` in the teacher's
+    combination and ``h_across`` in each other. ``changes`` is what that, and a move dJ, add to the
+    first four.
     """
 
     exponent: sp.Expr
@@ -61,6 +65,7 @@ class Tilt(NamedTuple):
     along: sp.Expr
     across: sp.Expr
     angular: sp.Expr
+    changes: sp.Tuple
 
 
 @cache
@@ -80,4 +85,19 @@ def tilt() -> Tilt:
         overlap = normal_mean(whole * hermite(at[j], z) * hermite(at[p], other), z, other)
         if sp.expand(overlap - angular.subs(at)) != 0:
             raise RuntimeError("A Hermite polynomial does not split by the binomial rule.")
-    return Tilt(exponent, C * slope, C * (curvature + slope**2), C * curvature, angular)
+    parts = exponent, C * slope, C * (curvature + slope**2), C * curvature
+
+    # The mean of exp(a J) over a field of variance h has h a^2 / 2 more in its exponent.
+    own, other = (1 / (1 / curvature - h) for h in (h_along, h_across))
+    varied = sp.Tuple(
+        (own * J**2 + sp.log(own) + (N - 1) * sp.log(other)) / 2,
+        C * own * J,
+        C * (own + (own * J) ** 2),
+        C * other,
+    )
+    moves = {J: dJ, h_along: h_along, h_across: h_across}
+    changes = (
+        sum(part.diff(name).subs({h_along: 0, h_across: 0}) * by for name, by in moves.items())
+        for part in varied
+    )
+    return Tilt(*parts, angular, sp.Tuple(*changes))
