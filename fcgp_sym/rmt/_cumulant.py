@@ -2,17 +2,26 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from .._algebra.pencil import CovarianceMatrix, diagonal, joint_spectrum, under_roots
+from .._algebra.pencil import (
+    CovarianceMatrix,
+    Gaussian,
+    Speller,
+    diagonal,
+    joint_spectrum,
+    leaves,
+    under_roots,
+)
 from .._algebra.wick.diagrams import MAX_WORK, TooMuchWorkError
 from .._algebra.wick.traces import Word, surfaces, terms_of
 from .._base.checks import exact, positive
 from ..derive._core.derivation import Derivation, Step, equation, recorded
-from ._arrays import array_of, check_shapes, fixed_symbols, length, on_arrays, read_values
+from ._arrays import array_of, check_shapes, fixed_symbols, length, named, on_arrays, read_values
 from ._trace import Trace, as_function
 
 
@@ -28,10 +37,10 @@ class Cumulant(Derivation):
     def __init__(self, traces: tuple[sp.Expr, ...], max_work: float) -> None:
         parts: dict[sp.Rational, list[sp.Expr]] = defaultdict(list)
         pairings: Counter[sp.Rational] = Counter()
-        for genus, count, factor, faces in surfaces(
-            terms_of(traces, max_work), len(traces), max_work
-        ):
-            parts[genus].append(sp.Mul(count, factor, *map(_trace_of, faces)))
+        terms = terms_of(traces, max_work)
+        trace_of = cache(partial(_trace_of, Speller(traces)))
+        for genus, count, factor, faces in surfaces(terms, len(traces), max_work):
+            parts[genus].append(sp.Mul(count, factor, *map(trace_of, faces)))
             pairings[genus] += count
         totals = {genus: sp.expand(sp.Add(*parts[genus]), deep=False) for genus in sorted(parts)}
         self.traces = traces
@@ -57,9 +66,18 @@ class Cumulant(Derivation):
 
     def evaluate(self, values: Mapping[Any, Any] | None = None) -> Any:
         """The value as a float. ``values`` is as in ``Trace.evaluate``, with real numbers."""
-        matrices, traces = fixed_symbols(self.expr), self.expr.atoms(sp.Trace)
-        shapes = [size for x in self.expr.atoms(sp.MatrixSymbol) for size in x.shape]
-        symbols = [x for x in sp.Tuple(self.expr, *shapes).free_symbols if not x.is_Matrix]
+        given, traces = named(values), self.expr.atoms(sp.Trace)
+        # The spelling rests on the roots and inverses, so check those too that it has taken out.
+        powers = [
+            x
+            for x in sp.Tuple(*self.traces).atoms(sp.MatPow)
+            if fixed_symbols(x) and not x.has(Gaussian)
+            if all(matrix.name in given for matrix in fixed_symbols(x))
+        ]
+        needed = sp.Tuple(self.expr, *powers)
+        matrices = fixed_symbols(needed)
+        shapes = [size for x in needed.atoms(sp.MatrixSymbol) for size in x.shape]
+        symbols = [x for x in sp.Tuple(needed, *shapes).free_symbols if not x.is_Matrix]
         arrays, fixed = read_values(values, symbols, matrices)
         sizes = {size for x in sp.Tuple(*self.traces).atoms(sp.MatrixSymbol) for size in x.shape}
 
@@ -73,7 +91,9 @@ class Cumulant(Derivation):
             for size in sizes:
                 if size.free_symbols <= at.keys():
                     length(size, number)
-            known = {x: array_of(x, fixed, number).matrix for x in self.expr.atoms(sp.MatrixSymbol)}
+            known = {x: array_of(x, fixed, number).matrix for x in needed.atoms(sp.MatrixSymbol)}
+            for power in powers:
+                on_arrays(power, known, number)
             sums = {x: sp.Rational(np.trace(on_arrays(x.arg, known, number))) for x in traces}
             return number(self.expr.xreplace(sums))
 
@@ -94,20 +114,22 @@ def _tidy(polynomial: sp.Expr) -> sp.Expr:
     return plain.xreplace({name: trace for trace, name in traces.items()})
 
 
-def _trace_of(word: Word) -> sp.Expr:
+def _trace_of(speller: Speller, word: Word) -> sp.Expr:
     """The trace of a product of fixed matrices, as a number if their entries are known."""
-    product = sp.MatMul(*(letter.as_matrix() for letter in word))
-    named = list({x for matrix, _ in word for x in under_roots(matrix)})
-    if all(isinstance(x, CovarianceMatrix) for x in named):
-        entry, eigenvalues = diagonal(product), [x.eigenvalue for x in named]
-        terms = (
-            w * entry.xreplace(dict(zip(eigenvalues, at, strict=True)))
-            for w, at in joint_spectrum(named)
-        )
-        return product.rows * sp.Add(*terms)
     if all(isinstance(x, sp.MatrixBase) for x, _ in word):
-        return product.doit().trace()
-    return sp.Trace(product.doit(deep=False))
+        return sp.MatMul(*(letter.as_matrix() for letter in word)).doit().trace()
+    scalar, product = speller.trace([letter.as_matrix() for letter in word])
+    inside = list({x for leaf in leaves(product) for x in under_roots(leaf)})
+    if not all(isinstance(x, CovarianceMatrix) for x in inside):
+        return scalar * sp.Trace(product)
+    entry, eigenvalues = diagonal(product), [x.eigenvalue for x in inside]
+    terms = (
+        share * entry.xreplace(dict(zip(eigenvalues, at, strict=True)))
+        for share, at in joint_spectrum(inside)
+    )
+    if (mean := sp.Add(*terms)).has(sp.zoo, sp.nan):
+        raise ValueError(f"traces is singular: {product} inverts a zero eigenvalue. Add a ridge.")
+    return scalar * product.rows * mean
 
 
 @recorded("rmt.cumulant")

@@ -58,7 +58,9 @@ def test_against_sampled_matrices(name):
     assert rmt.trace(expr).evaluate(ARRAYS, warn=False) == pytest.approx(expected, rel=0.012)
 
 
-@pytest.mark.parametrize("name", ["factor", "rectangular", "not commuting", "not symmetric"])
+@pytest.mark.parametrize(
+    "name", ["symmetric", "factor", "rectangular", "not commuting", "not symmetric"]
+)
 def test_the_printed_equations_hold(name):
     trace = pickle.loads(pickle.dumps(rmt.trace(CASES[name][0])))
     numbers = trace.solve(ARRAYS) | {n: 40, m: 60}
@@ -69,6 +71,8 @@ def test_the_printed_equations_hold(name):
             return known[node] if node.is_Matrix else float(node.xreplace(numbers)) * one
         if isinstance(node, sp.Transpose | sp.Inverse):
             return (inv if node.is_Inverse else np.transpose)(array(node.arg))
+        if isinstance(node, sp.MatPow):
+            return np.linalg.matrix_power(array(node.base), int(node.exp))
         parts = [array(part) for part in node.args]
         return sum(parts) if node.is_MatAdd else np.linalg.multi_dot(parts)
 

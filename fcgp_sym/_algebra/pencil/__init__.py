@@ -11,6 +11,7 @@ from .linearize import Letter, Pencil, diagonal, linearize, under_roots
 from .matrices import CovarianceMatrix, Gaussian, joint_spectrum
 from .scalarize import Average, System, scalarize
 from .schur import in_traces
+from .words import Speller
 
 __all__ = [
     "SOURCE",
@@ -21,6 +22,7 @@ __all__ = [
     "Grid",
     "Letter",
     "Pencil",
+    "Speller",
     "System",
     "cut",
     "diagonal",

@@ -11,6 +11,7 @@ import sympy as sp
 
 from .dyson import Dyson
 from .scalarize import System, entry_name
+from .words import Speller
 
 Words = dict[tuple[sp.MatrixExpr, ...], sp.Expr]  # a sum of products of matrices
 _SHORT = 60  # operations in a coefficient that is worth factoring
@@ -26,10 +27,6 @@ def _add(total: Words, word: tuple[sp.MatrixExpr, ...], coefficient: sp.Expr) ->
         del total[word]
 
 
-def _product(word: tuple[sp.MatrixExpr, ...], size: sp.Expr) -> sp.MatrixExpr:
-    return sp.MatMul(*word) if len(word) > 1 else word[0] if word else sp.Identity(size)
-
-
 def in_traces(system: Dyson, sizes: tuple[sp.Expr, ...]) -> System:
     """An equation for each named inverse, then one for each entry of G that is needed."""
     n, sizes = system.order, sizes * (system.order // len(sizes))
@@ -38,6 +35,7 @@ def in_traces(system: Dyson, sizes: tuple[sp.Expr, ...]) -> System:
     )
     G = {entry: entry_name("G", entry) for entry in sorted(needed)}
 
+    speller = Speller(letter.matrix for letter, _, _ in system.fixed)
     M: dict[tuple[int, int], Words] = defaultdict(dict)
     for entry, value in system.constant.items():
         _add(M[entry], (), value)
@@ -62,7 +60,10 @@ def in_traces(system: Dyson, sizes: tuple[sp.Expr, ...]) -> System:
         middle: tuple[sp.MatrixExpr, ...] = ()
         if set(pivot) != {()}:
             middle = (sp.MatrixSymbol(f"R_{len(named) + 1}", sizes[i], sizes[i]),)
-            terms = [_tidy(c) * _product(word, sizes[i]) for word, c in pivot.items()]
+            alike: Words = {}
+            for word, c in pivot.items():
+                _add(alike, (speller.product(word, sizes[i]),), c)
+            terms = [speller.product([_tidy(c), *word], sizes[i]) for word, c in alike.items()]
             total = sp.MatAdd(*terms) if len(terms) > 1 else terms[0]
             named.append(sp.Eq(middle[0], sp.Inverse(total), evaluate=False))
         scale = -1 if middle else -1 / pivot[()]
@@ -75,12 +76,14 @@ def in_traces(system: Dyson, sizes: tuple[sp.Expr, ...]) -> System:
                         _add(M[row, col], a + middle + b, scale * x * y)
 
     def traced(j: int, k: int) -> sp.Expr:
-        return sp.Add(
-            *(
-                _tidy(c / sizes[j]) * sp.Trace(_product(word, sizes[j])) if word else _tidy(c)
-                for word, c in M[n + j, n + k].items()
-            )
-        )
+        alike: Words = {}
+        for word, c in M[n + j, n + k].items():
+            scalar, matrix = speller.trace(word or [sp.Identity(sizes[j])], flip=False)
+            if matrix.is_Identity:
+                _add(alike, (), c * scalar * matrix.rows / sizes[j])
+            else:
+                _add(alike, (matrix,), c * scalar / sizes[j])
+        return sp.Add(*(_tidy(c) * sp.Mul(*map(sp.Trace, word)) for word, c in alike.items()))
 
     equations = (*named, *(sp.Eq(x, traced(*entry), evaluate=False) for entry, x in G.items()))
     values = tuple(
