@@ -133,7 +133,7 @@ def check_shapes(fixed: Mapping[sp.MatrixExpr, Array], number: Number) -> None:
 
 
 def length(size: sp.Expr, number: Number) -> int:
-    value = float(number(size))
+    value = float(number(sp.Integer(size) if isinstance(size, int) else size))
     if value < 1 or value % 1:
         raise ValueError(f"values must make the size {size} a whole number here, not {value:g}.")
     return int(value)
@@ -159,9 +159,13 @@ def is_symmetric(A: np.ndarray) -> bool:
     return A.shape == A.T.shape and abs(A - A.T).max() <= 1e-14 * len(A) * abs(A).max()
 
 
-def cleaned(values: np.ndarray) -> np.ndarray:
+def eigenvalues(A: np.ndarray) -> np.ndarray:
+    return np.linalg.eigvalsh(A) if is_symmetric(A) else np.linalg.eigvals(A)
+
+
+def cleaned(values: np.ndarray, rounding: float = 0) -> np.ndarray:
     """Computed eigenvalues, with those that differ by rounding made equal, and zeros exact."""
-    rounding = 4 * len(values) ** 0.5 * np.finfo(float).eps * abs(values).max()
+    rounding = rounding or 4 * len(values) ** 0.5 * np.finfo(float).eps * abs(values).max()
     order = np.argsort(values)
     ordered = np.where(abs(values) <= rounding, 0, values)[order]
     group = np.cumsum(np.diff(ordered, prepend=ordered[0]) > rounding)
@@ -173,6 +177,8 @@ def cleaned(values: np.ndarray) -> np.ndarray:
 def _power(node: sp.MatPow, base: np.ndarray, exponent: Any) -> np.ndarray:
     whole, scalar = exponent == int(exponent), base.shape[-1] == 1
     if whole and not scalar:
+        if exponent < 0 and np.linalg.matrix_rank(base) < len(base):
+            raise ValueError(f"expr is singular at these values: it inverts {node.base}.")
         return np.linalg.matrix_power(base, int(exponent))
     if scalar or is_symmetric(base):
         values, vectors = (base, None) if scalar else np.linalg.eigh(base)

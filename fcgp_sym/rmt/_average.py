@@ -124,8 +124,10 @@ def _mean(f: _Function, law: Spectrum) -> np.ndarray:
         closest = 10 * np.spacing(abs(panel.start + law._shift)) / abs(panel.stop - panel.start)
         if 1e-30 < closest < 1e-6:
             t = np.array([closest, 1e3 * closest]) ** (1 / panel.order)
-            near, far = abs(term(panel, t)) * t[:, None]
-            diverges |= ((near > far / 3) & (near > _LEAST_ACCURACY * scale)).any()
+            values, shares = term(panel, t), panel.mass(t) * t
+            near, far = abs(values) * t[:, None]
+            change = shares[0] * abs(np.subtract(*values / panel.mass(t)[:, None]))
+            diverges |= ((near > far / 3) & (change > _LEAST_ACCURACY * scale)).any()
     if diverges:
         raise ValueError(
             "The mean of f does not converge: f has a pole on the spectrum or at one of its edges, "

@@ -6,15 +6,20 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from .._algebra.pencil import Gaussian
 from .._base.blocks import blocks
 from .._base.checks import real_array
+from .._base.precision import working
 from .._base.progress import progress
 from ._law import Law
-from ._path import lost
-from ._singular import EXPONENTS
+from ._path import ACCURACY, PathPoints, lost
+from ._singular import Singular, hunt, refined
+from ._spectrum import spectrum
 from ._support import Support
+from ._trace import matrix_expression
 
 _LEAST_ACCURACY = 1e-6
+_DIGITS = 28  # of an edge, for the density at the floats next to it
 
 
 def density(expr: sp.MatrixExpr, x: Any, values: Mapping[Any, Any] | None = None) -> Any:
@@ -25,6 +30,9 @@ def density(expr: sp.MatrixExpr, x: Any, values: Mapping[Any, Any] | None = None
     ``spectrum``, which is quicker for many points.
     """
     points = real_array("x", x)
+    if not matrix_expression(expr).has(Gaussian):
+        atoms = [atom.position for atom in spectrum(expr, values).atoms]
+        return np.where(np.isclose(points[..., None], atoms, 1e-14, 0).any(axis=-1), np.inf, 0)[()]
     law = Law(expr, values)
     if not law.symmetric:
         Support(law)  # refuses a spectrum that is not real
@@ -36,29 +44,73 @@ def density(expr: sp.MatrixExpr, x: Any, values: Mapping[Any, Any] | None = None
 
 
 def _invert(law: Law, given: np.ndarray) -> np.ndarray:
-    """Follow the physical root from high above the spectrum down to each x."""
+    """Follow the physical root from high above the spectrum down to each x.
+
+    Where floats do not get there, the series around a singular point serves, or else mpmath.
+    """
     path, far = law.stieltjes, 1e20 * law.width  # a band beyond has a mass under 1e-40
     x = np.clip(given - law.shift, -far, far)
-    high = x + 1j * (abs(x - law.mean) + law.width)
-    if (here := path.walk(law.above.take([0] * len(x)), high, law.mean)) is None:
+    top = x + 1j * (abs(x - law.mean) + law.width)
+    if (high := path.walk(law.above.take([0] * len(x)), top, law.mean)) is None:
         raise lost()
-    here = path.land(here, np.where(x == 0, 1e-24 * law.width, 1e-21 * abs(x)))
-    y, s, slope, bend = here.z.imag, here.s, here.dv[:, -1], here.ddv[:, -1]
+    lowest = np.where(x == 0, 1e-24 * law.width, 1e-21 * abs(x))
+    here = path.suited(high).land(high, lowest)
+    density, left = np.zeros(len(x)), ~_reached(here, ACCURACY)
+    solved = ~left
+    for k in np.argsort(-here.noise / abs(here.s).clip(np.finfo(float).tiny)):
+        if left[k]:
+            point = _singular_near(law, high.take([k]), lowest[k])
+            if point is None or abs(x[k] - point.x) >= point.radius:
+                break
+            near = left & (abs(x - point.x) < point.radius)
+            density[near] = _by_series(law, point, x[near])
+            left &= ~near
+    if left.any():
+        here.put(left, path.land(high.take(left), lowest[left]))
+    here = here.take(solved := solved | left)
+    if not (_reached(here, _LEAST_ACCURACY).all() and path.physical(here)):
+        raise lost()
+    density[solved] = np.where(_in_band(here), here.s.imag / np.pi, 0)
+    return density
 
-    # At an atom or a hard edge s is a negative power of the distance to x, or to a float beside x.
-    with np.errstate(all="ignore"):
-        exponent = 1 / (s / slope * bend / slope - 1)
-        miss = abs(exponent * s / slope + 1j * y)
-        off = np.min([abs(exponent - float(alpha)) for alpha in EXPONENTS if alpha > 0], axis=0)
-        lawful = off < np.where(y > 0, 0.02, 1e-3)
-        beside = np.minimum(4 * np.spacing(abs(given)), 1e-3 * law.width)
-        infinite = lawful & (miss < beside + 1e-3 * y)
-        infinite &= (given == 0) | (y < 1e-6 * abs(given))
-    # At a soft edge it is a constant and a square root.
-    value = (s - 2j * y * slope).imag
-    noise = here.noise + y * abs(slope) * np.minimum(1, abs(2j * y * bend / slope + 1) + 1e-6)
-    zero = abs(value) <= 100 * noise + 1e-40 * abs(s)
-    accurate = noise <= _LEAST_ACCURACY * np.where(zero, abs(s), value)
-    if not ((infinite | accurate).all() and path.physical(here.take(y == 0))):
+
+def _in_band(here: PathPoints) -> np.ndarray:
+    return here.s.imag > 100 * here.noise + 1e-40 * abs(here.s)
+
+
+def _reached(here: PathPoints, accuracy: float) -> np.ndarray:
+    """Whether each point is on the real axis, with a density of this relative accuracy."""
+    in_gap = abs(here.s) + here.reach * abs(here.dv[:, -1])
+    size = np.where(_in_band(here), here.s.imag, in_gap)
+    return (here.z.imag == 0) & (here.noise <= accuracy * size)
+
+
+def _singular_near(law: Law, high: PathPoints, lowest: float) -> Singular | None:
+    """Hunt from somewhat above the height at which floats start to fail."""
+    path, x, above = law.stieltjes, high.z[0].real, [high]
+    while (y := above[-1].z[0].imag / 16) > max(lowest, 1e-7 * abs(x)) and not above[-1].delicate:
+        if (lower := path.in_floats.walk(above[-1], x + 1j * y, x)) is None:
+            break
+        above.append(lower)
+    hover = above[-3:][0]
+    return hunt(path, hover, x - hover.z[0].imag, x + hover.z[0].imag, ())
+
+
+def _by_series(law: Law, point: Singular, x: np.ndarray) -> np.ndarray:
+    """The density near a singular point. It is infinite at one that is as close as floats tell."""
+    offsets, error = x - point.x, point.error + np.spacing(abs(point.x))
+    infinite = abs(offsets) <= error + 4 * np.spacing(abs(x + law.shift)).clip(0, 1e-3 * law.width)
+    infinite &= (point.leading() or 0) < 0
+    blurred = ~infinite & (ACCURACY * abs(offsets) < error)
+    if blurred.any() and law.stieltjes.sharper and point.leading():
+        position, _ = refined(law.stieltjes, law.precise, point, _DIGITS)
+        with working(_DIGITS):
+            offsets = np.array([float(each - position) for each in x])
+        offsets[abs(offsets) < 10.0**-_DIGITS * max(abs(point.x), point.radius)] = 0
+    elif (blurred & (error < abs(offsets)) & (_LEAST_ACCURACY * abs(offsets) < error)).any():
         raise lost()
-    return np.select([infinite, zero], [np.inf, 0], value / np.pi)
+    density = np.where(infinite, np.inf, 0)
+    for side in (offsets < 0, offsets >= 0):
+        if (side := side & ~infinite).any():
+            density[side] = point.at(offsets[side])[0].imag / np.pi
+    return density

@@ -10,7 +10,7 @@ import sympy as sp
 from .._algebra.pencil import Dyson, Letter, Pencil, dyson, joint_spectrum
 from .._base.checks import exact
 from .._base.errors import ConvergenceError
-from .._base.precision import mp, to_mpf
+from .._base.precision import mp, to_mpf, working
 from .._codegen.scalar import lambdify
 from .._numerics.roots import to_digits
 from ._arrays import Array, check_shapes, fixed_symbols, read_values
@@ -269,6 +269,12 @@ class Solution:
             _ = self.start  # a singular expression is refused here, and not at each precision
         return to_digits(lambda: [*map(mp.mpc if self.is_complex else mp.mpf, compute())], dps)
 
+    def _through(self, errors: np.ndarray) -> Any:
+        """The error in the first trace that comes from these in G."""
+        factors = self.table[self.problem.places["outputs"][1:], 0]
+        entries = self.problem.system.outputs[0].coefficients
+        return sum(errors[entry] * abs(c) for c, entry in zip(factors, entries, strict=False))
+
     def _error(self, root: Root) -> float:
         """The first trace's rounding error, from a jitter of the values and the coefficients."""
         value, generator = sum(root.terms[0]), np.random.default_rng(0)
@@ -281,11 +287,18 @@ class Solution:
             moves.append(abs(sum(again.terms[0]) - value) if again else np.inf)
         if isinstance(self.frame.layout, Dense):  # no jitter of a coefficient probes a block's rank
             spread = root.point.spread(root.point.unknowns(root.G), root.g)
-            factors = self.table[self.problem.places["outputs"][1:], 0]
-            entries = self.problem.system.outputs[0].coefficients
-            spreads = (abs(c) * spread[e] for c, e in zip(factors, entries, strict=False))
-            moves.append(_JITTER * sum(spreads) / len(root.g[0]))
+            moves.append(_JITTER * self._through(spread) / len(root.g[0]))
         return np.max(moves) * np.finfo(float).eps / _JITTER
+
+    def estimate(self, accuracy: float) -> tuple[float, float]:
+        """The first trace and its error. It may be zero, and so have no relative ``accuracy``."""
+        if not (root := self.root):
+            return self.trace(None), 0
+        value, error = float(np.sum(root.terms[0])), self._error(root)
+        if not error > accuracy * abs(value) or not self.fits_mpmath:
+            return value, error
+        with working(60):
+            return float(sum(self.in_mpmath().terms[0])), 1e-30 * min(error, 1 + abs(value))
 
     def trace(self, dps: int | None) -> Any:
         """The first trace. Floats are kept only if they are right to nearly their last digit."""
@@ -308,7 +321,9 @@ class Solution:
     def _sum(self) -> Any:
         for extra in (0, _DIGITS_OF_ZERO):
             with mp.extradps(extra):
-                (terms,) = self.in_mpmath().terms
-                if abs(sum(terms)) > 1e10 * mp.eps * sum(map(abs, terms)):
+                root = self.in_mpmath()
+                (terms,), u = root.terms, root.point.unknowns(root.G)
+                errors = mp.eps * root.point.spread(u, root.g) + root.point.misfit(u, root.g)
+                if abs(sum(terms)) > 1e10 * (mp.eps * sum(map(abs, terms)) + self._through(errors)):
                     return sum(terms)
         return mp.mpf(0)

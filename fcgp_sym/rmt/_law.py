@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._algebra.pencil import Gaussian, linearize
+from .._algebra.pencil import linearize
 from .._base.checks import exact
 from .._base.precision import mp, to_mpf, working
 from ._evaluation import CompiledPencil, Solution
 from ._low_rank import has_low_rank, without_low_rank
 from ._path import DIGITS, PathPoints, Stieltjes
 from ._physical import NumericPencil
-from ._trace import matrix_expression
 
 _FAR = 30  # widths from zero, past which a spectrum is moved there
 _MP_COST = 1000  # of the largest pencil that mpmath helps with
@@ -47,10 +46,6 @@ class Law:
     """
 
     def __init__(self, expr: sp.MatrixExpr, values: Any, max_rank: int | None = 0) -> None:
-        if not matrix_expression(expr).has(Gaussian):
-            raise ValueError(
-                "expr has no Gaussian matrix, so its spectrum is discrete: no density."
-            )
         linearize(expr)  # shape errors then name the user's own expression
         self.values, self.max_rank, self.spiked = values, max_rank, False
         # The first blocks of this pencil are the inverse, so z enters as -z on their diagonal.
@@ -62,14 +57,19 @@ class Law:
             self.full = CompiledPencil(linearize(sp.MatPow(expr, -1), commuting=False)).at(values)
             self.solution, self.spiked = without_low_rank(self.full, self.size, max_rank), True
 
-        first = self._solution(expr)
-        mean = float(np.sum(first.root.terms[0]) if first.root else first.trace(None))
+        mean, rounding = self._solution(expr).estimate(np.inf)
+        mean = 0.0 if abs(mean) < 10 * rounding < np.inf else mean
         centred = sp.MatAdd(expr, -exact("The mean", mean) * sp.Identity(expr.rows))
-        self.variance, norm = (
-            self._solution(sp.MatMul(centred, other)).trace(None)
+        (self.variance, _), (norm, error) = (
+            self._solution(sp.MatMul(centred, other)).estimate(1e-10)
             for other in (centred, sp.Transpose(centred))
         )
-        self.symmetric = abs(self.variance - norm) <= 1e-9 * norm
+        if norm < (1e3 * rounding) ** 2:  # it may be no more than the rounding of the mean
+            offset = self._solution(centred).estimate(1e-10)[0]
+            norm = norm if norm > 1.000001 * offset**2 else 0
+        if norm <= 100 * error:  # one atom
+            self.variance = norm = 0
+        self.symmetric = abs(self.variance - norm) <= 1e-9 * norm + 10 * error
         self.width = norm**0.5 or abs(mean) or 1.0
         self.shift = mean if abs(mean) > _FAR * self.width else 0.0
         self.mean = mean - self.shift

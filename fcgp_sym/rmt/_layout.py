@@ -68,8 +68,8 @@ class Cells:
 
     def products(self, a: np.ndarray, b: np.ndarray, j: Any, i: Any, l: Any, k: Any) -> np.ndarray:
         """The normalised traces of ``a[j, i] b[l, k]``, with a row for each (j, k)."""
-        terms = a[..., j[:, None], i] * b[..., l, k[:, None]]
-        return (terms * self.weights[:, j, None]).sum(axis=-3)
+        left, right = (a * self.weights[:, :, None]).take(i, axis=-1), b.mT.take(l, axis=-1)
+        return (left.take(j, axis=-2) * right.take(k, axis=-2)).sum(axis=-3)
 
     def norms(self, Z: np.ndarray) -> np.ndarray:
         """The largest entry of each block."""

@@ -14,7 +14,7 @@ from .._algebra.pencil import support
 from .._base.precision import mp
 from ._layout import Cells, solve
 
-_ITERATIONS = 9
+_ITERATIONS, _USUAL_ITERATIONS = 9, 4
 _LARGEST_POWER = 4
 
 
@@ -38,9 +38,12 @@ class FixedPoint:
         entries = np.argwhere((layout.norms(Z) != 0) | entries)
         self.pattern = support(n, map(tuple, entries), table[factors != 0].tolist())
         live = (factors != 0) & self.pattern[table[:, 2], table[:, 3]]
-        self.Z, self.layout, self.factors = Z, layout, factors[live]
-        self.i, self.l, j, k = table[live].T
-        read, self.reads = np.unique(j * n + k, return_inverse=True)
+        # Equal links are merged, and all are sorted by the entry of G that they read.
+        merged, which = np.unique(table[live][:, [2, 3, 0, 1]], axis=0, return_inverse=True)
+        self.Z, self.layout, self.factors = Z, layout, np.zeros(len(merged), dtype=factors.dtype)
+        np.add.at(self.factors, which, factors[live])
+        j, k, self.i, self.l = merged.T
+        read, self.firsts, self.reads = np.unique(j * n + k, return_index=True, return_inverse=True)
         self.j, self.k = np.divmod(read, n)
         self.mask = self.pattern[layout.owner[:, None], layout.owner]
 
@@ -71,15 +74,21 @@ class FixedPoint:
         """The rounding error that the inverse leaves in G, in units of the precision."""
         return self.layout.bound(self.layout.product(size := abs(g), self.magnitude(u)), size)
 
+    def misfit(self, u: np.ndarray, g: np.ndarray) -> np.ndarray:
+        """The error in G, from the inverse's residual.
+
+        Elimination rounds an entry that cancels to zero, as those of ``P (1 - P)`` do for a
+        projection, far more than ``spread`` allows.
+        """
+        product = self.layout.product(self.Z - self.self_energy(u), g)
+        return self.layout.bound(abs(g), abs(product - np.eye(g.shape[-1], dtype=int)))
+
     def jacobian(self, g: np.ndarray, right: Any = None, entries: Any = None) -> np.ndarray:
         """The map from u to entries of ``E[g H(u) right]``: by default, the equation's slope."""
         j, k = entries or (self.j, self.k)
         by_link = self.layout.products(g, g if right is None else right, j, self.i, self.l, k)
-        total = np.zeros(
-            (*by_link.shape[:-1], len(self.j)), dtype=np.result_type(by_link, self.factors)
-        )
-        np.add.at(total.T, self.reads, (by_link * self.factors).T)
-        return total
+        terms = by_link * self.factors
+        return terms if len(self.j) == len(self.i) else np.add.reduceat(terms, self.firsts, axis=-1)
 
     def substitute(self, order: Iterable[int]) -> np.ndarray:
         """The resolvent of a polynomial, in which each block row needs only those before it."""
@@ -107,10 +116,12 @@ class FixedPoint:
         eps = mp.mpf(mp.eps) if u.dtype == object else np.finfo(float).eps
         try:
             with np.errstate(all="raise", under="ignore"):
-                for _ in range(iterations):
+                for iteration in range(iterations):
                     g = self.resolvent(u)
                     image = self.unknowns(self.mean(g))
                     scale, residual = self.unknowns(self.spread(u, g)), image - u
+                    if iteration >= _USUAL_ITERATIONS:
+                        scale = scale + self.unknowns(self.misfit(u, g)) / eps
                     if (abs(residual) <= scale * (2 * eps)).all():
                         return u
                     slope = np.eye(len(self.j), dtype=int)

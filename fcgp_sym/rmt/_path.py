@@ -7,7 +7,7 @@ only if Newton's method ends well within the distance to the next root.
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from ._newton import FixedPoint
 from ._physical import NumericPencil, physical_start
 
 _SHORTEST_STEP = 1 / 40
-_ACCURACY = 1e-9
+ACCURACY = 1e-9
 DIGITS = 60
 
 to_mpmath = np.frompyfunc(mp.convert, 1, 1)
@@ -54,6 +54,10 @@ class PathPoints(NamedTuple):
     noise: np.ndarray
     sharp: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: list["PathPoints"]) -> "PathPoints":
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
     def take(self, which: Any) -> "PathPoints":
         return PathPoints._make(field[which] for field in self)
 
@@ -73,10 +77,33 @@ class PathPoints(NamedTuple):
         """About the distance to the nearest singularity."""
         return self.norm(self.dv) / self.norm(self.ddv)
 
+    @property
+    def blur(self) -> np.ndarray:
+        """The change in z that moves s as much as its rounding does."""
+        return self.noise / (abs(self.dv[:, -1]) + self.z.imag * abs(self.ddv[:, -1]) / 10)
 
-def _ill_conditioned(here: PathPoints) -> bool:
-    """Whether Newton's method may fail for want of digits, and not for a step that is too long."""
-    return bool((here.noise > 1e-11 * (abs(here.s) + abs(here.z * here.dv[:, -1]) / 1e4)).any())
+    @property
+    def delicate(self) -> bool:
+        """Whether Newton's method may fail for want of digits, and not for too long a step."""
+        usual = 1e-11 * (abs(self.s) + abs(self.z * self.dv[:, -1]) / 1e4)
+        return bool((self.sharp | (self.noise > usual)).any())
+
+
+@dataclass
+class Work:
+    """The steps that a search may take, and has taken. One in mpmath counts as many."""
+
+    most: float
+    done: float = 0
+
+    def add(self, steps: float) -> None:
+        self.done += steps
+        if self.done > self.most:
+            raise ConvergenceError(
+                f"The spectrum is not resolved within max_work={self.most:g} steps: it has details "
+                "on very different scales, such as edges that nearly meet. Bring the scales closer "
+                "together, raise max_work, or use rmt.density at single points."
+            )
 
 
 class Stieltjes:
@@ -87,6 +114,8 @@ class Stieltjes:
 
     sharper: Callable[[], "Stieltjes"] | None = None
     of_density = False  # whether the digits that count are those of the imaginary part
+    upper = True  # whether s must stay in the upper half plane, as it does on the physical sheet
+    work: "Work | None" = None
 
     def __init__(self, pencil: NumericPencil, shares: dict[int, Any]) -> None:
         self.pencil, self.top, self.shares = (
@@ -108,6 +137,25 @@ class Stieltjes:
     def _phases(self) -> np.ndarray:
         return np.exp(2j * np.pi * np.random.default_rng(0).random(self._quick.Z.shape[-2:]))
 
+    @cached_property
+    def in_floats(self) -> "Stieltjes":
+        """The same without the help of mpmath."""
+        if not self.sharper:
+            return self
+        path = copy.copy(self)
+        path.sharper = None
+        return path
+
+    def suited(self, here: PathPoints) -> "Stieltjes":
+        """Without mpmath, unless these points need it. A way that fails then fails quickly."""
+        return self if here.delicate else self.in_floats
+
+    def on_any_sheet(self) -> "Stieltjes":
+        """For the analytic continuation of s through the real axis."""
+        path = copy.copy(self)
+        path.upper = False
+        return path
+
     def at(self, z: np.ndarray, point: FixedPoint | None = None) -> FixedPoint:
         point = copy.copy(point or self.point)
         point.Z = point.Z - z[:, None, None, None] * point.layout.expand(self.diagonal)
@@ -121,6 +169,8 @@ class Stieltjes:
         raise lost()
 
     def solve(self, z: np.ndarray, guess: np.ndarray, iterations: int = 7) -> PathPoints | None:
+        if self.work:
+            self.work.add(1)
         point = self.at(z, self._quick)
         if (u := point.newton(guess, iterations + 6 * self.precise)) is None:
             return None
@@ -165,6 +215,8 @@ class Stieltjes:
 
     def _in_mpmath(self, z: np.ndarray, guess: np.ndarray) -> PathPoints | None:
         assert self.sharper
+        if self.work:
+            self.work.add(len(z) * (5 + self.pencil.Z.size))
         with working(DIGITS):
             if (found := self.sharper().solve(to_mpmath(z), to_mpmath(guess))) is None:
                 return None
@@ -182,13 +234,13 @@ class Stieltjes:
         if not sharp.all():
             if found := self.solve(z[~sharp], guess[~sharp]):
                 new.put(~sharp, found)
-            elif self.sharper and _ill_conditioned(here):
+            elif self.sharper and here.delicate:
                 sharp[:] = True
             else:
                 return None
         if self.sharper:
             size, band = abs(new.s), self.of_density & (new.s.imag > 30 * new.noise)
-            sharp |= new.noise > _ACCURACY * np.where(band, new.s.imag, size)
+            sharp |= new.noise > ACCURACY * np.where(band, new.s.imag, size)
         if sharp.any():
             if (found := self._in_mpmath(z[sharp], guess[sharp])) is None:
                 return None
@@ -210,7 +262,7 @@ class Stieltjes:
         miss = ((abs(new.v - guess) / new.unit)[:, :-1]).max(axis=-1, initial=0)
         near = miss <= new.norm(new.dv) * new.reach / 2 + 1e3 * self.eps
         upper = imag(new.s) >= -100 * new.noise - self.eps * abs(new.s)
-        return new if (near & upper).all() else None
+        return new if (near & (upper | (not self.upper))).all() else None
 
     def walk(
         self, here: PathPoints, z: Any, centre: Any, shortest: float = _SHORTEST_STEP
@@ -250,7 +302,7 @@ class Stieltjes:
         while falling.any():
             move(np.flatnonzero(falling & (here.z.imag < here.reach / 30)), 0)
             y = here.z.imag
-            falling &= (y > lowest) & (here.noise < 1e-4 * y * abs(here.dv[:, -1]))
+            falling &= (y > lowest) & (here.blur < 1e-4 * y)
             falling[move(np.flatnonzero(falling), 1 / 16)] = False
         return here
 

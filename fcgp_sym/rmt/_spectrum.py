@@ -7,16 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from .._algebra.pencil import Gaussian
+from .._algebra.pencil import Gaussian, linearize
 from .._base.axes import axes
-from .._base.checks import fits_in_memory, integer, real_array
-from .._base.precision import handed_back, mp, working
+from .._base.checks import fits_in_memory, integer, positive, real_array
+from .._base.precision import handed_back, to_mpf, working
 from .._base.progress import progress
-from ._arrays import array_of, is_symmetric, length, on_arrays
+from ._arrays import array_of, eigenvalues, length, on_arrays
+from ._discrete import atoms_of, is_exact
+from ._evaluation import CompiledPencil
 from ._law import Law
 from ._outliers import Outlier, outliers
 from ._singular import refined
 from ._support import Panel, Support
+from ._trace import matrix_expression
 
 
 class Atom(NamedTuple):
@@ -70,15 +73,14 @@ class Spectrum:
         generator = np.random.default_rng(integer("seed", seed, minimum=0))
         matrices = sorted(self._expr.atoms(sp.MatrixSymbol), key=str)
         shapes = {x: [length(size, number) for size in x.shape] for x in matrices}
-        longest = max(length(self._expr.rows, number), *map(max, shapes.values()))
+        longest = max([length(self._expr.rows, number), *map(max, shapes.values())])
         fits_in_memory("A sample", (len(matrices) + 5) * longest**2, "lower the sizes")
         random = [x for x in matrices if isinstance(x, Gaussian)]
         known = {x: array_of(x, self._values, number).matrix for x in matrices if x not in random}
         rows = []
         for _ in progress(range(integer("draws", draws)), desc="draws"):
             known |= {x: generator.normal(0, number(x.variance) ** 0.5, shapes[x]) for x in random}
-            A = on_arrays(self._expr, known, number)
-            rows.append(np.linalg.eigvalsh(A) if is_symmetric(A) else np.linalg.eigvals(A).real)
+            rows.append(eigenvalues(on_arrays(self._expr, known, number)).real)
         return np.sort(rows)
 
     def plot(self, **options: Any) -> Any:
@@ -136,12 +138,27 @@ def _check_digits(law: Law) -> None:
             )
 
 
+def _without_gaussians(expr: sp.MatrixExpr, values: Any, dps: int | None) -> Spectrum:
+    solution = CompiledPencil(linearize(expr)).at(values)
+    if dps is not None and not is_exact(expr, solution):
+        raise ValueError(
+            "dps needs a Gaussian matrix in expr, or covariances alone; give the eigenvalues to "
+            "rmt.covariance, or leave dps out."
+        )
+    with working((dps or 0) + 2):
+        number = float if dps is None else to_mpf
+        pairs = [tuple(map(number, pair)) for pair in atoms_of(expr, solution).items()]
+    atoms = tuple(Atom(*handed_back(pair)) for pair in pairs)
+    return Spectrum((), atoms, (), (), 0.0, expr, solution.values | solution.fixed)
+
+
 def spectrum(
     expr: sp.MatrixExpr,
     values: Mapping[Any, Any] | None = None,
     *,
     dps: int | None = None,
     max_rank: int | None = None,
+    max_work: float | None = None,
 ) -> Spectrum:
     """The spectrum of an expression for large sizes: its density, edges, atoms and outliers.
 
@@ -153,23 +170,27 @@ def spectrum(
     few columns, or so few eigenvalues of a fixed matrix that stand apart from its others. The
     default is under half the square root of the size, and at most 10. With 0, such parts keep
     their share of the mass, as narrow bands.
+
+    ``max_work`` bounds the solver's steps, of a millisecond or more each. The default is 10,000,
+    and 300 more for each block of the pencil and distinct eigenvalue of a fixed matrix.
     """
-    law = Law(expr, values, None if max_rank is None else integer("max_rank", max_rank, minimum=0))
+    dps = None if dps is None else integer("dps", dps)
+    max_rank = None if max_rank is None else integer("max_rank", max_rank, minimum=0)
+    max_work = None if max_work is None else float(positive("max_work", max_work))
+    if not matrix_expression(expr).has(Gaussian):
+        return _without_gaussians(expr, values, dps)
+    law = Law(expr, values, max_rank)
     if dps is not None:
-        integer("dps", dps)
         _check_digits(law)
-    support = Support(law)
-    edges, masses = support.edges, dict(sorted(support.atoms.items()))
+    support = Support(law, max_work)
+    edges, masses = support.edges, support.atoms
     positions = {x: float(x + law.shift) for x in (*edges, *masses)}
     if dps is not None:
-        with working(3 * dps + 40):
-            path = law.precise()
-            for x in progress(positions, desc="edges"):
-                reach = min(abs(p.stop - p.start) for p in support.panels if p.start == x)
-                position, mass = refined(path, support.singular[x], reach, dps + 3)
-                with mp.workdps(dps + 2):
-                    positions[x] = position + law.shift
-                    masses |= {x: +mass} if x in masses else {}
+        for x in progress(positions, desc="edges"):
+            position, mass = refined(law.stieltjes, law.precise, support.singular[x], dps + 3)
+            with working(dps + 2):
+                positions[x] = position + law.shift
+                masses |= {x: +mass} if x in masses else {}
     return Spectrum(
         handed_back(tuple(positions[x] for x in edges)),
         tuple(Atom(*handed_back((positions[x], mass))) for x, mass in masses.items()),

@@ -1,12 +1,13 @@
 """The edges and atoms of a spectrum, and its density between them.
 
-On the real axis the Stieltjes transform s is analytic but at edges and atoms, where it follows a
-power law. The axis is cut into panels until a polynomial gives s on each, which leaves no room for
-a band to hide. Where one does not, the nearest singularity is hunted down from above, and becomes
-the end of two panels; their variable t takes its root out. The search widens until the mass, the
-mean and the variance are all accounted for.
+On the real axis the Stieltjes transform s is analytic but at a few singular points. The axis is cut
+into panels until a polynomial gives s on each, which leaves no room for a band to hide. Where one
+does not, the nearest singularity is hunted down from above, and becomes the end of two panels.
+Their variable t takes its root out, and its series gives s close to it. The search widens until the
+mass, the mean and the variance are all accounted for.
 """
 
+import copy
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,18 +16,18 @@ from numpy.polynomial import legendre
 
 from .._base.progress import progress
 from ._law import Law, not_real
-from ._path import PathPoints, lost
-from ._singular import Singular, hunt, position
+from ._path import ACCURACY, PathPoints, Work, lost
+from ._singular import Singular, hunt
 
 _NODES = 32
 _X, _W = legendre.leggauss(_NODES)
 _T = (_X + 1) / 2
 _NORMS = np.sqrt(np.arange(_NODES) + 0.5)
 _ORTHONORMAL = legendre.legvander(_X, _NODES - 1).T * _W * _NORMS[:, None]
-_STRIDES = 3, 6, 9, 12, 14  # nodes from the middle
+_STRIDE = 3  # nodes
 _TOLERANCE, _DENSE_TOLERANCE = 1e-11, 1e-8
 _MISSING = 2e-8  # of the mass, and of the variance
-_MOST_PANELS = 2000
+_WORK, _WORK_PER_ROW = 10_000, 300  # each eigenvalue of a fixed matrix may have its own band
 _MIDDLE = 0.4871  # where to cut an interval: at no point that a symmetry would single out
 
 
@@ -66,12 +67,12 @@ def _fit(values: np.ndarray, noise: np.ndarray, tolerance: float) -> np.ndarray 
 class Support:
     """The ``panels`` in rising order, the ``singular`` points, and the ``atoms``' masses."""
 
-    def __init__(self, law: Law) -> None:
-        self.law, self.path = law, law.stieltjes
+    def __init__(self, law: Law, max_work: float | None = None) -> None:
+        self.law, self.path = law, copy.copy(law.stieltjes)
+        self.path.work = Work(max_work or _WORK + _WORK_PER_ROW * self.path.pencil.Z[..., 0].size)
         self.panels: list[Panel] = []
         self.singular: dict[float, Singular] = {}
-        self.atoms: dict[float, float] = {}
-        self.tried, self.tolerance = 0, _DENSE_TOLERANCE if self.path.dense else _TOLERANCE
+        self.tolerance = _DENSE_TOLERANCE if self.path.dense else _TOLERANCE
         low, high = law.mean - 3.1 * law.width, law.mean + 3.3 * law.width
         with progress(desc="spectrum", unit=" panels") as self.bar:
             self._cover(low, high)
@@ -102,42 +103,52 @@ class Support:
         )
 
     def _cover(self, low: float, high: float) -> None:
-        waiting: list[tuple[Any, Any, PathPoints, int]] = [(low, high, self.law.above, 0)]
+        waiting = [(low, high, self.law.above)]
         while waiting:
-            left, right, parent, attempt = waiting.pop()
-            lo, hi = position(left), position(right)
-            cut: Any = lo + _MIDDLE * (hi - lo)
-            centre = self.law.mean if parent is self.law.above else cut
-            hover = self.path.walk(parent, cut + 0.5j * (hi - lo), centre)
-            self.tried += 1
-            if (
-                hover is None
-                or self.tried > _MOST_PANELS + 100 * self.path.pencil.Z[..., 0].size
-                or hi - lo < 1e-13 * abs(cut) + 1e-60 * self.law.width
-            ):
+            left, right, hover = waiting.pop()
+            if right - left < 1e-13 * abs(left) + 1e-60 * self.law.width:
                 raise self._failure()
-            if not (self.law.symmetric or self.path.physical(hover)):
-                raise not_real()
-            if not (isinstance(left, Singular) and isinstance(right, Singular)):
-                end, stop = (right, lo) if isinstance(right, Singular) else (left, hi)
-                if self._resolve(hover, end, stop, attempt):
+            cut = left + _MIDDLE * (right - left)
+            start, stop = (right, left) if right in self.singular else (left, right)
+            if within := [x for x in self.singular if left < x < right]:
+                cut = within[0]
+            elif stop not in self.singular:
+                hover = self._hover(hover, cut + 0.5j * (right - left))
+                if self._resolve(hover, start, stop):
                     self.bar.update()
                     continue
-                found = hunt(self.path, hover, left, right)
-                if found is left or found is right:
-                    cut, attempt = found.x + (stop - found.x) / 6.3, attempt + 1
-                elif found:
-                    cut = self.singular[found.x] = found
-            waiting += [(left, cut, hover, attempt), (cut, right, hover, attempt)]
+                if found := hunt(self.path, hover, left, right, self.singular.values()):
+                    self.singular[found.x] = found
+                    self._check_real(found.trail)
+                    if found.x == start:
+                        cut = start + (stop - start) / 6.3
+                    elif left < found.x < right:
+                        cut = found.x
+            waiting += [(left, cut, hover), (cut, right, hover)]
+
+    def _hover(self, parent: PathPoints, z: complex) -> PathPoints:
+        """The solution at z above an interval; where a series gives s, the one before will do."""
+        if any(abs(z - x) + 1.1 * z.imag < other.radius for x, other in self.singular.items()):
+            return parent
+        centre = self.law.mean if parent is self.law.above else z.real
+        if (hover := self.path.walk(parent, z, centre)) is None:
+            raise self._failure()
+        self._check_real(hover)
+        return hover
+
+    def _check_real(self, above: PathPoints) -> None:
+        if not (self.law.symmetric or self.path.physical(above)):
+            raise not_real()
 
     def _nodes(
         self, hover: PathPoints, x: np.ndarray, centre: float, clear: float
     ) -> PathPoints | None:
         """Land at the middle two nodes, and walk outwards, if no singularity is too near."""
-        path, half, length = self.path, _NODES // 2, abs(x[-1] - x[0])
-        pair = x[half - 1 : half + 1]
-        here = path.walk(hover.take([0, 0]), pair + 0.01j * length, pair)
-        if here is None or (here.reach < clear * length).all():
+        path, length, count = self.path.suited(hover), 2 * hover.z[0].imag, len(x)
+        side = (np.arange(count) >= count // 2) * 1
+        middle = np.array([max(count // 2 - 1, 0), count // 2])
+        here = path.walk(hover.take([0, 0]), x[middle] + 0.01j * length, x[middle])
+        if here is None or (here.reach < clear * np.ptp(x)).all():
             return None
         if (here := path.land(here, 1e-3 * length)).z.imag.any():
             return None
@@ -149,47 +160,61 @@ class Support:
         if (abs(here.s.imag) <= 100 * here.noise).all():
             here = here._replace(v=here.v.real + 0j, dv=here.dv.real + 0j, ddv=here.ddv.real + 0j)
         # Stride to some nodes in turn; then take all the others at once, each from the one before.
-        found, away = here.take([0] * half + [1] * half), abs(np.arange(_NODES) - half + 0.5) // 1
-        for k in _STRIDES:
+        found, away = here.take(side), abs(np.arange(count) - middle[side])
+        for k in range(_STRIDE, count // 2, _STRIDE):
             if (here := path.walk(here, x[away == k], centre, shortest=0.2)) is None:
                 return None
-            found.put(away >= k, here.take((np.arange(_NODES) >= half)[away >= k] * 1))
-        rest = found.z != x
-        if (here := path.walk(found.take(rest), x[rest], centre, shortest=0.4)) is None:
-            return None
-        found.put(rest, here)
+            found.put(away >= k, here.take(side[away >= k]))
+        if (rest := found.z != x).any():
+            if (here := path.walk(found.take(rest), x[rest], centre, shortest=0.4)) is None:
+                return None
+            found.put(rest, here)
         return found
 
-    def _resolve(self, hover: PathPoints, end: Any, stop: float, attempt: int) -> bool:
-        """Add the panel from ``end``, which may be singular, if a polynomial gives s on it."""
-        start, order, powers, alpha = position(end), 1, [0], None
-        if isinstance(end, Singular):
-            # An atom hides the power law of an edge that lies under it: try orders in turn.
-            alpha = end.alpha
-            order = (2, 2, 3, 2, 4, 2, 5)[attempt % 7] if alpha == 1 else alpha.denominator
-            powers = [1 - order] if alpha == 1 else [int(-order * alpha), 1 - order]
-        panel = Panel(start, stop, order, 0, np.empty(0))
-        x = panel.x(_T)
-        centre, clear = (2 * start - stop, 0.2) if alpha is None else (start, 0.08)
-        if (x == start).any() or not (found := self._nodes(hover, x, centre, clear)):
+    def _values(self, hover: PathPoints, panel: Panel) -> tuple[np.ndarray, np.ndarray] | None:
+        """s and its error at a panel's nodes: from a series where one holds, or else solved."""
+        x, s, noise = panel.x(_T), np.empty(_NODES, dtype=complex), np.empty(_NODES)
+        end, solved = self.singular.get(panel.start), np.ones(_NODES, dtype=bool)
+        for other in self.singular.values():
+            offsets = panel.start - other.x + (panel.stop - panel.start) * _T**panel.order
+            if (near := abs(offsets) < other.radius).any():
+                s[near], noise[near] = other.at(offsets[near])
+                solved &= ~near
+        if solved.any():
+            centre, clear = (end.x, 0.08) if end else (2 * panel.start - panel.stop, 0.2)
+            if not (found := self._nodes(hover, x[solved], centre, clear)):
+                return None
+            if found.noise.max() > max(ACCURACY, 100 * self.tolerance) * abs(found.s).max():
+                return None
+            blur = np.spacing(abs(x[solved])) + (end.error if end else 0)
+            s[solved], noise[solved] = found.s, found.noise + blur * abs(found.dv[:, -1])
+        return s, noise
+
+    def _resolve(self, hover: PathPoints, start: float, stop: float) -> bool:
+        """Add the panel from ``start``, which may be singular, if a polynomial gives s on it."""
+        panel, weight = Panel(start, stop, 1, 0, np.empty(0)), np.ones(_NODES)
+        if end := self.singular.get(start):
+            powers = end.powers[end.along(stop - start).imag != 0]
+            panel = panel._replace(order=end.order, power=min(powers.tolist(), default=0))
+            weight = _T**end.order
+        if (values := self._values(hover, panel)) is None:
             return False
-        blur = np.spacing(abs(x)) + (0 if alpha is None else end.error)
-        s, noise = found.s, found.noise + blur * abs(found.dv[:, -1])
-        weight = 1 if alpha is None else (x - start) / (stop - start)
-        if (pole := _fit(s.real * weight, noise * weight, self.tolerance)) is None:
+        s, noise = values
+        if _fit(s.real * weight, noise * weight, self.tolerance) is None:
             return False
         if s.imag.any():
-            fits = (
-                (p, _fit(s.imag / np.pi / _T**p, noise / _T**p, self.tolerance)) for p in powers
-            )
-            power, coefficients = next((fit for fit in fits if fit[1] is not None), (0, None))
+            weight = _T**-panel.power
+            coefficients = _fit(s.imag / np.pi * weight, noise * weight, self.tolerance)
             if coefficients is None:
                 return False
-            panel = panel._replace(power=power, coefficients=coefficients)
-        if alpha == 1:
-            self.atoms.setdefault(start, float((start - stop) * legendre.legval(-1, pole)))
+            panel = panel._replace(coefficients=coefficients)
         self.panels.append(panel)
         return True
+
+    @property
+    def atoms(self) -> dict[float, float]:
+        """The mass of each, in rising order."""
+        return {x: point.mass for x, point in sorted(self.singular.items()) if point.mass}
 
     @property
     def edges(self) -> list[float]:

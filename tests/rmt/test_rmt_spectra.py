@@ -71,10 +71,9 @@ def test_a_density_with_an_inverse_and_a_covariance():
     assert cumulative == pytest.approx(np.searchsorted(sampled, x[1:]) / 300, abs=0.015)
 
 
-@pytest.mark.parametrize(("expr", "message"), [(X.T * Y, "symmetric"), (Identity(m), "discrete")])
-def test_what_has_no_density(expr, message):
-    with pytest.raises(ValueError, match=message):
-        rmt.density(expr, 1, {n: 2, m: 1})
+def test_a_complex_spectrum_has_no_density():
+    with pytest.raises(ValueError, match="symmetric"):
+        rmt.density(X.T * Y, 1, {n: 2, m: 1})
 
 
 def test_elimination_finds_the_marchenko_pastur_quadratic():
