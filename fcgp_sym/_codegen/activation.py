@@ -11,6 +11,7 @@ import sympy as sp
 from sympy.utilities.lambdify import implemented_function
 
 from .._formulas.activations import Piece, find_formula, formula, pieces, slope, z
+from .._formulas.formula import Formula
 from .scalar import lambdify
 
 _STEP = 1e-6  # of the central difference that stands in for a callable's derivative
@@ -35,7 +36,8 @@ class Activation:
 
 def activation(name: str, given: Any) -> Activation:
     """Read the argument called ``name``: what ``formula`` reads, or any function of arrays."""
-    if find_formula(given) is not None or isinstance(given, sp.Basic) or not callable(given):
+    on_arrays = callable(given) and not isinstance(given, sp.Basic | Formula)
+    if not on_arrays or find_formula(given) is not None:
         f = formula(given, name)
         return Activation(name, compiled(f), lambda x: compiled(slope(f))(x), f)
 

@@ -9,8 +9,9 @@ import sympy as sp
 from scipy import special
 from sympy.functions.special.polynomials import OrthogonalPolynomial
 
-from .._base.precision import mp
+from .._base.precision import mp, to_mpf
 from .._formulas.functions import FUNCTIONS
+from .._formulas.tables import Table
 
 select, above, reaches, equal, finite, shift, expit, softplus = sp.symbols(
     "select above reaches equal finite shift expit softplus", cls=sp.Function
@@ -48,6 +49,8 @@ def is_internal(function: Any) -> bool:
 
 def numeric(function: Any) -> Callable[..., np.ndarray]:
     """A function of the grammar, or one of those above, for NumPy."""
+    if isinstance(function, Table):
+        return function.read
     found = _INTERNAL.get(function) or _UFUNCS.get(function) or FUNCTIONS[function].floats
     assert found is not None
     return found
@@ -55,6 +58,8 @@ def numeric(function: Any) -> Callable[..., np.ndarray]:
 
 def precise(function: Any) -> Callable[..., Any]:
     """A function of the grammar for mpmath. Indices and masks reach it as floats."""
+    if isinstance(function, Table):
+        return lambda *indices: to_mpf(function.exact(*indices))
     found = mp.power if function is sp.Pow else FUNCTIONS[function].precise
     return lambda *numbers: found(*map(mp.convert, numbers))
 

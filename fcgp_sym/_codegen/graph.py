@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from .._formulas.tables import Table
 from .einsum import Labels, path
 
 DRAW, POINT = "draw", "point"  # the batch axes, of length one until a graph is `sized`
@@ -72,7 +73,8 @@ def make(kind: str, data: Any, args: Sequence[View], output: Mapping[Hashable, i
     outer = tuple(label for label in seen if label in output)
     inner = tuple(arg.renamed(names, names.values()) for arg in args)
     labels, shape = tuple(map(names.__getitem__, outer)), tuple(map(output.__getitem__, outer))
-    text = repr((kind, data, [(arg.node.key, arg.labels) for arg in inner], labels, shape))
+    what = data.digest if isinstance(data, Table) else data
+    text = repr((kind, what, [(arg.node.key, arg.labels) for arg in inner], labels, shape))
     reads = frozenset([data] if kind == "leaf" else ()).union(*(arg.node.reads for arg in args))
     key = hashlib.blake2b(text.encode(), digest_size=16).digest()
     return View(Node(key, kind, data, inner, labels, shape, reads), outer)
@@ -91,7 +93,7 @@ def positions(label: Hashable, size: int) -> View:
 
 
 def apply(function: Any, *args: View) -> View:
-    """A function of ``functions.py``, entry by entry."""
+    """A function of ``functions.py`` or a table, entry by entry."""
     return make("map", function, args, sizes_of(args))
 
 

@@ -14,7 +14,8 @@ from sympy.printing.pycode import MpmathPrinter
 
 from .._base.precision import mp, to_mpf, working
 from .._formulas.functions import Numeric, Special, entry_by_entry, row_of
-from . import matrices
+from .._formulas.tables import TableEntry
+from . import functions, matrices
 
 _LOOPS = (sp.Sum, sp.Product, sp.Integral)
 
@@ -61,6 +62,9 @@ class _Shared:
             return expr
         if hasattr(expr, "_imp_"):
             return self._call(expr._imp_, expr.args)
+        if isinstance(expr, TableEntry):
+            read = functions.precise if isinstance(self, MpmathPrinter) else functions.numeric
+            return self._call(read(expr.table), expr.indices)
         if row := row_of(expr):
             return self._call(self._implementation(row), expr.args)
         if isinstance(expr, sp.Function) and not isinstance(expr, sp.Piecewise):

@@ -17,6 +17,7 @@ import sympy as sp
 from sympy.logic.boolalg import to_nnf
 
 from .._formulas.symbols import Weights
+from .._formulas.tables import TableEntry
 from . import functions as fn
 from .graph import (
     DRAW,
@@ -230,6 +231,8 @@ class Translator:
                     view = apply(fn.select, self._truth(to_nnf(condition), scope), view, result)
                 result = view
             return result
+        if isinstance(expr, TableEntry):
+            return apply(expr.table, *(self.view(index, scope) for index in expr.indices))
         if isinstance(expr, sp.KroneckerDelta):
             return apply(fn.equal, *(self.view(arg, scope) for arg in expr.args[:2]))
         args = [self.view(arg, scope) for arg in expr.args]

@@ -9,11 +9,12 @@ import numpy as np
 import sympy as sp
 
 from .._base.checks import real_array, symbolic
-from .._base.latex import aligned, latex
+from .._base.latex import aligned, in_math, latex
 from .grammar import check_formula, range_of
 from .steps import as_one_formula, named_steps
 from .structure import Activity, Layers, bound_in, entries, inlined
 from .symbols import Inputs, Weights
+from .tables import Table
 
 _MOST_NODES, _MOST_NESTING = 50_000, 32
 
@@ -148,11 +149,15 @@ class Formula:
             return [(sp.Symbol("f"), self.expr, self.weights)]
         return [(layer.head, layer.preactivation, layer.weights) for layer in self.layers]
 
+    def _tables(self) -> list[Table]:
+        return sorted(sp.Tuple(self.formula, *self.where.values()).atoms(Table), key=str)
+
     def __repr__(self) -> str:
         lines = []
         for head, formula, tensors in self._lines():
             priors = ", ".join(f"{w.name} ~ N(0, {w.variance})" for w in tensors)
             lines.append((head, f"{formula}; {priors}" if priors else f"{formula}"))
+        lines += [(table, f"{table.shown()}") for table in self._tables()]
         if len(lines) == 1:
             return f"Network({lines[0][1]})"
         return "\n".join(["Network(", *(f"  {head} = {text}" for head, text in lines), ")"])
@@ -165,6 +170,9 @@ class Formula:
                 for w in tensors
             )
             rows.append(r", \quad ".join([f"{latex(head)} = {latex(formula)}", *priors]))
+        for table in self._tables():
+            shown = table.shown()
+            rows.append(f"{latex(table)} = {(in_math if isinstance(shown, str) else latex)(shown)}")
         return f"$${rows[0] if len(rows) == 1 else aligned(rows)}$$"
 
 

@@ -35,6 +35,14 @@ class Special(NamedTuple):
     analytic: bool = False
 
 
+class loggamma(sp.loggamma):
+    """SymPy's, which would write a large argument's factorial out in all its digits."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return None if x.is_Rational and x > 10 else sp.loggamma.eval(x)
+
+
 def entry_by_entry(precise: Numeric, *arrays: Any) -> np.ndarray:
     """A function of ``mp`` on arrays. If those are real, so is the result, or else NaN."""
 
@@ -235,6 +243,7 @@ FUNCTIONS: dict[type, Special] = {
     sp.erfcinv: Special(special.erfcinv, lambda x: mp.erfinv(1 - x)),
     sp.gamma: _any(special.gamma, mp.gamma),
     sp.loggamma: _any(special.loggamma, mp.loggamma),
+    loggamma: _any(special.loggamma, mp.loggamma),
     sp.factorial: _any(lambda x: special.gamma(x + 1), mp.factorial),
     sp.polygamma: _in_part(_whole(special.polygamma), _precise_polygamma, _BUT_LAST),
     sp.lowergamma: _in_part(

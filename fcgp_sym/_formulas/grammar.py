@@ -10,6 +10,7 @@ from sympy.logic.boolalg import Boolean
 
 from .functions import row_of
 from .symbols import Inputs, Weights, as_size
+from .tables import TableEntry
 
 Ranges = dict[sp.Symbol, sp.Tuple]
 
@@ -78,6 +79,10 @@ def _check(node: sp.Basic, ranges: Ranges, indices: set[sp.Symbol]) -> None:
         for index, size in zip(node.indices, node.base.shape, strict=True):
             _check_index(node, index, size, ranges, indices)
             _check(index, ranges, indices)
+    elif isinstance(node, TableEntry):
+        for index, size in zip(node.indices, node.table.shape, strict=True):
+            _check_index(node, index, sp.Integer(size), ranges, indices)
+            _check(index, ranges, indices)
     elif isinstance(node, sp.IndexedBase):
         raise ValueError(f"expr uses {node} without indices; write {node}[...] inside a Sum.")
     elif node in indices and node not in ranges:
@@ -107,11 +112,19 @@ def _check_function(node: sp.Basic) -> None:
 
 
 def _check_index(
-    entry: sp.Indexed, index: sp.Expr, size: sp.Expr, ranges: Ranges, indices: set[sp.Symbol]
+    entry: sp.Expr, index: sp.Expr, size: sp.Expr, ranges: Ranges, indices: set[sp.Symbol]
 ) -> None:
     loose = index.free_symbols - set(ranges)
-    in_shapes = entry.base.shape.free_symbols
-    if index.has(sp.Indexed) or index.is_integer is False:
+    in_shapes = entry.base.shape.free_symbols if entry.is_Indexed else set()
+    if isinstance(entry, TableEntry):  # symbolic sizes are checked once they are numbers
+        in_shapes = sp.Tuple(*ranges.values()).free_symbols
+    if index.has(sp.Indexed):
+        raise ValueError(
+            f"expr holds {entry}, whose index {index} is not an integer that is fixed in advance. "
+            "To choose by the input, sum over a new index k and multiply by "
+            f"KroneckerDelta(k, {index})."
+        )
+    if index.is_integer is False:
         raise ValueError(f"expr holds {entry}, whose index {index} is not an integer.")
     if loose & indices or loose - in_shapes:
         hint = f" {_LIFTED}" if loose & indices else ""

@@ -9,6 +9,7 @@ from .._base.checks import rationalise, symbolic
 from .masks import with_masks
 from .structure import Activity, entries, renamed, summed
 from .symbols import Inputs, Weights
+from .tables import with_tables
 
 Steps = dict[sp.Indexed, sp.Expr]
 
@@ -26,15 +27,17 @@ def named_steps(expr: sp.Expr, where: Mapping[Any, Any]) -> tuple[sp.Expr, Steps
         exact = renamed(formula, {x: rationalise(x) for x in formula.atoms(sp.Float)})
         return with_masks(renamed(exact, rule), Weights, Activity)
 
+    given = (symbolic("each formula in where", formula) for formula in where.values())
+    expr, *formulas = with_tables([expr, *given])
     steps = {}
-    for entry, formula in where.items():
+    for entry, formula in zip(where, formulas, strict=True):
         if not (
             isinstance(entry, sp.Indexed)
             and not isinstance(entry.base, Weights | Inputs)
             and entry.base.name not in {base.name for base in bases}
             and len(entry.base.shape or ()) == len({*entry.indices}) == len(entry.indices)
             and all(index.is_Symbol for index in entry.indices)
-            and isinstance(formula := symbolic("each formula in where", formula), sp.Expr)
+            and isinstance(formula, sp.Expr)
         ):
             raise ValueError(
                 "where must map entries such as h[c, i] to formulas, each tensor once, with h = "

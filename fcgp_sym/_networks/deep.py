@@ -1,7 +1,7 @@
 """The built-in deep and attention networks. Each is only a formula, in named steps."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -40,10 +40,11 @@ class DeepCNN(Network):
     ``var_w``, or ``var_a`` for the readout, over the layer's fan-in.
 
     - ``window``, ``stride``: of each filter, along each axis.
-    - ``padding``: "valid" keeps the windows that fit; "circular" wraps around.
+    - ``padding``: "valid" keeps the windows that fit; "circular" wraps around; "same" reads zeros
+      outside, and leaves ``ceil(size / stride)`` positions. An odd zero goes at the far end.
     - ``pooling``: averages the last layer over positions; else each has its own readout.
     - ``residual``: each layer after the first is added to the preactivation below it. This needs
-      equal widths, circular padding and stride 1.
+      equal widths, stride 1, and "same" or "circular" padding.
     - ``var_b``: a bias of that variance on every layer and on the output.
     - ``outputs``: that many outputs, each with its own readout.
     """
@@ -69,12 +70,14 @@ class DeepCNN(Network):
         if len(grid) not in (1, 2):
             raise ValueError(f"size must be a length or a pair (height, width), not {size!r}.")
         window, stride = as_size("window", window), as_size("stride", stride)
-        wraps = choice("padding", padding, ("valid", "circular")) == "circular"
-        if residual and not (wraps and stride == 1):
-            raise ValueError("residual=True needs padding='circular' and stride=1.")
+        choice("padding", padding, ("valid", "same", "circular"))
+        if residual and (padding == "valid" or stride != 1):
+            raise ValueError("residual=True needs stride=1, and padding='same' or 'circular'.")
         below = () if in_channels is None else (as_size("in_channels", in_channels),)
         variances = var_w, var_a, var_b
-        stack = _Stack(grid, below, widths, activation, residual, *variances, window, stride, wraps)
+        stack = _Stack(
+            grid, below, widths, activation, residual, *variances, window, stride, padding
+        )
         super().__init__(**stack.readout(_flag("pooling", pooling), outputs))
 
 
@@ -106,6 +109,28 @@ class MLP(Network):
         super().__init__(**stack.readout(False, outputs))
 
 
+class _Axis(NamedTuple):
+    """The ``place`` that a filter reads, a mask for the ``inside``, and the windows' count."""
+
+    place: sp.Expr
+    inside: sp.Expr
+    positions: sp.Expr
+
+
+def _axis(place: sp.Expr, length: sp.Expr, window: Any, stride: Any, padding: str) -> _Axis:
+    if padding == "valid":
+        return _Axis(place, sp.S.One, sp.floor((length - window) / stride) + 1)
+    positions = sp.floor((length - 1) / stride) + 1
+    if padding == "circular":
+        return _Axis(sp.Mod(place, length), sp.S.One, positions)
+    zeros = sp.Max((positions - 1) * stride + window - length, 0)
+    if zeros == 0:
+        return _Axis(place, sp.S.One, positions)
+    place -= sp.floor(zeros / 2)
+    inside = sp.Heaviside(place, 1) * sp.Heaviside(length - 1 - place, 1)
+    return _Axis(sp.Mod(place, length), inside, positions)
+
+
 class _Stack:
     """Convolutional layers on a ``grid``. With no axes, they are fully connected."""
 
@@ -121,7 +146,7 @@ class _Stack:
         var_b: Any,
         window: Any = 1,
         stride: Any = 1,
-        wraps: bool = False,
+        padding: str = "valid",
     ) -> None:
         var_w, self._var_a = as_variance("var_w", var_w), as_variance("var_a", var_a)
         self._var_b = None if var_b is None else as_variance("var_b", var_b)
@@ -134,22 +159,24 @@ class _Stack:
         self._steps: dict[sp.Indexed, sp.Expr] = {}
         z: Any = None
         for number, width in enumerate(sizes, start=1):
-            places = [stride * i + offset for i, offset in zip(at, offsets, strict=True)]
-            if wraps:
-                places = [sp.Mod(p, n) for p, n in zip(places, grid, strict=True)]
+            axes = [
+                _axis(stride * i + offset, n, window, stride, padding)
+                for i, offset, n in zip(at, offsets, grid, strict=True)
+            ]
+            places, inside = [axis.place for axis in axes], sp.Mul(*(axis.inside for axis in axes))
             fan_in, summed_over = (*below, *[window] * len(grid)), (*[j] * len(below), *offsets)
             if z is None:
                 source = inputs("x", (*grid, *below))[*places, *[j] * len(below)]
             else:
                 source = activate(activation, z[j, *places])
-            grid = [sp.floor((n - (1 if wraps else window)) / stride) + 1 for n in grid]
+            grid = [axis.positions for axis in axes]
             if any(n.is_nonpositive for n in grid):
                 raise ValueError(
                     f"size is too small for {len(sizes)} layers of this window and stride; use "
-                    "fewer layers, or padding='circular'."
+                    "fewer layers, or padding='same'."
                 )
             w = weights(f"w{number}", (width, *fan_in), variance=var_w / sp.Mul(*fan_in))
-            value = _total(w[c, *summed_over] * source, summed_over, fan_in)
+            value = _total(inside * w[c, *summed_over] * source, summed_over, fan_in)
             value += self._bias(f"b{number}", (width,), (c,))
             value += z[c, *at] if residual and z is not None else 0
             z, below = Activity(f"z{number}", (width, *grid)), (width,)

@@ -14,9 +14,13 @@ from sympy.core.symbol import Str
 from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.matrices.expressions.matexpr import MatrixElement
 
+from .._formulas.tables import Table
+
 _OWN = {
     "weights": "_formulas.symbols:Weights",
     "inputs": "_formulas.symbols:Inputs",
+    "entry of a table": "_formulas.tables:TableEntry",
+    "log gamma": "_formulas.functions:loggamma",
     "layer": "_formulas.structure:Activity",
     "sum of cases": "_formulas.structure.layer:UnfoldedSum",
     "gaussian matrix": "_algebra.pencil.matrices:Gaussian",
@@ -83,6 +87,8 @@ class FormulaWriter:
         if isinstance(node, sp.Float):
             exact = sp.Rational(node)
             return ["Float", hex(exact.p), hex(exact.q), node._prec]
+        if isinstance(node, Table):
+            return ["Table", node.name, list(node.shape), *map(self.add, node.numbers)]
         if isinstance(node, Str):
             return ["Str", node.name]
         if type(node).__name__ in _CONSTANTS.split():
@@ -111,6 +117,8 @@ def _built(row: list[Any], nodes: list[sp.Basic]) -> sp.Basic:
     if word in ("Rational", "Float"):
         number = sp.Rational(int(rest[0], 16), int(rest[1], 16))
         return number if word == "Rational" else sp.Float(number, precision=int(rest[2]))
+    if word == "Table":
+        return Table(str(rest[0]), rest[1], [nodes[k] for k in rest[2:]])
     if word == "Str":
         return Str(str(rest[0]))
     if word in _CONSTANTS.split():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from ..._formulas.functions import loggamma
 from ..._networks.network import Network, require_network
 from .._core.common import network_step
 from .._core.derivation import Derivation, Step, equation
@@ -60,7 +61,7 @@ def scale_mixture(net: Network) -> Derivation:
     if reason := require_network(net).layers.why_not("renormalised"):
         raise ValueError(f"net has no mixture over its scale: {reason}.")
     found, w, one = net.layers.scales, sp.Symbol("w", positive=True), mode()
-    layer = log_moment().subs(b, a + s).subs(a, w / 2)
+    layer = log_moment().subs(b, a + s).subs(a, w / 2).replace(sp.loggamma, loggamma)
     kappa = sp.Add(*(times * layer.subs(w, k) for k, times in Counter(found.counts).items()))
     f = sp.sqrt(c) * sigma
     expr = sp.Tuple(kappa, one.log_density, f * one.mean, f**2 * one.variance)
