@@ -192,6 +192,17 @@ def test_tabulated_units_and_turned_nodes():
         assert distance(post.predict(points) - gp, exact - gp) < 0.015
 
 
+@pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")
+def test_the_evidence_follows_the_streamed_nodes():
+    """In 50 dimensions the table's own nodes are too few."""
+    X = np.random.default_rng(0).normal(size=(100, 50))
+    exact, found = (
+        fc.solve(fc.FCN(50, 1000, activation=f), X, 2 * X[:, 0], noise=0.3, order=4).log_evidence
+        for f in ("linear", lambda z: sp.Max(z, 0) + sp.Min(z, 0))
+    )
+    assert found == pytest.approx(exact, abs=0.03)
+
+
 def exact_mean(function, C, X, y, noise, X_test):
     """The posterior mean for two points in the plane, by a Fourier integral over their sources."""
     angle = 2 * np.pi * (np.arange(240) + 0.5) / 240

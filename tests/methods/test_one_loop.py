@@ -43,7 +43,7 @@ def test_reference_values_and_where_they_warn(S, n, norm, C, train, exact_train,
     assert warned == (missed > 0.05)
 
 
-@pytest.mark.filterwarnings("ignore:One loop breaks down")
+@pytest.mark.filterwarnings("ignore:The expansion breaks down")
 @pytest.mark.parametrize("name", QUADRATIC)
 def test_means_are_derivatives_of_the_one_loop_free_energy(name):
     """A.34, with the third derivatives by finite differences of the dense Hessian."""
@@ -105,7 +105,7 @@ def test_weight_covariance_approaches_sampling(S, n, norm, C, exact):
     assert abs(loop - exact) < abs(saddle - exact) / 2
 
 
-@pytest.mark.filterwarnings("ignore:One loop breaks down")
+@pytest.mark.filterwarnings("ignore:The expansion breaks down")
 def test_a_negative_weight_variance_is_refused():
     X, y, _, _ = teacher_data(15, 62)
     with pytest.raises(ValueError, match="negative variance"):
@@ -118,6 +118,12 @@ def test_a_large_correction_warns_though_the_strain_is_small():
     with pytest.warns(fc.ApproximationWarning, match="changes the discrepancy"):
         post = fc.solve(fc.LinearCNN(4, 4, 4), X, 0.01 * X[:, 0, 0], noise=1e-3, one_loop=True)
     assert post.info["strain"] < 0.1 < 1 < post.validity().correction_to_discrepancy
+
+
+def test_the_saddle_point_warns_there_too():
+    X = np.random.default_rng(0).normal(size=(40, 4, 4))
+    with pytest.warns(fc.ApproximationWarning, match="changes the discrepancy"):
+        fc.solve(fc.LinearCNN(4, 4, 4), X, 0.01 * X[:, 0, 0], noise=1e-3, method="saddle")
 
 
 def test_a_large_change_of_the_weights_warns():

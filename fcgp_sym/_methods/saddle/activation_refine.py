@@ -11,7 +11,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,8 @@ from ..._numerics.sobol import REPLICAS, standard_error
 from ..._posterior.posterior import ratio
 from .activation_deep import DeepModel
 from .activation_table import KernelModel
+from .model import Model
+from .result import Saddle
 
 _AIM, _ENOUGH, _DOUBTFUL = 0.01, 0.03, 0.05
 # In evaluations of the activation. Only an error over _ENOUGH gets more than one part in _SPARE.
@@ -83,9 +84,10 @@ class Correction:
         model.respond(self.T, X, table)
 
 
-def refine(post: Any, fit: Callable[[Any], Any], nodes: int | None) -> Any:
+def refine(
+    post: Saddle, model: KernelModel, fit: Callable[[Model], Saddle], nodes: int | None
+) -> Saddle:
     """Solve again with about ``nodes`` nodes, or with as many as an error of 1% takes."""
-    model = post._model
     nodes = None if nodes is None else integer("nodes", nodes)
     if nodes is not None and nodes > _MOST_ASKED:
         raise ValueError(f"nodes must be at most {_MOST_ASKED:,}, not {nodes:,}.")
@@ -102,8 +104,8 @@ def refine(post: Any, fit: Callable[[Any], Any], nodes: int | None) -> Any:
 
 
 def _with_more_nodes(
-    post: Any, model: KernelModel, fit: Callable[[Any], Any], nodes: int | None
-) -> Any:
+    post: Saddle, model: KernelModel, fit: Callable[[Model], Saddle], nodes: int | None
+) -> Saddle:
     T, each = post._saddle_T, REPLICAS * model.nodes.block
     modes = post._fluctuations.modes if post.info["one_loop"] else np.zeros((0, len(T)))
     sources, rows = model.sources(np.vstack([T, modes])), len(model.features)
@@ -133,6 +135,10 @@ def _with_more_nodes(
         coarse = point.excess - point.third(modes) / 2
         refined.correction = Correction(T, sources, stream.blocks, coarse, shifts.mean(axis=0))
         post = fit(refined)
+        # As a prior mean the change adds u . change to F. It is the gradient of a quartic, whose
+        # value is a quarter of that.
+        change = shifts.mean(axis=0).ravel() - model.table(model.points) @ coarse
+        post._surplus = 3 / 4 * float(post._u @ change)
     post.info |= {"nodes": stream.blocks * each, "integration_error": error(shifts)}
     if error(shifts) > _DOUBTFUL:
         post.info["warnings"].append(

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._base.blocks import blocks
 from ..._base.checks import fits_in_memory
 from ..._codegen.channel import TabulatedUnits, gaussian_rest, parts_of, scaled_units
 from ..._kernels.fluctuation import principal
@@ -94,9 +95,9 @@ class _KernelDerivatives:
         return V[:, self._columns].reshape(len(V), *self._quartic.gradient.shape)
 
     def hessian(self, V: np.ndarray) -> np.ndarray:
-        product, step = np.zeros(V.shape), max(1, _CACHED_ENTRIES // V.shape[1])
+        product = np.zeros(V.shape)
         product[:, self._gaussian] = V[:, self._gaussian]
-        for rows in (slice(a, a + step) for a in range(0, len(V), step) if self._quartic):
+        for rows in blocks(len(V), V.shape[1], _CACHED_ENTRIES) if self._quartic else ():
             part = self._quartic.hessian(self._shaped(V[rows]))
             product[rows, self._columns] += part.reshape(len(part), -1)
         return product
@@ -155,12 +156,12 @@ class KernelModel(Stateful):
         """The kernel's blocks, its features, and the root of the variance that they leave out."""
         if np.array_equal(X, self.points):
             return self._blocks, self.features, np.zeros(len(self.features))
-        blocks = self.kernel.blocks(X)
-        seen = self.kernel.matrix(blocks, self._blocks) @ self.whitening
+        new = self.kernel.blocks(X)
+        seen = self.kernel.matrix(new, self._blocks) @ self.whitening
         return (
-            blocks,
+            new,
             seen,
-            np.sqrt(np.maximum(self.kernel.variance(blocks) - np.sum(seen**2, 1), 0)),
+            np.sqrt(np.maximum(self.kernel.variance(new) - np.sum(seen**2, 1), 0)),
         )
 
     def _for_each_output(self, values: np.ndarray) -> np.ndarray:
@@ -170,8 +171,8 @@ class KernelModel(Stateful):
 
     def rough_table(self, X: np.ndarray, name: str = "X") -> np.ndarray:
         """The table without the correction, which is slow on new points."""
-        blocks, seen, unseen = self._parts(X)
-        mean = np.broadcast_to(self.kernel.mean(blocks), (len(X), self.heads)).reshape(-1, 1)
+        new, seen, unseen = self._parts(X)
+        mean = np.broadcast_to(self.kernel.mean(new), (len(X), self.heads)).reshape(-1, 1)
         return np.hstack([mean, np.kron(seen, np.eye(self.copies)), self._for_each_output(unseen)])
 
     def table(self, X: np.ndarray, name: str = "X") -> np.ndarray:
@@ -182,8 +183,8 @@ class KernelModel(Stateful):
 
     def unseen_covariance(self, X: np.ndarray, name: str) -> np.ndarray:
         """The covariance that the features leave out, less what the table has in its place."""
-        blocks, seen, unseen = self._parts(X)
-        column, rest = self._for_each_output(unseen), self.kernel.matrix(blocks) - seen @ seen.T
+        new, seen, unseen = self._parts(X)
+        column, rest = self._for_each_output(unseen), self.kernel.matrix(new) - seen @ seen.T
         missing = np.kron(rest, np.eye(self.copies)) - column @ column.T
         np.fill_diagonal(missing, 0)
         return missing
@@ -303,11 +304,11 @@ class TwoLayerModel(KernelModel):
         if sigma.name not in axes:
             raise ValueError(f"net's input weights {sigma.name} are not those of its channels.")
         pairs = np.einsum("bkm,bkn->mn", self.sources(T), self.sources(slopes), optimize=True)
-        blocks = max(_MOST_NODES, self.count) // self.nodes.block
+        count = max(_MOST_NODES, self.count) // self.nodes.block
         total = sigma.prior * np.eye(sigma.size)
-        for white, p in itertools.islice(self.nodes.blocks(0), blocks):
+        for white, p in itertools.islice(self.nodes.blocks(0), count):
             values = units(self.points, white)
             q = np.einsum("nmu,nmu->m", values, np.tensordot(pairs, values, 1))
             W = units.weights(white)[sigma.name]
-            total += sigma.mean(W, p * (q - p @ q) / 2, axes[sigma.name]) / blocks
+            total += sigma.mean(W, p * (q - p @ q) / 2, axes[sigma.name]) / count
         return total

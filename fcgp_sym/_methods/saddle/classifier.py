@@ -28,6 +28,7 @@ class SaddleClassifier(Laplace, Saddle):
     def __init__(self, task: Task, model: Model, table: np.ndarray) -> None:
         discrepancy, solution = cross_entropy.saddle(model, table, task.targets, task.noise)
         super().__init__(task, model, Design(table), solution, discrepancy)
+        self._u = discrepancy / task.noise
         assert task.classes is not None
         self.classes, self._outputs = task.classes, len(table) // len(task.points)
 
@@ -65,7 +66,7 @@ class SaddleClassifier(Laplace, Saddle):
     def _log_evidence(self) -> float:
         """Laplace's estimate of the prior's mean of ``exp(-loss / noise)``."""
         fluctuations = self._fluctuations
-        prior = self._saddle_T @ self._slope - fluctuations.point.value
+        prior = self._saddle_T @ self._slope - fluctuations.point.value + self._surplus
         log_det = fluctuations.log_det(len(fluctuations.table))
         return -prior - self._softmax.loss / self.noise - log_det / 2
 
@@ -85,7 +86,7 @@ class SaddleClassifier(Laplace, Saddle):
         slopes[0] += self._response(force[None])[0]
         variance[0] += self._loss_variance_change(mixtures(table), covariances, known @ slopes[0])
         self.info["error"] = estimate(
-            table @ self._slope, slopes @ table.T, variance, self._decay, one_loop=False
+            table @ self._slope, slopes @ table.T, variance, self._decay, self.info
         )
 
     def _loss_variance_change(

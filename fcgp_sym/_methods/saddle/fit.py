@@ -32,9 +32,8 @@ def on_model(
         return post
 
     if task.net.layers.degree == math.inf:
-        post = refine(
-            fit(activation.activation_model(task.net, task.order, task.points)), fit, nodes
-        )
+        model = activation.activation_model(task.net, task.order, task.points)
+        post = refine(fit(model), model, fit, nodes)
     elif nodes is None:
         post = fit(polynomial_model(task.net, task.order, float(positive("max_work", max_work))))
     else:

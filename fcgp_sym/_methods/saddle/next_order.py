@@ -6,6 +6,7 @@ A few random mixtures stand for all of the fluctuations and all of the points, t
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -108,14 +109,14 @@ def mixtures(table: np.ndarray) -> np.ndarray:
 
 
 def estimate(
-    mean: np.ndarray, changes: np.ndarray, variance: np.ndarray, decay: float, one_loop: bool
+    mean: np.ndarray, changes: np.ndarray, variance: np.ndarray, decay: float, info: dict[str, Any]
 ) -> dict[str, float]:
     """The relative errors of the mean and of the standard deviation on some points.
 
     ``changes`` has five rows there: the mean's change at one loop, what the last cumulant of a
     truncated series adds, what the terms add that are derived only in part, ``K u``, and the change
     of that at one loop. ``variance`` is from ``variance_change``, and ``decay`` is the last
-    cumulant's term over the one before.
+    cumulant's term over the one before. ``info`` is the result's.
 
     An error is the sum of the terms that were left out. Beyond those that are derived, they are
     continued as a geometric series. Its ratio is the largest relative change that this order makes
@@ -126,8 +127,9 @@ def estimate(
     spread, beyond = np.sqrt(np.mean(variance**2, axis=1))
     step = max(loop, sources, spread, decay)
     tail = min(step / (1 - step), _LARGEST) if step < 1 else _LARGEST
+    known = (0 if info["one_loop"] else loop) + incomplete + info.get("integration_error", 0) * last
     errors = {
-        "mean": (0 if one_loop else loop) + incomplete + tail * (loop + last),
+        "mean": known + tail * (loop + last),
         "std": (spread + tail * (spread + beyond)) / 2,
     }
     return {name: float(np.fmin(size, _LARGEST)) for name, size in errors.items()}

@@ -26,11 +26,6 @@ class OneLoopPosterior(Regression):
         scales = np.linalg.norm(self._design.table, axis=0)
         mean = scales * (self._saddle_slope - self._model.at(np.zeros_like(self._T)).gradient)
         self.info["strain"] = ratio(scales * loop.slope, mean) * ratio(scales * loop.tadpole, mean)
-        if (change := self.validity().correction_to_discrepancy) > SHRINKING:
-            self.info["warnings"].append(
-                f"One loop breaks down: it changes the discrepancy by {change:.2g} times its size. "
-                f"{self._advice}"
-            )
 
     @property
     def _broken(self) -> bool:

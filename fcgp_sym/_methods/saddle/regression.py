@@ -11,14 +11,11 @@ from ..._posterior.task import Task
 from . import mse
 from .model import Model
 from .next_order import NextOrder, estimate
-from .result import PATH, WEAK, Saddle
+from .result import PATH, SHRINKING, WEAK, Saddle
 
 
 class Regression(Saddle):
-    """The saddle point of the squared loss, with its evidence and its error.
-
-    ``u`` is the discrepancy over the noise, and stays finite without noise.
-    """
+    """The saddle point of the squared loss, with its evidence and its error."""
 
     _advice = "Use method='auto', or a wider network."
 
@@ -50,7 +47,11 @@ class Regression(Saddle):
         linear, value = origin.hessian(T[None])[0], point.value
         if ratio(point.gradient - origin.gradient - linear, linear) < WEAK:
             value = sum(p * T @ self._model.at(s * T).gradient for s, p in PATH)
-        minimum = value + self._u @ (self.noise * self._u / 2 - self._task.targets.ravel())
+        minimum = (
+            value
+            - self._surplus
+            + self._u @ (self.noise * self._u / 2 - self._task.targets.ravel())
+        )
         return minimum - (self._fluctuations.log_det(rows) + rows * math.log(2 * math.pi)) / 2
 
     @cached_property
@@ -64,10 +65,18 @@ class Regression(Saddle):
         return np.vstack([self._saddle_slope, self._next.slopes()])
 
     def _judge(self) -> None:
-        if not self._is_gp:
-            table = self._stand_ins()
-            self._variance_change = self._next.variance_change(table)
-            self.info["error"] = self._errors(self._slopes @ table.T, self._variance_change)
+        if self._is_gp:
+            return
+        table = self._stand_ins()
+        self._variance_change = self._next.variance_change(table)
+        self.info["error"] = self._errors(self._slopes @ table.T, self._variance_change)
+        # What is left out of the discrepancy then passes what is kept: all of it, or its one loop.
+        change = ratio(self._next.loop.u, self._u)
+        if change > (SHRINKING if self.info["one_loop"] else 1):
+            self.info["warnings"].append(
+                f"The expansion breaks down: one loop changes the discrepancy by {change:.2g} "
+                f"times its size. {self._advice}"
+            )
 
     def _predicted(self, points: np.ndarray, with_std: bool) -> tuple[Any, Any, dict[str, float]]:
         if self._is_gp:
@@ -87,4 +96,4 @@ class Regression(Saddle):
         return self.info["error"] if self._is_gp else self._predicted(points, True)[2]
 
     def _errors(self, means: np.ndarray, variance_change: np.ndarray) -> dict[str, float]:
-        return estimate(means[0], means[1:], variance_change, self._decay, self.info["one_loop"])
+        return estimate(means[0], means[1:], variance_change, self._decay, self.info)

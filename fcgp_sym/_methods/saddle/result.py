@@ -26,6 +26,8 @@ class Saddle(Posterior):
     """The mean is ``table(X) @ slope``, and f fluctuates as a GP with the kernel ``Hess F``."""
 
     _name, _method = "Posterior", "saddle"
+    _u: np.ndarray  # the discrepancy over the noise, which stays finite without noise
+    _surplus = 0.0  # by which the model's value at the saddle point exceeds F; see ``refine``
 
     def __init__(
         self, task: Task, model: Model, design: Design, solution: Solution, discrepancy: np.ndarray
