@@ -15,7 +15,8 @@ for activation in ("tanh", "relu"):
     K = f.mT @ f / f.shape[1]
     pairs = K[:, 0, 1] * K[:, 2, 3] + K[:, 0, 2] * K[:, 1, 3] + K[:, 0, 3] * K[:, 1, 2]
     sampled = f.prod(axis=2).mean(axis=1) - pairs
-    derived, error = derive.fourth_cumulant(net)(*X), scipy.stats.sem(sampled)
+    derived, bound = derive.fourth_cumulant(net)(*X, return_error=True)
     print(
-        f"{activation:<5} leading order {derived:.4f}, sampled {sampled.mean():.4f} +- {error:.4f}"
+        f"{activation:<5} leading order {derived:.4f} +- {bound:.4f}, "
+        f"sampled {sampled.mean():.4f} +- {scipy.stats.sem(sampled):.4f}"
     )

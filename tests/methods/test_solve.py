@@ -197,6 +197,7 @@ def test_repeated_points_count_as_less_noise(noise):
 
 
 @pytest.mark.parametrize("net", [NET, fc.QuadraticFCN(3, 4)])
+@pytest.mark.filterwarnings("ignore:The expansion breaks down")
 def test_zero_targets_and_zero_inputs(net):
     X, y = problem(net, 4)
     np.testing.assert_allclose(fc.solve(net, X, 0 * y, method="saddle").predict(X), 0, atol=1e-15)
