@@ -210,6 +210,19 @@ def test_skew_is_the_first_correction_to_the_mean_discrepancy():
         np.testing.assert_allclose(at.skew((root.T @ root)[None])[0], expected, rtol=1e-3)
 
 
+@pytest.mark.parametrize("scale", [0.2, 0.4])
+def test_the_error_is_the_losses_first_correction(scale):
+    """On one input a wide network is one Gaussian slope, whose posterior is a plain integral."""
+    x, y = scale * np.array([1, -2, 3, 1.5, -1]), np.array([1, 0, 1, 1, 0])
+    slopes = np.linspace(-10, 10, 2001)
+    p = np.exp(-(slopes**2) / 2) * scipy.special.expit(np.outer(slopes, x * (2 * y - 1))).prod(1)
+    mean = np.average(slopes, weights=p)
+    exact = {"mean": mean, "std": np.average((slopes - mean) ** 2, weights=p) ** 0.5}
+    post = fc.solve(fc.LinearCNN(1, 1, 10**8), x[:, None], y, loss="cross-entropy", method="saddle")
+    for key, found in zip(exact, post.decision_function([[1]], return_std=True), strict=True):
+        assert post.info["error"][key] == pytest.approx(abs(exact[key] / found[0] - 1), rel=0.4)
+
+
 DIGITS = {
     "C = 4": lambda: fc.LinearCNN(8, 8, 4, outputs=10),
     "C = 32": lambda: fc.LinearCNN(8, 8, 32, outputs=10),

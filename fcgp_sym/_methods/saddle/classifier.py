@@ -16,6 +16,7 @@ from .mse import Design
 from .next_order import NextOrder, estimate, mixtures
 from .result import Saddle
 
+_TRIALS = 32
 _STEP = 1e-3  # of a finite difference, in the logits
 
 
@@ -84,7 +85,9 @@ class SaddleClassifier(Laplace, Saddle):
         slopes, variance = terms.slopes(), terms.variance_change(table)
         force = self._softmax.skew(covariances).ravel() @ known / self.noise
         slopes[0] += self._response(force[None])[0]
-        variance[0] += self._loss_variance_change(mixtures(table), covariances, known @ slopes[0])
+        variance[0] += self._loss_variance_change(
+            mixtures(len(table)) @ table, covariances, known @ slopes[0]
+        )
         self.info["error"] = estimate(
             table @ self._slope, slopes @ table.T, variance, self._decay, self.info
         )
@@ -100,10 +103,17 @@ class SaddleClassifier(Laplace, Saddle):
         known, root = self._design.table, self._softmax.root
         f, responses = known @ self._slope, self._response(probes)
         spreads = np.sqrt(np.abs(np.vecdot(responses, probes)))
-        # The covariance of f is left @ inner @ left.T, in whichever space is smaller.
-        few = len(known) <= known.shape[1]
-        left, right = (np.eye(len(known)), known) if few else (known, np.eye(known.shape[1]))
-        inner, by_point = self._response(right) @ right.T, left.reshape(*root.shape[:2], -1)
+        trials = mixtures(len(known), _TRIALS)  # for the trace of the diagram with two lines
+
+        def covary(rows: np.ndarray) -> np.ndarray:
+            return self._response(rows @ known) @ known.T
+
+        def times(blocks: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return (
+                (rows.reshape(len(rows), len(root), -1).swapaxes(0, 1) @ blocks)
+                .swapaxes(0, 1)
+                .reshape(rows.shape)
+            )
 
         def curvature(f: np.ndarray) -> np.ndarray:
             root = Softmax(f.reshape(-1, self._outputs), self._task.targets).root
@@ -115,7 +125,7 @@ class SaddleClassifier(Laplace, Saddle):
             step = _STEP / max(np.abs(path).max(), 1)
             below, here, above = (curvature(f + sign * step * path) for sign in (-1, 0, 1))
             third, fourth = (above - below) / (2 * step), (above + below - 2 * here) / step**2
-            bubble = left.T @ (third @ by_point).reshape(left.shape) @ inner
-            pull = (third @ path.reshape(len(root), -1, 1)).ravel() @ drift
-            changes[k] = (np.sum(bubble * bubble.T) - np.vdot(fourth, covariances)) / 2 - pull
+            bubble = np.vdot(times(third, covary(trials)), covary(times(third, trials)))
+            pull = times(third, path[None])[0] @ drift
+            changes[k] = (bubble - np.vdot(fourth, covariances)) / 2 - pull
         return changes

@@ -79,7 +79,7 @@ class NextOrder:
         The first is the variance's relative change at one loop. The second is the part of the
         variance that the cumulants beyond the kernel have already given.
         """
-        probes = mixtures(table)
+        probes = mixtures(len(table)) @ table
         best = self._solve(self._point.hessian(probes) @ self._table.T)
         missed = probes - best @ self._table
         own = np.sum(self._point.hessian(missed) * missed, axis=1)
@@ -103,9 +103,9 @@ class NextOrder:
         return float(square / 2 - second + change[-1] @ direction)
 
 
-def mixtures(table: np.ndarray) -> np.ndarray:
-    """A few rows that stand for all."""
-    return table if len(table) <= _PROBES else _signs(_PROBES, len(table)) @ table
+def mixtures(size: int, count: int = _PROBES) -> np.ndarray:
+    """At most ``count`` rows M that stand for all of ``size`` directions: M'M is I on average."""
+    return np.eye(size) if size <= count else _signs(count, size) / count**0.5
 
 
 def estimate(
