@@ -31,7 +31,8 @@ def test_any_spectrum_on_both_sides_of_the_threshold(n, label_noise):
     curve = fc.ek.learning_curve(LAM, G, n=n, noise=0, label_noise=label_noise)
     measured, means = least_squares(LAM, G, n, label_noise)
     found = [curve.alpha_train, curve.alpha_test, curve.error, curve.variance]
-    assert found == pytest.approx(measured, rel=0.06, abs=1e-9)
+    # The part outside the kernel scatters alpha_test from one data set to the next.
+    assert np.allclose(found, measured, rtol=0.06, atol=[1e-9, 2e-3, 0, 1e-9])
     assert curve.learned * G == pytest.approx(means, abs=0.05)
 
 
