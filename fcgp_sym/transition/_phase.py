@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._base.checks import positive
+from .._base.precision import mp
 from .._base.progress import progress
 from .._networks.network import Network
 from .._numerics.roots import to_digits
@@ -49,8 +50,11 @@ def _gaussian_process(q: Any, values: dict[str, np.ndarray]) -> np.ndarray:
     function = _white.gaussian_process(q)
     cases = np.stack(np.broadcast_arrays(*(values[name] for name in _GP_NAMES)), axis=-1)
     distinct, where = np.unique(cases.reshape(-1, len(_GP_NAMES)), axis=0, return_inverse=True)
-    named = [dict(zip(_GP_NAMES, case, strict=True)) for case in distinct]
-    found = np.array([to_digits(partial(function, case), None) for case in progress(named)])
+
+    def at(case: np.ndarray) -> Any:
+        return function(dict(zip(_GP_NAMES, map(mp.mpf, case), strict=True)))
+
+    found = np.array([to_digits(partial(at, case), None) for case in progress(distinct)])
     # The largest may round up to 1.
     _white.require_underfit(found[:, :2].min(), found[:, :2].max() * (1 - np.finfo(float).eps))
     return found[where.ravel()].T.reshape(4, *cases.shape[:-1])
