@@ -11,12 +11,12 @@ from ._base.errors import ConvergenceError as ConvergenceError
 from ._base.errors import NoRootError as NoRootError
 from ._fitting.compare import Comparison as Comparison
 from ._fitting.compare import compare as compare
+from ._fitting.solve import self_consistent as self_consistent
 from ._fitting.solve import solve as solve
 from ._formulas.symbols import inputs as inputs
 from ._formulas.symbols import weights as weights
 from ._kernels.kernel import kernel as kernel
 from ._methods.self_consistent.result import SelfConsistent as SelfConsistent
-from ._methods.self_consistent.result import self_consistent as self_consistent
 from ._networks.builtin import CNN as CNN
 from ._networks.builtin import FCN as FCN
 from ._networks.builtin import DeepLinearCNN as DeepLinearCNN
@@ -31,9 +31,9 @@ from ._networks.network import Network as Network
 from ._posterior.classifier import Classifier as Classifier
 from ._posterior.posterior import Posterior as Posterior
 from ._posterior.posterior import Validity as Validity
-from ._sampling import Draws as Draws
-from ._sampling import sample as sample
-from ._sampling import sample_prior as sample_prior
+from ._sampling.draws import Draws as Draws
+from ._sampling.prior import sample_prior as sample_prior
+from ._sampling.sample import sample as sample
 from ._storage import load as load
 from ._storage import save as save
 from .derive._core.derivation import Derivation as Derivation

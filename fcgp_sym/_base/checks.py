@@ -10,6 +10,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from .errors import TooLargeError
 from .floats import meant
 from .resources import MEMORY_LIMIT, free_memory
 
@@ -122,7 +123,7 @@ def fits_in_memory(what: str, floats: float, way_out: str) -> None:
     needed = 8 * floats / 1e9
     # Asking the system takes longer than most small jobs.
     if needed > 0.01 and needed > (free := free_memory() / 1e9):
-        raise ValueError(
+        raise TooLargeError(
             f"{what} would need about {needed:,.1f} GB of memory, and {free:,.1f} GB is free; "
             f"{way_out}. The variable {MEMORY_LIMIT} sets another limit."
         )

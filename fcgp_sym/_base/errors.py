@@ -9,5 +9,9 @@ class NoRootError(ConvergenceError, ValueError):
     """An equation has no physical root for these arguments."""
 
 
+class TooLargeError(ValueError):
+    """Some work would not fit in memory."""
+
+
 class ApproximationWarning(UserWarning):
     """A result comes from an approximation that is outside its range."""

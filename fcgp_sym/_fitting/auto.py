@@ -1,135 +1,133 @@
-"""``method="auto"``: the most accurate method that is affordable."""
+"""``method="auto"``: a theory where it is exact or confirmed, and else the real network."""
 
 import math
-from typing import Any
+import time
+from dataclasses import replace
 
-from .. import _sampling
+import numpy as np
+
 from .._base.errors import ConvergenceError
-from .._methods.cavity import has_bulk
-from .._posterior.posterior import Posterior, ratio
-from .._posterior.task import MSE, Task
-from .table import METHODS, fit, why_not, with_order
+from .._posterior.posterior import SECONDS, Posterior, ratio
+from .._posterior.task import Task
+from .._sampling.enough import shortfall
+from . import copies
+from .real import AIM, sampled
+from .table import exact_method, fit, why_not
 
-SECONDS = 120.0
-# A method is good enough once it puts its errors below these. The cavity's are mostly Monte
-# Carlo errors, which are known well and cost much to lower.
-_AIM = {"mean": 0.005, "std": 0.025}
-_CAVITY_AIM = {"mean": 0.012, "std": 0.045}
-_SAMPLING_AIM, _QUADRATIC_SAMPLING_AIM, _FINEST = 0.01, 0.006, 0.004
-_CHECK_ERROR, _CHECK_SECONDS, _CHECK_POINTS = 0.02, 6.0, 32
+_NO_NOISE = 1e-12  # of the targets' mean square: what a run takes for the limit of zero noise
+_INTERPOLATES = 1e-3
 
 
 def auto(task: Task, seconds: float = SECONDS) -> Posterior:
-    """Try the theories in turn, until one is good enough by its own estimate; then sample.
+    """The first of these that applies, by the formula's structure and its sizes alone.
 
-    What is affordable is judged by guesses and not by the clock, so that a seed fixes the choice.
+    1. A theory that is exact for the formula.
+    2. The wide limit, where a narrower copy shows it to be within the aim.
+    3. The run of a copy, for a network too wide to run, where a still narrower one agrees.
+    4. The run of the network itself.
+
+    The clock only ends a run, so a seed fixes the result unless the time runs out.
     """
-    results: list[Posterior] = []
-    story: list[str] = []
-
-    def attempt(name: str, limit: float = seconds) -> bool:
-        own = with_order(name, task)
-        if not (task.noise or METHODS[name].zero_noise) or why_not(
-            name, own.net, own.order, own.loss
-        ):
-            return False
-        try:
-            if (cost := METHODS[name].seconds(own)) > limit:
-                story.append(f"{name!r} would take about {cost:.0f} s")
-                return False
-            results.append(fit(name, own))
-        except (ConvergenceError, ValueError) as error:
-            story.append(f"{name!r} gave no result ({str(error).rstrip('.')})")
-            return False
-        story.append(_account(repr(name), results[-1]))
-        good = _excess(results[-1], _CAVITY_AIM if name == "cavity" else _AIM) <= 1
-        if good and name == "cavity" and _sampling.seconds(task) <= seconds / 2:
-            good = _confirmed(results[-1], task, min(seconds / 2, _CHECK_SECONDS))
-            story.append(f"a short sampled run {'agrees' if good else 'disagrees'} with it")
-        return good
-
-    first, last = _candidates(task)
-    if any(map(attempt, first)):
-        return _told(results[-1], story, "It is accurate enough")
-    cost = _sampling.seconds(task) if task.noise else math.inf
-    if cost > seconds:
-        story.append(
-            f"sampling would take about {cost:.0f} s" if task.noise else "sampling needs noise"
+    deadline, exact = time.monotonic() + seconds, exact_method(task)
+    interpolates = not task.noise and exact != "gp"
+    if interpolates:
+        task = replace(task, noise=_NO_NOISE * (float(np.mean(task.targets**2)) or 1))
+    if exact:
+        post = _told(fit(exact, task), "It is exact for this formula.")
+    else:
+        post = _measured(task, deadline)
+        post._options = {"seconds": seconds}
+        attach_evidence(post)
+    if interpolates and task.targets.any() and _missed(post) > _INTERPOLATES:
+        raise ValueError(
+            "noise must be positive here: net does not pass through these targets, and misses them "
+            f"by {_missed(post):.2%}."
         )
-        if any(map(attempt, last)):
-            return _told(results[-1], story, "It is accurate enough")
-        if not results:
-            attempt("gp", math.inf)
-    if task.noise and (cost <= seconds or not results):
-        results.append(_sampled(task, seconds, results))
-        story.append(_account("sampling", results[-1]))
-    if not results:
-        raise ValueError(f"No method works with noise=0 here: {'; '.join(story)}.")
-    best = min(results, key=lambda post: _excess(post, _CAVITY_AIM))
-    if best.info["method"] not in METHODS:
-        return _told(best, story, "No affordable theory is accurate enough here")
-    return _told(best, story, f"It is the most accurate that seconds={seconds:g} affords")
-
-
-def _candidates(task: Task) -> tuple[list[str], list[str]]:
-    """The theories to try before sampling, and those to try only if that costs too much."""
-    degree = task.net.layers.degree
-    if task.loss != MSE:
-        return ["saddle"] * (degree <= 2), ["saddle"] * (degree > 2) + ["gp"]
-    if degree <= 1:
-        return ["gp"], []
-    if degree == 2:
-        return ["renormalised", "one-loop", "self-consistent"], ["cavity", "gp"]
-    # Without a bulk of small channels the cavity is itself a sampler, and a slower one.
-    if has_bulk(task.net):
-        return ["renormalised", "cavity"], ["one-loop", "gp"]
-    return ["renormalised"], ["cavity", "one-loop", "gp"]
-
-
-def _confirmed(post: Posterior, task: Task, seconds: float) -> bool:
-    """Hold a result against a short sampled run, and raise its errors to the gap that is found.
-
-    The cavity's own estimate cannot see a rare kind of channel that its particles never reached.
-    """
-    run = _sampling.fit(task, error=_CHECK_ERROR, max_seconds=seconds)
-    points = task.stand_ins(_CHECK_POINTS)
-    (*theory, _), (*sampled, noise) = (one._predicted(points, True) for one in (post, run))
-    for name, ours, theirs in zip(("mean", "std"), theory, sampled, strict=True):
-        gap = math.sqrt(max(ratio(ours - theirs, theirs) ** 2 - 2 * noise[name] ** 2, 0))
-        post.info["error"][name] = max(post.info["error"][name], gap)
-    return _excess(post, _CAVITY_AIM) <= 1.5
-
-
-def _sampled(task: Task, seconds: float, theories: list[Posterior]) -> Posterior:
-    """Degree two is cheap to sample well. A deep network may be only 2 or 3% from a kernel's
-    mean, and then a second run resolves that gap."""
-    layers = task.net.layers
-    aim = _QUADRATIC_SAMPLING_AIM if layers.degree <= 2 else _SAMPLING_AIM
-    run = _sampling.fit(task, error=aim, max_seconds=seconds)
-    if not theories or (layers.channels and not layers.channels.shared) or not run.info["mixed"]:
-        return run
-    points = task.stand_ins(_CHECK_POINTS)
-    theory, sampled = (one._predicted(points, False)[0] for one in (theories[0], run))
-    finer = max(ratio(theory - sampled, sampled) / 4, _FINEST)
-    if not 1.3 * finer < run.info["error"]["mean"] <= aim:
-        return run
-    second = _sampling.fit(task, error=finer, max_seconds=seconds)
-    return min(run, second, key=lambda post: _excess(post, _CAVITY_AIM))
-
-
-def _excess(post: Posterior, aim: dict[str, float]) -> float:
-    """The estimated errors over the aim. A result with a doubt of any other kind never meets it."""
-    excess = max(post.info["error"][name] / most for name, most in aim.items())
-    return max(excess, 2.0) if post.info["warnings"] else excess
-
-
-def _account(name: str, post: Posterior) -> str:
-    mean, std = (100 * post.info["error"][key] for key in ("mean", "std"))
-    return f"{name} puts its errors at {mean:.2g}% in the mean and {std:.2g}% in the std"
-
-
-def _told(post: Posterior, story: list[str], verdict: str) -> Any:
-    method = post.info["method"]
-    name = repr(method) if method in METHODS else "sampling"
-    post.info["why"] = f"Chose {name}. {verdict}: {'; '.join(story)}."
     return post
+
+
+def _missed(post: Posterior) -> float:
+    targets = post._task.targets
+    return ratio(targets.ravel() - post._moments_at(post._train, False)[0].ravel(), targets)
+
+
+def _measured(task: Task, deadline: float) -> Posterior:
+    """The best result that the time allows. One that misses the aim says so."""
+    found: list[Posterior] = []
+    for attempt in (_wide_limit, _copy, _network, _series):
+        if found and attempt is not _series and time.monotonic() > deadline:
+            continue
+        try:
+            post = attempt(task, deadline)
+        except (ValueError, ConvergenceError):
+            # A theory may refuse what the network's own run takes, such as a pole.
+            if attempt in (_wide_limit, _series) or found:
+                continue
+            raise
+        if post is not None:
+            found.append(post)
+            if attempt is not _series and _meets(post):
+                return post
+    best = min(found, key=lambda post: AIM.excess(post.info))
+    if not best.info["warnings"] and not _meets(best):
+        best.info["warnings"].append(shortfall(best.info))
+    return best
+
+
+def _meets(post: Posterior) -> bool:
+    return AIM.excess(post.info) <= 1 and post.info.get("mixed", True)
+
+
+def _wide_limit(task: Task, deadline: float) -> Posterior | None:
+    if (post := copies.against_copy(task, deadline)) is None:
+        return None
+    copy = post.info["copy"]
+    return _told(
+        post,
+        f"It is the limit of infinite width. A copy of {copy['width']} units is {copy['gap']:.1%} "
+        f"from that in the mean, and the network is {copy['factor']:,.0f} times nearer.",
+    )
+
+
+def _copy(task: Task, deadline: float) -> Posterior | None:
+    if (post := copies.as_copy(task, deadline)) is None:
+        return None
+    return _told(
+        post,
+        f"The network is too wide to run, so this is a copy of {post.info['width']} units. Its "
+        "error includes what its gap to a narrower copy leaves.",
+    )
+
+
+def _network(task: Task, deadline: float) -> Posterior:
+    return _told(sampled(task, task.net, AIM, deadline), "No theory is exact for this formula.")
+
+
+def _series(task: Task, deadline: float) -> Posterior | None:
+    """The last resort for identical channels of degree two: quick, and with a next term."""
+
+    def solve(some: Task) -> Posterior:
+        return fit("one-loop", some)
+
+    if why_not("self-consistent", task.net, None, task.loss):
+        return None
+    if not copies.in_time(solve, task, max(deadline, time.monotonic() + 1)):
+        return None
+    post = _told(solve(task), "Its next term is smaller than the error that a run was left with.")
+    post.info["warnings"].append(
+        "The time ran out before a run of the network could confirm this result. Raise seconds."
+    )
+    return post
+
+
+def _told(post: Posterior, reason: str) -> Posterior:
+    method = post.info["method"]
+    name = "sampling" if "chains" in post.info else repr(method)
+    post.info["why"] = f"Chose {name}. {reason}"
+    return post
+
+
+def attach_evidence(post: Posterior) -> None:
+    """A result that stands for a wider or a narrower network takes its evidence from copies."""
+    if "copy" in post.info or math.isfinite(post.info.get("width", math.inf)):
+        post._anneal = copies.evidence

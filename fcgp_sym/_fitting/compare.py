@@ -1,5 +1,6 @@
 """Each approximation beside exact sampling, on one data set."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
@@ -11,13 +12,14 @@ from .._base.errors import ConvergenceError
 from .._networks.network import Network
 from .._posterior.posterior import Posterior
 from .._posterior.task import MSE, Task, in_order
-from .._sampling import sample
-from .._sampling.diagnostics import complaints
-from .auto import SECONDS
+from .._sampling.sample import sample
+from ..derive._cavity.equations import has_bulk
+from .measured import with_error
 from .plot import comparison
 from .scores import SAMPLING, Estimate, Scores, classification_scores, regression_scores
-from .table import METHODS, fit, why_not, with_order
+from .table import METHODS, SERIES, fit, why_not, with_order
 
+_MANY_ROWS = 300  # past this, particles and quadrature over the weights take minutes
 _LABELS = {"gp": "GP", "one-loop": "one loop"}
 
 
@@ -44,8 +46,8 @@ def compare(
     order: int | None = None,
     self_consistent: bool = False,
     method: str = "auto",
-    draws: int = 1000,
-    chains: int = 2,
+    draws: int | None = None,
+    chains: int | None = None,
     seed: int = 0,
     executor: Executor | None = None,
     warmup: int | None = None,
@@ -59,7 +61,8 @@ def compare(
     ``methods`` names the ones to show instead, and ``self_consistent=True`` adds that one to them.
     ``order`` is for the saddle point and one loop; it is 4 where their series cannot be summed.
     The options from ``method`` to ``step_size`` go to ``sample``. A method that has no solution, or
-    would take minutes and was not named, gets a note in place of its row. The columns, on the
+    would take minutes on these points and was not named, gets a note in place of its row.
+    The columns, on the
     training and the test set, are:
 
     - ``alpha``: ``1 - y.f / y.y``, the part of the targets that the mean output misses;
@@ -103,7 +106,7 @@ def compare(
                 means[name] = targets - post.discrepancy
                 continue
             means[name], _, error = post._predicted(points, False)
-            if split == "test" and (doubt := post._doubt({"mean": error["mean"]}, " on X_test")):
+            if split == "test" and (doubt := post._doubt_on_test_points(error, False)):
                 notes[name].append(doubt)
         if loss == MSE:
             scores = regression_scores(means, truth, points, targets, split == "test")
@@ -111,7 +114,7 @@ def compare(
             scores = classification_scores(means, truth, points, targets)
         for name, row in scores.items():
             table[name] |= {f"{quantity}_{split}": score for quantity, score in row.items()}
-    notes[SAMPLING] = complaints(truth.info)
+    notes[SAMPLING] = truth.info["warnings"]
     return Comparison(table, results | {SAMPLING: truth}, {m: n for m, n in notes.items() if n})
 
 
@@ -119,17 +122,26 @@ def _theories(
     task: Task, named: list[str], every: bool
 ) -> tuple[dict[str, Posterior], dict[str, list[str]]]:
     """Each method's result, and the doubts about it that do not depend on the test points."""
-    results, notes = {}, {}
-    for name, method in METHODS.items():
+    results: dict[str, Posterior] = {}
+    notes: dict[str, list[str]] = {}
+    for name in METHODS:
         own, label = with_order(name, task), _LABELS.get(name, name)
+        if name == "cavity" and not (
+            why_not(name, task.net, None, task.loss) or has_bulk(task.net)
+        ):
+            notes |= {label: ["It has no bulk here, and is the sampler."]} if name in named else {}
+            continue
         if name not in named:
             if not every or why_not(name, task.net, own.order, task.loss):
                 continue
-            if (cost := method.seconds(own)) > SECONDS:
-                notes[label] = [f"Left out: it takes about {cost:.0f} s. Name it in methods."]
+            draws = name == "cavity" or (name in SERIES and task.net.layers.degree == math.inf)
+            if draws and task.rows > _MANY_ROWS:
+                notes[label] = [
+                    f"Left out: it is slow past {_MANY_ROWS} targets. Name it in methods."
+                ]
                 continue
         try:
-            post = results[label] = fit(name, own)
+            post = results[label] = with_error(fit(name, own))
         except (ConvergenceError, ValueError) as error:
             if name in named and not isinstance(error, ConvergenceError):
                 raise

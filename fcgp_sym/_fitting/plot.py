@@ -29,7 +29,8 @@ def comparison(result: Scores, quantity: str | None = None, *, ax: Any = None) -
         colour, (exact, error) = bars[0].get_color(), result.table[SAMPLING][f"{quantity}_{split}"]
         ax.axhline(exact, color=colour, linewidth=0.6)
         ax.axhspan(exact - 2 * error, exact + 2 * error, color=colour, alpha=0.15, linewidth=0)
-    ax.set_xticks(positions, [result.label(method) for method in result.table])
+    labels = [result.label(method) for method in result.table]
+    ax.set_xticks(positions, labels, rotation=30, ha="right", rotation_mode="anchor")
     ax.set_ylabel(f"{quantity}: {LEGEND[quantity]}")
     if result.notes.keys() & result.table.keys():
         ax.set_xlabel("* in doubt; see the table's notes")

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 
 from .._posterior.softmax import logits
-from .._sampling import Draws
+from .._sampling.draws import Draws
 
 SAMPLING = "sampling"
 LEGEND = {
@@ -98,7 +98,7 @@ def regression_scores(
     gaps = squared_gap(truth, X, list(means.values()))
 
     def error(coefficients: np.ndarray) -> float:
-        return truth.standard_error(X, coefficients=coefficients)
+        return float(truth.standard_error(X, coefficients=coefficients))
 
     scores: dict[str, dict[str, Estimate]] = {}
     for (name, f), (square, spread) in zip(means.items(), gaps, strict=True):
@@ -129,7 +129,7 @@ def classification_scores(
             slope = (np.exp(log_p) - right)[:, -f[0].size :].reshape(f.shape) / len(f)
             doubt = truth.standard_error(X, coefficients=slope) if name == SAMPLING else 0.0
             row["error"] = Estimate(float(np.mean(log_p.argmax(axis=1) != places)))
-            row["loss"] = Estimate(float(-np.vdot(right, log_p) / len(f)), doubt)
+            row["loss"] = Estimate(float(-np.vdot(right, log_p) / len(f)), float(doubt))
         row["gap"] = _root(*gap)
     return scores
 

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _sampling
 from .._posterior.posterior import Posterior
 from .._posterior.task import Task
+from .._sampling import stored
+from .auto import attach_evidence
+from .measured import MeasuredError, with_error
 from .table import METHODS
 
 
@@ -16,6 +18,7 @@ def state(post: Posterior) -> dict[str, Any]:
     """For cross-entropy, ``y`` holds each point's place in ``classes``."""
     task, method = post._task, post.info["method"]
     classes = task.classes
+    evidence = {} if post._annealed is None else {"evidence": np.array(post._annealed)}
     return {
         "method": method if method in METHODS else "sample",
         "net": task.net,
@@ -28,14 +31,16 @@ def state(post: Posterior) -> dict[str, Any]:
         "order": task.order,
         "seed": task.seed,
         "options": post._options,
-        "info": post.info,
-        "found": post._found(),
+        "info": {
+            k: value for k, value in post.info.items() if not isinstance(value, MeasuredError)
+        },
+        "found": post._found() | evidence,
     }
 
 
 def restore(saved: dict[str, Any]) -> Posterior:
     """Undo ``state``, without a warning."""
-    name, found, options = saved["method"], saved["found"], saved["options"]
+    name, found = saved["method"], dict(saved["found"])
     if name not in (*METHODS, "sample"):
         raise ValueError(f"The result is of method {name!r}, which this version does not know.")
     settings = {key: saved[key] for key in ("noise", "loss", "order", "seed")}
@@ -44,7 +49,13 @@ def restore(saved: dict[str, Any]) -> Posterior:
     if isinstance(classes, list):
         classes = np.array(classes, dtype=object)
     task = replace(task, classes=classes, columns=columns and tuple(columns))
-    rebuild = _sampling.restore if name == "sample" else METHODS[name].restore
+    evidence = found.pop("evidence", None)
+    options = {key: value for key, value in saved["options"].items() if key != "seconds"}
+    rebuild = stored.restore if name == "sample" else METHODS[name].restore
     post = rebuild(task, found, **options) if rebuild else METHODS[name].fit(task, **options)
-    post._options, post.info = options, copy.deepcopy(saved["info"])
-    return post
+    post._options, post.info = saved["options"], copy.deepcopy(saved["info"])
+    if evidence is not None:
+        value, error = map(float, evidence)
+        post._annealed = value, error
+    attach_evidence(post)
+    return with_error(post)

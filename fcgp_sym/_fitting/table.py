@@ -1,7 +1,7 @@
 """The table of methods."""
 
+import math
 from dataclasses import replace
-from typing import Any
 
 from .._methods import cavity, saddle
 from .._methods.gp import regression as gp
@@ -9,9 +9,8 @@ from .._methods.method import Method
 from .._methods.renormalised import result as renormalised
 from .._methods.self_consistent import result as self_consistent
 from .._networks.network import Network
-from .._posterior.posterior import LIMIT, Posterior
+from .._posterior.posterior import Posterior
 from .._posterior.task import MSE, Task
-from .gp_error import add_width_error
 
 METHODS: dict[str, Method] = {
     method.name: method
@@ -27,16 +26,30 @@ METHODS: dict[str, Method] = {
 SERIES = ("saddle", "one-loop")  # the methods that take an order
 
 
-def applicable(net: Network, *, order: int | None = None, loss: str = MSE) -> dict[str, str | None]:
-    """For each method, None if it takes this network, and else the reason why not."""
-    return {name: why_not(name, net, order, loss) for name in METHODS}
-
-
 def why_not(name: str, net: Network, order: int | None, loss: str) -> str | None:
     method = METHODS[name]
     if loss not in method.losses:
         return f"it is derived for loss={method.losses[0]!r} only"
-    return method.why_not(net, order)
+    return net.layers.why_not(name, order)
+
+
+def exact_method(task: Task) -> str | None:
+    """The method that the formula's structure makes exact, if there is one."""
+    layers = task.net.layers
+    if task.loss != MSE:
+        return None
+    if layers.degree <= 1:
+        return "gp"
+    return "renormalised" if layers.scales.first is not None else None
+
+
+def second_order_is_gp(net: Network) -> bool:
+    """Whether the series, cut at the second cumulant, is the GP of ``method="gp"``.
+
+    It is not for a deep polynomial network, whose own covariance differs from its wide limit's.
+    """
+    graph = net.layers.wide()
+    return net.layers.degree == math.inf or (not isinstance(graph, str) and graph.exact)
 
 
 def with_order(name: str, task: Task) -> Task:
@@ -46,8 +59,8 @@ def with_order(name: str, task: Task) -> Task:
     return replace(task, order=task.order or (4 if task.net.layers.degree > 2 else None))
 
 
-def fit(name: str, task: Task, **options: Any) -> Posterior:
-    """Run a method, or say why it does not apply and which ones do."""
+def require(name: str, task: Task, options: dict) -> Method:
+    """A method, or an error that says why it does not apply and which ones do."""
     method = METHODS[name]
     if unknown := sorted(set(options) - set(method.options)):
         raise ValueError(
@@ -55,24 +68,22 @@ def fit(name: str, task: Task, **options: Any) -> Posterior:
             f"{', '.join(method.options) or 'none'}."
         )
     if reason := why_not(name, task.net, task.order, task.loss):
-        others = [repr(m) for m, why in applicable(task.net, loss=task.loss).items() if not why]
+        others = [repr(m) for m in METHODS if not why_not(m, task.net, None, task.loss)]
         raise ValueError(
             f"method={name!r} does not apply: {reason.rstrip('.')}. "
             f"Use method={' or '.join([*others, repr('auto')])}, or fc.sample."
         )
     if not (task.noise or method.zero_noise):
         raise ValueError(f"noise must be positive for method={name!r}, not 0.")
-    post = method.fit(task, **options)
+    return method
+
+
+def fit(name: str, task: Task, **options: object) -> Posterior:
+    """Run a method. Its error is left empty unless it has a next term, or is exact."""
+    post = require(name, task, options).fit(task, **options)
     post._options = options
-    if post._is_gp:
-        if post.info["error"]["mean"] > LIMIT or post.info["error"]["std"] > LIMIT:
-            post.info["warnings"].append("The kernel's Monte Carlo error is large; raise draws.")
-        add_width_error(post)
+    if name == exact_method(task):
+        post.info["error"] = {"mean": 0.0, "std": 0.0}
+    elif name not in SERIES or post.info["order"] == 2:
+        post.info["error"] = {}
     return post
-
-
-def manual_table() -> str:
-    """Which method serves which network, at what cost and error, in Markdown."""
-    rows = [("method", "networks", "cost", "error"), ("---",) * 4]
-    rows += [(f'`"{m.name}"`', m.serves, m.cost, m.error) for m in METHODS.values()]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -10,6 +10,7 @@ import sympy as sp
 
 from .._base.checks import real_array, symbolic
 from .._base.latex import aligned, in_math, latex
+from .._base.rounding import inline
 from .grammar import check_formula, range_of
 from .steps import as_one_formula, named_steps
 from .structure import Activity, Layers, bound_in, entries, inlined
@@ -155,8 +156,8 @@ class Formula:
     def __repr__(self) -> str:
         lines = []
         for head, formula, tensors in self._lines():
-            priors = ", ".join(f"{w.name} ~ N(0, {w.variance})" for w in tensors)
-            lines.append((head, f"{formula}; {priors}" if priors else f"{formula}"))
+            priors = ", ".join(f"{w.name} ~ N(0, {inline(w.variance)})" for w in tensors)
+            lines.append((head, f"{inline(formula)}; {priors}" if priors else inline(formula)))
         lines += [(table, f"{table.shown()}") for table in self._tables()]
         if len(lines) == 1:
             return f"Network({lines[0][1]})"

@@ -1,31 +1,50 @@
 """The result for cross-entropy, by any method."""
 
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-import scipy.special
+from numpy.typing import ArrayLike
 
 from .posterior import Posterior
-from .softmax import logits
+from .softmax import probabilities
 
 
 class Classifier(Posterior):
     """What ``fc.solve`` returns for cross-entropy. ``discrepancy`` is ``onehot - softmax(f)``."""
 
-    classes: np.ndarray
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """The labels, in the order of the columns of ``predict_proba``."""
+        assert self._task.classes is not None
+        return self._task.classes
 
     def decision_function(
-        self, X_test: Any, *, return_std: bool = False, return_cov: bool = False
-    ) -> Any:
+        self, X_test: ArrayLike, *, return_std: bool = False, return_cov: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The posterior mean of the network's outputs, and on request their spread."""
         return self._latent(X_test, return_std, return_cov)
 
-    def predict_proba(self, X_test: Any) -> np.ndarray:
-        """The softmax of the mean outputs, one column for each of ``classes``."""
-        return scipy.special.softmax(logits(self._latent(X_test, False, False)), axis=1)
+    def predict_proba(self, X_test: ArrayLike, *, averaged: bool | None = None) -> np.ndarray:
+        """The probability of each of ``classes``: the softmax, averaged over the posterior.
 
-    def predict(self, X_test: Any, *, return_std: bool = False, return_cov: bool = False) -> Any:
+        ``averaged=False`` gives the softmax of the mean outputs instead.
+        """
+        if averaged not in (None, True, False):
+            raise ValueError(f"averaged must be True or False, not {averaged!r}.")
+        points = self._points(X_test)
+        # A stored result may say that its probabilities are not averaged.
+        if self.info.get("averaged", True) if averaged is None else averaged:
+            return self._averaged(points)
+        mean = self._shaped(*self._moments_at(points, False))[0]
+        return probabilities(mean.reshape(len(points), -1))
+
+    def predict(
+        self, X_test: ArrayLike, *, return_std: bool = False, return_cov: bool = False
+    ) -> np.ndarray:
         """The most probable class of each point."""
         if return_std or return_cov:
             raise ValueError("A class has no spread; use predict_proba or decision_function.")
-        return self.classes[logits(self._latent(X_test, False, False)).argmax(axis=1)]
+        return self.classes[self.predict_proba(X_test).argmax(axis=1)]
+
+    def _averaged(self, points: np.ndarray) -> np.ndarray:
+        raise NotImplementedError

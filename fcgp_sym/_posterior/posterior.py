@@ -1,7 +1,9 @@
 """The one kind of result."""
 
 import math
+import time
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +17,8 @@ from .state import Stateful
 from .task import MSE, Task, in_order
 
 LIMIT = 0.1  # an estimated relative error past this gives a warning
+SECONDS = 120.0  # the default limit on a run that chooses its length, and on an annealing
+_EVIDENCE_LIMIT = 0.5
 _QUANTITIES = {"mean": "mean", "std": "standard deviation"}
 
 
@@ -51,6 +55,9 @@ class Posterior(Stateful):
     # A method subclasses this, and fills in the hooks at the end. They get checked points.
     discrepancy: np.ndarray
     _advice = "Use method='auto' or fc.sample."
+    # A Monte Carlo value of the evidence with its error, and what finds it by a deadline, if any.
+    _annealed: tuple[float, float] | None = None
+    _anneal: Callable[["Posterior", float], tuple[float, float]] | None = None
 
     def __init__(self, task: Task, method: str) -> None:
         self.net, self.noise = task.net, task.noise
@@ -96,7 +103,25 @@ class Posterior(Stateful):
     @cached_property
     def log_evidence(self) -> float:
         """The log of the targets' density under the prior, with all constants."""
-        return float(self._log_evidence())
+        if self._anneal is None:
+            return float(self._log_evidence())
+        if self._annealed is None:
+            deadline = time.monotonic() + self._options.get("seconds", SECONDS)
+            self._annealed = self._anneal(self, deadline)
+            self.info["log_evidence_error"] = error = self._annealed[1]
+            if error > _EVIDENCE_LIMIT:
+                warnings.warn(
+                    f"The time ran out with a standard error of {error:.2g} in log_evidence.",
+                    ApproximationWarning,
+                    stacklevel=3,
+                )
+        return self._annealed[0]
+
+    @property
+    def log_evidence_error(self) -> float:
+        """The standard error of ``log_evidence``, where that is a Monte Carlo value; else zero."""
+        self.log_evidence  # noqa: B018
+        return self.info.get("log_evidence_error", 0.0)
 
     @cached_property
     def shift(self) -> np.ndarray:
@@ -123,7 +148,7 @@ class Posterior(Stateful):
             error = self._error_at(points, mean, std)
         else:
             mean, std, error = self._predicted(points, return_std)
-        if doubt := self._doubt({"mean": error["mean"]} if std is None else error, " on X_test"):
+        if doubt := self._doubt_on_test_points(error, std is not None):
             warnings.warn(doubt, ApproximationWarning, stacklevel=3)
         if return_cov:
             return mean, (spread + spread.T) / 2
@@ -148,7 +173,7 @@ class Posterior(Stateful):
 
     def _doubt(self, error: dict[str, float], where: str = "") -> str | None:
         """A warning's text, if an error is past the limit. Who asks for the GP needs none."""
-        if self._is_gp and "why" not in self.info:
+        if self.info["method"] == "gp" or self.info.get("order") == 2:
             return None
         parts = [
             f"its {text} by {f'about {size:.0%}' if size < 1 else 'its whole size'}"
@@ -160,6 +185,12 @@ class Posterior(Stateful):
         method = self.info["method"]
         return f"Method {method!r} may be off{where}: {', and '.join(parts)}. {self._advice}"
 
+    def _doubt_on_test_points(self, error: Mapping[str, float], with_std: bool) -> str | None:
+        """An error that is measured on first reading is not read here."""
+        if not (isinstance(error, dict) and error):
+            return None
+        return self._doubt(error if with_std else {"mean": error["mean"]}, " on X_test")
+
     def _announce(self, stacklevel: int = 3) -> None:
         """Issue the warnings. The public function that returns this result calls it once."""
         self._note_error()
@@ -167,7 +198,8 @@ class Posterior(Stateful):
             warnings.warn(message, ApproximationWarning, stacklevel=stacklevel)
 
     def _note_error(self) -> None:
-        if doubt := self._doubt(self.info["error"]):
+        error = self.info["error"]
+        if isinstance(error, dict) and "why" not in self.info and (doubt := self._doubt(error)):
             self.info["warnings"].append(doubt)
 
     def _lacks(self, what: str, way_out: str) -> ValueError:

@@ -45,3 +45,24 @@ class Softmax:
         """What fluctuations with these covariances add to the mean discrepancy, to first order."""
         squares = np.vecdot(self._deviations @ covariances, self._deviations)
         return -np.einsum("nc,nck->nk", self.p * squares, self._deviations) / 2
+
+
+def probabilities(f: np.ndarray) -> np.ndarray:
+    """The softmax along the last axis, which holds the outputs."""
+    return scipy.special.softmax(logits(f.reshape(-1, f.shape[-1])), 1).reshape(*f.shape[:-1], -1)
+
+
+def cross_entropy(f: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each draw's loss and its gradient, for f by (draw, point, *outputs)."""
+    if f[0, 0].size == 1:
+        signs = 1.0 - 2 * numbers
+        wrong = f.reshape(len(f), -1) * signs
+        slope = signs * scipy.special.expit(wrong)
+        return np.logaddexp(0, wrong).sum(axis=1), slope.reshape(f.shape)
+    scores = f.transpose(2, 0, 1).copy()  # NumPy is slow along a short last axis
+    scores -= scores.max(axis=0)
+    p, right = np.exp(scores), (numbers, slice(None), np.arange(len(numbers)))
+    total = p.sum(axis=0)
+    p /= total
+    p[right] -= 1
+    return np.log(total).sum(axis=1) - scores[right].sum(axis=0), p.transpose(1, 2, 0)

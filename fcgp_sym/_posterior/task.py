@@ -1,9 +1,10 @@
 """What a method or a sampler is given."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from .._base.checks import choice, exact, integer, positive
 from .._networks.network import Network, require_network
 
 MSE, CROSS_ENTROPY = "mse", "cross-entropy"
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class Task:
             classes, targets = encode(y, len(points), math.prod(net.output_shape))
         columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
         seed = integer("seed", seed, minimum=0)
+        if not (executor is None or isinstance(executor, Executor)):
+            raise ValueError(
+                f"executor must be a concurrent.futures.Executor or None, not {executor!r}; for a "
+                "Dask client, pass client.get_executor()."
+            )
         points, targets = points.copy(), targets.copy()
         return cls(net, points, targets, variance, classes, columns, order, seed, executor)
 
@@ -69,12 +76,31 @@ class Task:
         return len(self.points) * math.prod(self.net.output_shape)
 
     def stand_ins(self, count: int = 16) -> np.ndarray:
-        """Stand-ins for new points: each takes its entries at random from two training points."""
-        rng, n = np.random.default_rng(0), len(self.points)
+        """Stand-ins for new points, with the spread that those have about the points' mean.
+
+        Each entry mixes those of two training points. Fewer than four say too little, and then the
+        entries are drawn at the points' scale.
+        """
+        rng, n, shape = np.random.default_rng(0), len(self.points), (count, *self.points.shape[1:])
+        centre = self.points.mean(axis=0)
+        if n < 4:
+            return centre + np.sqrt(np.mean(self.points**2)) * rng.standard_normal(shape)
         first = np.resize(rng.permutation(n), count)
-        second = (first + rng.integers(1, max(n, 2), count)) % n
-        chosen = rng.random((count, *self.points.shape[1:])) < 0.5
-        return np.where(chosen, self.points[first], self.points[second])
+        one, other = self.points[first], self.points[(first + rng.integers(1, n, count)) % n]
+        angles = rng.uniform(0, np.pi / 2, shape)
+        mixed = np.cos(angles) * (one - centre) + np.sin(angles) * (other - centre)
+        found = centre + math.sqrt((n + 1) / (n - 1)) * mixed
+        # An entry that is always positive may stand under a root or a logarithm.
+        return np.where((self.points > 0).all(axis=0), abs(found), found)
+
+    def on_stand_ins(
+        self, evaluate: Callable[[np.ndarray], Value], count: int = 16
+    ) -> tuple[np.ndarray, Value]:
+        """Points that stand for new ones, and a function's value on them."""
+        try:
+            return (points := self.stand_ins(count)), evaluate(points)
+        except ValueError:  # the formula is not finite between two points
+            return self.points[:count], evaluate(self.points[:count])
 
 
 def in_order(X_test: Any, columns: tuple[str, ...] | None) -> Any:

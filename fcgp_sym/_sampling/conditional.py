@@ -15,8 +15,8 @@ from .._base.checks import fits_in_memory
 from .._codegen.einsum import Labels, contract
 from .._codegen.indexed import DRAW, POINT, LinearTerm, Operand
 from .._codegen.network import CompiledNetwork, Tensors
-from .ridge import Ridge
-from .setting import Problem
+from .._posterior.ridge import Ridge
+from .._posterior.task import Task
 
 
 class Conditional(NamedTuple):
@@ -28,7 +28,7 @@ class Conditional(NamedTuple):
 
 
 def conditional(
-    problem: Problem,
+    task: Task,
     model: CompiledNetwork,
     weights: Tensors,
     name: str,
@@ -36,8 +36,8 @@ def conditional(
     rng: np.random.Generator,
 ) -> Conditional:
     """Draw the tensor ``name``, and return it with a leading axis of length one."""
-    shape, y = model.shapes[name], problem.y
-    arrays = model.arrays(weights | {name: np.zeros((1, *shape))}, problem.X)
+    shape, y = model.shapes[name], task.targets
+    arrays = model.arrays(weights | {name: np.zeros((1, *shape))}, task.points)
     offset = np.broadcast_to(model.program(arrays)[0], y.shape).ravel()
     rows = (POINT, *model.program.free_labels)
     terms = [_one_draw(term) for term in model.program.linear_terms(arrays, name)]
@@ -63,8 +63,8 @@ def conditional(
     residual = y.ravel() - offset
     perturbed = residual - J @ contract([(prior, axes), *bases], columns).ravel()
     perturbed -= math.sqrt(noise) * rng.standard_normal(y.size)
-    ridge = Ridge(J, noise / model.scales[name] ** 2)
-    solved = ridge.solve(np.stack([residual, perturbed], axis=1))[0]
+    ridge = Ridge(J[None], noise / model.scales[name] ** 2)
+    solved = ridge.solve(np.stack([residual, perturbed], axis=1)[None])[0][0]
     mean, change = (contract([(v.reshape(seen), columns), *bases], axes) for v in solved.T)
     return Conditional((prior + change)[None], mean[None], offset + J @ solved[:, 0])
 

@@ -1,97 +1,146 @@
-"""Have the chains mixed, and how precise are their averages?"""
+"""Have the chains mixed, and how precise are their averages? Series are (chains, draws, ...)."""
 
-from typing import Any
+import math
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special, stats
 
-from .chain import Chain
+from .._codegen.network import Tensors
+from .._posterior.posterior import ratio
+from .group import STAND_INS
+from .target import Given
 
-_WATCHED = 12  # outputs on training points, and as many on other points
-_RHAT, _ESS, _DIVERGENT, _STEP_BIAS = 1.05, 50, 0.01, 0.15
+SIGMAS = 2  # an error in info["error"] is this many standard errors: it holds 19 times in 20
+RHAT, _ESS, _DIVERGENT, _STEP_BIAS = 1.05, 50, 0.01, 0.15
+_PARTS = 16  # the fewest averages whose scatter gives an error
+_FEWEST_DRAWS = 4
+MOST_RANKED = 2**15  # a longer run is thinned for R-hat, which makes its ESS a lower bound
 
 
-def _statistic(name: str, series: np.ndarray, constant: float) -> np.ndarray:
-    """An ArviZ statistic of each series, scaled to a range of one, in (chains, draws, series)."""
+def _varying(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of some flat series vary by more than rounding; and those, with a range of one."""
+    spread = np.ptp(series, axis=(0, 1))
+    varies = spread > 1e-12 * np.abs(series).max(axis=(0, 1))
+    return varies, (series - series[0, 0])[..., varies] / spread[varies]
+
+
+def _statistic(name: str, scaled: np.ndarray) -> np.ndarray:
     from arviz_stats.base import array_stats  # takes a second to load
 
-    spread = np.ptp(series, axis=(0, 1))
-    varies = spread > 1e-13 * np.abs(series).max(axis=(0, 1))
-    values = np.full(len(spread), float(constant))
-    if varies.any():
-        scaled = (series - series[0, 0])[..., varies] / spread[varies]
-        with np.errstate(all="ignore"):
-            values[varies] = getattr(array_stats, name)(scaled, chain_axis=0, draw_axis=1)
-    return values
+    with np.errstate(all="ignore"):
+        return getattr(array_stats, name)(scaled, chain_axis=0, draw_axis=1)
 
 
 def standard_error(series: np.ndarray) -> np.ndarray:
     """The Monte Carlo error of the mean over (chains, draws), allowing for autocorrelation."""
+    if series.shape[1] < _FEWEST_DRAWS:
+        return average(series, mixed=False).error
     flat = series.reshape(*series.shape[:2], -1)
-    return (_statistic("mcse", flat, 0) * np.ptp(flat, axis=(0, 1))).reshape(series.shape[2:])
+    (varies, scaled), errors = _varying(flat), np.zeros(flat.shape[2])
+    if varies.any():
+        errors[varies] = _statistic("mcse", scaled)
+    return (errors * np.ptp(flat, axis=(0, 1))).reshape(series.shape[2:])
 
 
-def averages(*series: np.ndarray) -> list[np.ndarray]:
-    """Each one's mean, and its error from the scatter of eight parts of each chain.
+def rhat(series: np.ndarray) -> np.ndarray:
+    """The rank-normalised split R-hat (Vehtari et al., 2021). ArviZ's refuses a single chain."""
+    half = series.shape[1] // 2
+    halves = np.concatenate([series[:, :half], series[:, -half:]])
 
-    That is rougher than ``standard_error``, and quick enough for every prediction.
+    def of(values: np.ndarray) -> np.ndarray:
+        ranks = stats.rankdata(values.reshape(-1, values.shape[2]), axis=0)
+        z = special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)
+        within, between = z.var(axis=1, ddof=1).mean(axis=0), z.mean(axis=1).var(axis=0, ddof=1)
+        return np.sqrt((half - 1) / half + between / within)
+
+    with np.errstate(all="ignore"):
+        return np.fmax(of(halves), of(abs(halves - np.median(halves, axis=(0, 1)))))
+
+
+class Average(NamedTuple):
+    value: np.ndarray
+    error: np.ndarray
+
+
+def average(series: np.ndarray, mixed: bool) -> Average:
+    """The mean, and its standard error from the scatter between chains, or parts of a few chains.
+
+    Chains that have not mixed may weigh the modes wrongly, which more of them would not mend. So
+    for those the error is the scatter between chains itself.
     """
-    found = []
-    for each in series:
-        parts = np.array_split(each, min(8, each.shape[1]), axis=1)
-        means = np.concatenate([part.mean(axis=1) for part in parts])
-        found += [each.mean(axis=(0, 1)), means.std(axis=0, ddof=1) / np.sqrt(len(means))]
-    return found
+    chains, draws = series.shape[:2]
+    count = min(math.ceil((_PARTS if mixed else 2) / chains), draws)
+    means = np.concatenate([some.mean(axis=1) for some in np.array_split(series, count, axis=1)])
+    error = means.std(axis=0, ddof=1) / math.sqrt(len(means) if mixed else 1)
+    return Average(series.mean(axis=(0, 1)), error)
 
 
-def watched(X: np.ndarray, chains: list[Chain]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Some outputs of each draw, the same at the conditional means, and which are at new points.
-
-    The data pin the training outputs even in a chain that is stuck. So new points are made, by
-    shuffling each entry among the training points.
-    """
-    rng = np.random.default_rng(0)
-    some = X[rng.permutation(len(X))[:_WATCHED]]
-    points = np.concatenate([some, rng.permuted(some, axis=0)])
-    both = np.array([[c.outputs(points, averaged=a) for c in chains] for a in (False, True)])
-    both = both.reshape(*both.shape[:3], -1)
-    finite = np.isfinite(both).all(axis=(0, 1, 2))
-    new = (np.arange(len(finite)) >= len(finite) // 2)[finite]
-    return both[0][..., finite], both[1][..., finite], new if new.any() else ~new
+def squares(given: Given, temperature: float) -> np.ndarray:
+    """A series whose average is the variance. A heated copy's centres spread too far."""
+    count = math.prod(given.centres.shape[:2])
+    deviations = given.centres - given.centres.mean(axis=(0, 1))
+    return deviations**2 * (count / (count - 1) / temperature) + given.variances
 
 
-def diagnose(f: np.ndarray, averaged: np.ndarray, chains: list[Chain]) -> dict[str, Any]:
-    """The worst R-hat, effective sample size and standard error, and the samplers' own reports.
-
-    The size of each tensor is watched beside the outputs.
-    """
-    series = np.concatenate([f, [chain.norms for chain in chains]], axis=-1)
-    # R-hat compares the halves of all chains, but ArviZ asks for two chains all the same.
-    rhat = _statistic("rhat", series if len(chains) > 1 else np.tile(series, (2, 1, 1)), 1)
-    info: dict[str, Any] = {
-        "rhat": float(np.nan_to_num(rhat, nan=np.inf, posinf=np.inf).max()),
-        "ess": float(_statistic("ess", series, f.shape[0] * f.shape[1]).min()),
-        "standard_error": float(standard_error(averaged).max()),
+def relative_errors(mean: Average, variance: Average, centred: bool) -> dict[str, float]:
+    """As 2-norms over the points. A mean that may be ``centred`` on 0 is held against the std."""
+    std = np.sqrt(variance.value)
+    vanishes = centred and ratio(mean.error, mean.value) > 1 / 3
+    return {
+        "mean": SIGMAS * ratio(mean.error, std if vanishes else mean.value),
+        "std": SIGMAS * ratio(variance.error / np.where(std, 2 * std, 1), std),
     }
-    info["mixed"] = info["rhat"] <= _RHAT and info["ess"] >= _ESS
-    for key, value in chains[0].report.items():
-        each = [chain.report[key] for chain in chains]
-        info[key] = value if isinstance(value, dict) else float(np.mean(each))
+
+
+def diagnose(watched: Tensors, temperature: float, centred: bool) -> dict:
+    """The worst R-hat and effective sample size, and the errors on stand-ins for new points.
+
+    The data pin the training outputs even in a chain that is stuck. So new points are watched too,
+    with the size of each tensor and the loss.
+    """
+    chains, draws = watched["means"].shape[:2]
+    finite = np.isfinite(watched["centres"] + watched["variances"])
+    finite = finite.reshape(chains * draws, finite.shape[2], -1).all(axis=(0, 2))
+    # Stand-ins may lie outside the formula's domain.
+    new = np.flatnonzero(finite[:STAND_INS] if finite[:STAND_INS].any() else finite)
+    outputs = watched["centres"][:, :, finite].reshape(chains, draws, -1)
+    outputs = outputs[..., :: math.ceil(outputs.shape[2] / 24)]
+    others = [watched[name] for name in ("squares", "loss") if name in watched]
+    stride = math.ceil(chains * draws / MOST_RANKED)
+    scaled = _varying(np.concatenate([each[:, ::stride] for each in (outputs, *others)], 2))[1]
+    info: dict = {"rhat": 1.0, "ess": float(chains * draws)}
+    if scaled.shape[1] < _FEWEST_DRAWS:
+        info["rhat"] = math.inf
+    elif scaled.size:
+        info["rhat"] = float(np.nan_to_num(rhat(scaled), nan=np.inf, posinf=np.inf).max())
+        info["ess"] = float(_statistic("ess", scaled).min())
+    mixed = info["mixed"] = info["rhat"] <= RHAT and info["ess"] >= _ESS
+
+    given = Given(*(watched[name][:, :, new] for name in Given._fields))
+    mean, variance = average(given.means, mixed), average(squares(given, temperature), mixed)
+    info["standard_error"] = float(mean.error.max())
+    info["error"] = relative_errors(mean, variance, centred)
+    if "probabilities" in watched:
+        errors = average(watched["probabilities"][:, :, finite[:STAND_INS]], mixed).error
+        info["probability_error"] = SIGMAS * float(errors.sum()) / max(2 * len(errors), 1)
     return info
 
 
-def complaints(info: dict[str, Any]) -> list[str]:
+def complaints(info: dict) -> list[str]:
     """Each reason not to trust a run, with the way out."""
     found = []
     if not info["mixed"]:
         found.append(
-            f"The chains have not mixed: R-hat is {info['rhat']:.3f} (at most {_RHAT} is wanted) "
-            f"and the effective sample size {info['ess']:.0f} (at least {_ESS}). Raise draws, "
-            "thin or warmup, or try another method."
+            f"The chains have not mixed: R-hat is {info['rhat']:.3f} (at most {RHAT} is wanted) "
+            f"and the effective sample size {info['ess']:.0f} (at least {_ESS}). Raise "
+            f"{'seconds' if 'out_of_time' in info else 'draws, thin or warmup'}, scale X and y to "
+            "the prior, or try another method."
         )
     if info.get("divergent", 0) > _DIVERGENT:
         found.append(
-            f"{info['divergent']:.1%} of the NUTS trajectories diverged, so the draws may miss "
-            "part of the posterior. Raise warmup or noise, or try another method."
+            f"{info['divergent']:.1%} of the trajectories diverged, so the draws may miss part of "
+            "the posterior. Raise warmup or noise, or try another method."
         )
     if info.get("step_bias", 0) > _STEP_BIAS:
         found.append(

@@ -2,46 +2,75 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-from scipy import special
+from numpy.typing import ArrayLike
 
-from .._base.blocks import blocks
-from .._base.checks import fits_in_memory
+from .._base.blocks import FLOATS, blocks
+from .._base.checks import fits_in_memory, integer
 from .._base.errors import ApproximationWarning
 from .._base.progress import progress
-from .._codegen.network import compiled, require_finite
+from .._base.threads import one_blas_thread
+from .._codegen.network import Tensors, compiled, require_finite
+from .._networks.network import Network
+from .._numerics.annealing import log_mean
 from .._posterior.classifier import Classifier
-from .._posterior.posterior import LIMIT, Posterior, ratio
-from .._posterior.softmax import logits
-from .._posterior.task import Task
-from .chain import Chain
-from .diagnostics import averages, complaints, standard_error
-from .evidence import annealed
-from .likelihood import Collapsed
-from .setting import Problem
+from .._posterior.posterior import Posterior, ratio
+from .._posterior.sigma_w import SigmaW
+from .._posterior.softmax import probabilities
+from .._posterior.task import MSE
+from .diagnostics import SIGMAS, average, squares, standard_error
+from .hidden import HiddenTotal
+from .likelihood import Likelihood
+from .target import Given, Target, part
 
-_PROBES = 24  # the points on which the relative error of a prediction is estimated
+EVIDENCE_ERROR = 0.1 / 3  # the standard error that an annealing aims for
+_LADDERS = 8
+Found = TypeVar("Found", np.ndarray, Given)
+
+
+def annealed(target: Target, deadline: float, error: float = EVIDENCE_ERROR) -> tuple[float, float]:
+    """The log evidence of a target, and its standard error."""
+    way_out = "take the evidence from a named method of fc.solve"
+    fits_in_memory("The annealing for log_evidence", 1000 * _LADDERS * target.size, way_out)
+    rng, heat = np.random.default_rng([target.task.seed, 2]), target.temperature
+    with one_blas_thread():
+        value, spread = log_mean(
+            target,
+            target.size,
+            _LADDERS,
+            target.climbers,
+            rng,
+            error=error / heat,
+            deadline=deadline,
+            top=1 / heat,
+        )
+    return heat * value - target.constant, heat * spread
+
+
+def _own_evidence(post: Posterior, deadline: float) -> tuple[float, float]:
+    assert isinstance(post, Draws)
+    return annealed(post._target, deadline)
 
 
 class Draws(Posterior):
     """Networks drawn from the posterior by ``sample``.
 
-    ``info["method"]`` names the sampler, and ``info["error"]`` is the Monte Carlo error. ``rhat``,
-    ``ess`` and ``standard_error`` are the worst values among some outputs and the sizes of the
-    weight tensors, and ``mixed`` is the verdict on them. ``log_evidence`` is found by annealing
-    when it is first read, which takes a few times as long as NUTS does.
+    ``info["method"]`` names the sampler, and ``info["error"]`` is two Monte Carlo standard errors.
+    ``rhat`` and ``ess`` are the worst values among some outputs, the sizes of the weight tensors
+    and the loss, and ``mixed`` is the verdict on them. ``log_evidence`` is found by annealing when
+    it is first read, which takes longer than the draws did.
     """
 
-    _advice = "Raise draws."
+    _advice = "Raise seconds."
 
-    def __init__(self, task: Task, method: str, chains: list[Chain]) -> None:
-        super().__init__(task, method)
-        self._sampler, self._chains, self._warned, self._own_length = method, chains, False, False
-        self._evidence: tuple[float, float] | None = None
+    def __init__(self, target: Target, method: str, kept: Tensors) -> None:
+        super().__init__(target.task, method)
+        self._target, self._kept, self._warned = target, kept, False
+        self._anneal = _own_evidence
 
     @cached_property
     def discrepancy(self) -> np.ndarray:  # type: ignore[override]
@@ -49,12 +78,9 @@ class Draws(Posterior):
         self._warn(stacklevel=4)
         return self._task.targets - self._moments_at(self._train, False)[0]
 
-    @property
-    def log_evidence_error(self) -> float:
-        """The Monte Carlo standard error of ``log_evidence``."""
-        return self._annealed()[1]
-
-    def standard_error(self, X_test: Any, *, coefficients: Any = None, of: str = "mean") -> Any:
+    def standard_error(
+        self, X_test: ArrayLike, *, coefficients: ArrayLike | None = None, of: str = "mean"
+    ) -> np.ndarray | float:
         """The Monte Carlo error of each predicted mean, or of ``sum(coefficients * means)``.
 
         For ``alpha = 1 - y @ predict(X) / (y @ y)``, pass ``coefficients=y / (y @ y)``.
@@ -67,165 +93,180 @@ class Draws(Posterior):
             parts = [(standard_error(s), s.mean(axis=(0, 1))) for _, s in self._squares(X)]
             error, variance = map(np.concatenate, zip(*parts, strict=True))
             return error / (2 * np.sqrt(np.where(variance > 0, variance, 1)))
+        means = self._by_blocks(self._target.means, X)
         if coefficients is None:
-            return np.concatenate([standard_error(f) for _, f in self._batches(X, averaged=True)])
+            return np.concatenate([standard_error(f) for _, f in means])
         c = self.net.targets(coefficients, len(X), "coefficients")
-        series = sum(np.tensordot(f, c[at], c.ndim) for at, f in self._batches(X, averaged=True))
+        series = sum(np.tensordot(f, c[at], c.ndim) for at, f in means)
         return float(standard_error(np.asarray(series)))
 
-    def outputs(self, X_test: Any) -> np.ndarray:
+    def outputs(self, X_test: ArrayLike) -> np.ndarray:
         """The f of every draw, with shape ``(chains, draws, n)`` and then any outputs."""
-        return self._all(self._points(X_test), averaged=False)
+        f = self._series(self._target.outputs, self._points(X_test))
+        if self._target.temperature == 1:
+            return f
+        centres = self._series(self._target.means, self._points(X_test))
+        return f - (centres - centres.mean(axis=(0, 1))) * (1 - self._target.temperature**-0.5)
+
+    def channels(self, draws: int = 1000, *, seed: int = 0) -> Tensors:
+        """Draws of one channel's weights, by the tensors' names, as the cavity method gives them.
+
+        Channels that share weights come together, as whole tensors.
+        """
+        rng = np.random.default_rng(integer("seed", seed, minimum=0))
+        weights, split = part(self._flat, "draws"), self.net.layers.split
+        if {name: w.shape[1:] for name, w in weights.items()} != compiled(self.net).shapes:
+            raise self._lacks("weights of this network", 'use fc.sample(method="nuts")')
+        chosen, found = rng.integers(self._count, size=integer("draws", draws)), {}
+        channel = rng.integers(int(split.count), size=len(chosen))
+        for name in sorted(w.name for w in split.weights + split.shared):
+            axes = [1 + axis for axis in split.axes.get(name, ())]
+            w = np.moveaxis(weights[name], axes, range(1, 1 + len(axes)))
+            found[name] = w.reshape(len(w), int(split.count), *w.shape[1 + len(axes) :])[
+                chosen, channel
+            ]
+        return found
 
     @property
     def weight_spectra(self) -> np.ndarray:
         """The S eigenvalues of ``Sigma_W``, ascending, for up to 250 draws of each chain."""
-        spectra = np.concatenate([layer["spectra"] for layer in self._hidden])
-        return np.pad(spectra, [(0, 0), (len(self._hidden[0]["filters"]) - spectra.shape[1], 0)])
+        if self._sampled_net is not self.net:
+            raise self._lacks("spectra, as a copy of another width was run", "use fc.sample")
+        spectra = np.concatenate(self._hidden["spectra"])
+        return np.pad(spectra, [(0, 0), (self._hidden["filters"].shape[1] - spectra.shape[1], 0)])
+
+    @property
+    def _sampled_net(self) -> Network | None:
+        """The network itself, or a narrower copy; None at infinite width."""
+        net = self._target.net if isinstance(self._target, Likelihood) else None
+        return self.net if net == self.net else net
 
     @cached_property
-    def _hidden(self) -> list[dict[str, np.ndarray]]:
+    def _hidden(self) -> Tensors:
+        """Each chain's total of ``Sigma_W``, as ``sum + filters filters'``, and some spectra."""
         self._warn(stacklevel=5)
-        return [chain.hidden_layer() for chain in self._chains]
+        if found := part(self._kept, "hidden"):
+            return found
+        sigma, totals = SigmaW(self._sampled_net or self.net), []
+        for W in self._kept[f"draws/{sigma.name}"]:
+            total = HiddenTotal(sigma)
+            for some in blocks(len(W), W[0].size):
+                total.add(W[some])
+            totals.append(total.kept(len(W)))
+        return {name: np.array([own[name] for own in totals]) for name in totals[0]}
 
     def _weight_covariance(self) -> np.ndarray:
-        sums = (layer["sum"] + layer["filters"] @ layer["filters"].T for layer in self._hidden)
-        return np.asarray(sum(sums)) / self._count
+        """A copy's weights move further from their prior, by the ratio of the widths."""
+        sigma = SigmaW(self.net)
+        prior = sigma.prior * np.eye(sigma.size)
+        if self._sampled_net is None:
+            return prior
+        F = np.hstack(list(self._hidden["filters"]))
+        found = (self._hidden["sum"].sum(axis=0) + F @ F.T) / self._count
+        share = self._target.temperature / self.info.get("narrowed", 1)
+        return found if share == 1 else prior + share * (found - prior)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return next(iter(part(self._kept, "draws").values())).shape[:2]
 
     @property
     def _count(self) -> int:
-        return sum(map(len, self._chains))
+        return math.prod(self._shape)
 
     @property
-    def _problem(self) -> Problem:
-        task = self._task
-        return Problem(
-            self.net, task.points, task.targets, self.noise, len(self._chains[0]), loss=task.loss
-        )
+    def _flat(self) -> Tensors:
+        own = {key: a for key, a in self._kept.items() if not key.startswith("hidden/")}
+        return {key: array.reshape(-1, *array.shape[2:]) for key, array in own.items()}
 
-    @cached_property
-    def _readout(self) -> Collapsed | None:
-        """The law of the readout given the other weights, if the sampler integrated it out."""
-        if self._sampler != "nuts" or not self._chains[0].means:
-            return None
-        with np.errstate(all="ignore"):
-            return Collapsed(self._problem, compiled(self.net))
-
-    def _points(self, X: Any) -> np.ndarray:
+    def _points(self, X: ArrayLike) -> np.ndarray:
         self._warn(stacklevel=5)
         return super()._points(X)
 
-    def _batches(self, X: np.ndarray, *, averaged: bool) -> Iterator[tuple[slice, np.ndarray]]:
-        each = self._count * math.prod(self.net.output_shape)
-        for points in progress(list(blocks(len(X), each // 4 + 1)), desc="predict"):
-            f = np.stack([chain.outputs(X[points], averaged=averaged) for chain in self._chains])
-            yield points, require_finite(f, "X_test")
-
-    def _all(self, X: np.ndarray, *, averaged: bool) -> np.ndarray:
-        floats = 2 * len(X) * self._count * math.prod(self.net.output_shape)
+    def _series(self, function: Callable[[Tensors, np.ndarray], Found], X: np.ndarray) -> Found:
+        """One of the target's functions of the draws, by (chain, draw, point, *outputs)."""
+        shape: tuple[int, ...] = (len(X), *self.net.output_shape)
+        floats = 3 * self._count * math.prod(shape)
         fits_in_memory("The outputs of all draws", floats, "pass fewer points in X_test")
-        return np.concatenate([f for _, f in self._batches(X, averaged=averaged)], axis=2)
 
-    def _unexplained(self, X: np.ndarray, *, full: bool) -> np.ndarray:
-        assert self._readout is not None
+        def by_chain(values: np.ndarray | float) -> np.ndarray:
+            full = np.broadcast_to(values, (self._count, *shape))
+            return require_finite(full, "X_test").reshape(*self._shape, *shape)
+
         with np.errstate(all="ignore"):
-            return np.array(
-                [self._readout.spread(c.draws, len(c), X, full=full) for c in self._chains]
-            )
+            found = function(self._flat, X)
+        return Given(*map(by_chain, found)) if isinstance(found, Given) else by_chain(found).copy()
+
+    def _by_blocks(
+        self, function: Callable[[Tensors, np.ndarray], Found], X: np.ndarray
+    ) -> Iterator[tuple[slice, Found]]:
+        each = self._count * math.prod(self.net.output_shape)
+        for some in progress(list(blocks(len(X), each, 4 * FLOATS)), desc="predict"):
+            yield some, self._series(function, X[some])
 
     def _squares(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For some points at a time, two series whose averages are the mean and the variance."""
-        for points, means in self._batches(X, averaged=True):
-            exact = self._readout is not None or not self._chains[0].means
-            f = means if exact else self._all(X[points], averaged=False)
-            squares = (f - f.mean(axis=(0, 1))) ** 2 * (self._count / (self._count - 1))
-            if self._readout is not None:
-                squares += self._unexplained(X[points], full=False).reshape(f.shape)
-            yield means, squares
+        for _, given in self._by_blocks(self._target.given, X):
+            yield given.means, squares(given, self._target.temperature)
 
-    def _moments(self, points: np.ndarray, with_variance: bool) -> list[np.ndarray]:
-        """The mean and its rough error, and on request the same for the variance."""
-        means = ((f,) for _, f in self._batches(points, averaged=True))
+    def _averages(self, points: np.ndarray, with_variance: bool) -> list[np.ndarray]:
+        """The mean and its standard error, and on request the same for the variance."""
+        means = ((f,) for _, f in self._by_blocks(self._target.means, points))
         parts = [
-            averages(*series) for series in (self._squares(points) if with_variance else means)
+            [value for one in series for value in average(one, self.info["mixed"])]
+            for series in (self._squares(points) if with_variance else means)
         ]
-        return [np.concatenate(part) for part in zip(*parts, strict=True)]
+        return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
     def _moments_at(
         self, points: np.ndarray, with_variance: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        moments = self._moments(points, with_variance)
-        return moments[0], moments[2] if with_variance else None
+        found = self._averages(points, with_variance)
+        return found[0], found[2] if with_variance else None
 
-    def _predicted(self, points: np.ndarray, with_std: bool) -> tuple[Any, Any, dict[str, float]]:
-        mean, error, *more = self._moments(points, with_std)
-        if not with_std:
-            small = ratio(error, mean) <= LIMIT
-            return mean, None, {"mean": 0.0} if small else self._error_at(points, mean, None)
-        mean, std = self._shaped(mean, more[0])
-        return mean, std, self._worth_a_warning(self._errors(mean, error, *more))
-
-    def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        f = self._all(points, averaged=self._readout is not None).reshape(self._count, -1)
-        covariance = np.atleast_2d(np.cov(f, rowvar=False))
-        if self._readout is not None:
-            covariance += self._unexplained(points, full=True).sum(axis=0) / self._count
-        return self._moments_at(points, False)[0], covariance
-
-    def _errors(self, *moments: np.ndarray) -> dict[str, float]:
-        """The relative Monte Carlo errors; "resolution" is the mean's over the deviation."""
-        mean, error, variance, of_variance = moments
-        std = np.sqrt(variance)
-        vanishes = not self._task.targets.any() and ratio(error, mean) > 1 / 3
-        return {
-            "mean": ratio(error, std if vanishes else mean),
-            "std": ratio(of_variance / np.where(std, 2 * std, 1), std),
-            "resolution": ratio(error, std),
-        }
+    def _predicted(
+        self, points: np.ndarray, with_std: bool
+    ) -> tuple[np.ndarray, np.ndarray | None, dict[str, float]]:
+        """Only "auto" promises a precision, and its mean is held to the size of the targets too."""
+        mean, error, *more = self._averages(points, with_std)
+        mean, std = self._shaped(mean, more[0] if more else None)
+        if "why" not in self.info or self.info["warnings"]:
+            return mean, std, {"mean": 0.0}
+        typical = np.sqrt(np.mean(self._task.targets**2)) if self._task.loss == MSE else 1
+        errors = {"mean": SIGMAS * ratio(error, np.hypot(mean, typical)) if typical else 0.0}
+        if std is not None:
+            errors["std"] = SIGMAS * ratio(more[1] / np.where(std, 2 * std, 1), std)
+        return mean, std, errors
 
     def _error_at(
         self, points: np.ndarray, mean: np.ndarray, std: np.ndarray | None
     ) -> dict[str, float]:
-        return self._predicted(points[:: math.ceil(len(points) / _PROBES)], True)[2]
+        return self._predicted(points, False)[2]
 
-    def _worth_a_warning(self, errors: dict[str, float]) -> dict[str, float]:
-        """Chains that have not mixed have their own warning. And where the user chose the length
-        of the run, a mean that is known to a tenth of the deviation is as good as was asked for.
-        """
-        if not self.info["mixed"]:
-            return {"mean": 0.0}
-        enough = not self._own_length and errors["resolution"] < LIMIT
-        return {"mean": 0.0 if enough else errors["mean"], "std": errors["std"]}
+    def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        given = self._series(self._target.given, points)
+        between = np.cov(given.centres.reshape(self._count, -1), rowvar=False)
+        with np.errstate(all="ignore"):
+            within = self._target.covariance(self._flat, points)
+        covariance = np.atleast_2d(between) / self._target.temperature + within
+        return given.means.mean(axis=(0, 1)), covariance
 
     def _announce(self, stacklevel: int = 3) -> None:
         self._warn(stacklevel + 1)
 
-    def _annealed(self) -> tuple[float, float]:
-        if self._evidence is None:
-            self._warn(stacklevel=6)
-            self._evidence = annealed(self._problem, len(self._chains), self._task.seed)
-            self.info["log_evidence_error"] = self._evidence[1]
-        return self._evidence
-
-    def _log_evidence(self) -> float:
-        return self._annealed()[0]
-
-    def _found(self) -> dict[str, Any]:
-        found: dict[str, Any] = {
-            f"{kind}/{name}": np.array([getattr(chain, kind)[name] for chain in self._chains])
-            for kind in ("draws", "means", "hidden")
-            for name in getattr(self._chains[0], kind)
-        }
-        found |= {"sampler": self._sampler, "own_length": self._own_length}
-        return found | ({} if self._evidence is None else {"evidence": np.array(self._evidence)})
+    def _found(self) -> dict:
+        found: dict = self._kept | {"sampler": self.info["method"]}
+        if self._sampled_net is not self.net:
+            found |= {"copy": self._sampled_net, "temperature": self._target.temperature}
+        return found
 
     def _warn(self, stacklevel: int) -> None:
         if not self._warned:
             self._warned = True
-            if found := self.info["warnings"] or complaints(self.info):
+            if found := self.info["warnings"]:
                 warnings.warn(" ".join(found), ApproximationWarning, stacklevel=stacklevel)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict:
         """A warning on a worker goes unseen, so a copy warns again when it is first used."""
         return super().__getstate__() | {"_warned": False}
 
@@ -241,35 +282,34 @@ class Draws(Posterior):
 class ClassDraws(Classifier, Draws):
     """Draws for cross-entropy. ``discrepancy`` is the one-hot labels less the probabilities."""
 
-    def __init__(self, task: Task, method: str, chains: list[Chain]) -> None:
-        Draws.__init__(self, task, method, chains)
-        assert task.classes is not None
-        self.classes = task.classes
-
     @cached_property
     def discrepancy(self) -> np.ndarray:  # type: ignore[override]
-        missed = np.eye(len(self.classes))[self._task.targets] - self._probabilities(self._train)
+        missed = np.eye(len(self.classes))[self._task.targets] - self._averaged(self._train)
         shape = self.net.output_shape
         return missed[:, -math.prod(shape) :].reshape(len(missed), *shape)
 
-    def predict_proba(self, X_test: Any, *, return_error: bool = False) -> Any:
-        """Each class's probability, averaged over the draws; on request with its standard error."""
-        points = self._points(X_test)
+    def predict_proba(  # type: ignore[override]
+        self, X_test: ArrayLike, *, averaged: bool | None = None, return_error: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, ...]:
+        """As for any classifier; ``return_error`` adds each probability's standard error."""
         if not return_error:
-            return self._probabilities(points)
-        parts = [(p.mean(axis=(0, 1)), standard_error(p)) for p in self._softmaxes(points)]
+            return super().predict_proba(X_test, averaged=averaged)
+        if averaged is False:
+            raise ValueError("return_error is for the averaged probabilities; drop averaged=False.")
+        each = self._softmaxes(self._points(X_test))
+        parts = [(p.mean(axis=(0, 1)), standard_error(p)) for p in each]
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
-    def predict(self, X_test: Any, *, return_std: bool = False, return_cov: bool = False) -> Any:
-        """The most probable class of each point."""
-        if return_std or return_cov:
-            return super().predict(X_test, return_std=return_std, return_cov=return_cov)
-        return self.classes[self.predict_proba(X_test).argmax(axis=1)]
-
     def _softmaxes(self, points: np.ndarray) -> Iterator[np.ndarray]:
-        for _, f in self._batches(points, averaged=False):
-            scores = logits(f.reshape(math.prod(f.shape[:3]), *f.shape[3:]))
-            yield special.softmax(scores, axis=1).reshape(*f.shape[:3], -1)
+        def outputs(kept: Tensors, X: np.ndarray) -> np.ndarray:
+            return self._target.outputs(kept, X, jointly=False)
 
-    def _probabilities(self, points: np.ndarray) -> np.ndarray:
+        for _, f in self._by_blocks(outputs, points):
+            yield probabilities(f.reshape(*f.shape[:3], -1))
+
+    def _averaged(self, points: np.ndarray) -> np.ndarray:
         return np.concatenate([p.mean(axis=(0, 1)) for p in self._softmaxes(points)])
+
+
+def draws_of(target: Target, method: str, kept: Tensors) -> Draws:
+    return (Draws if target.task.loss == MSE else ClassDraws)(target, method, kept)

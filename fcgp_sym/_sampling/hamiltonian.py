@@ -1,139 +1,116 @@
-"""Hamiltonian Monte Carlo, with trajectories whose length comes from the no-U-turn rule.
-
-The No-U-Turn sampler searches for the turn in every transition, and ends, on average, halfway to
-it. Here the turns are timed during the warm-up, and each later trajectory runs for about half of
-one of those times: as far, for a third of the gradients (compare Wu, Stoehr and Robert's
-empirical HMC). The prior's part of the motion is a rotation, and is followed exactly.
-"""
-
-import math
-from collections import deque
-from collections.abc import Iterator
-from typing import Any
+"""Hamiltonian Monte Carlo on a target, alone or at the top of a ladder of temperatures."""
 
 import numpy as np
 
-from .._base.errors import ConvergenceError
-from .._codegen.network import CompiledNetwork
-from .likelihood import Likelihood, likelihood
-from .setting import Problem, State
+from .._codegen.network import Tensors, require_finite
+from .._numerics.annealing import Ladder
+from .._numerics.walkers import Tuning, Walkers
+from .sampler import OVERHEAD, Sampler
+from .target import Target
 
-_ACCEPTANCE, _MOST_STEPS, _DIVERGENCE = 0.75, 1024, 1000
-_LARGEST_TURN = 1.0  # in one step, in radians
-
-
-class Hamiltonian:
-    """A chain on ``prior(z) exp(-beta loss(z))``, with ``z`` in units of the prior's deviation."""
-
-    def __init__(self, loss: Likelihood, rng: np.random.Generator) -> None:
-        self._loss, self._rng = loss, rng
-        self.point = loss(rng.standard_normal(loss.size))
-        self.beta, self.step, self.speeds = 1.0, 0.1, np.ones(loss.size)
-        self.gradients = self.divergences = 0
-        self._turns = deque([math.pi], maxlen=12)
-
-    def move(self, *, timed: bool = False) -> float:
-        """One transition; returns its chance of acceptance. ``timed`` goes on to the U-turn."""
-        if not self._loss.size:
-            return 1.0
-        rng, start, beta = self._rng, self.point, self.beta
-        # Now and then a much shorter step frees a chain from a region of high curvature.
-        which, part, shorter, threshold = rng.random(4).tolist()
-        step = self.step * (1 - shorter) ** 0.15
-        time = self._turns[int(which * len(self._turns))] * (0.25 + 0.4 * part)
-        count = min(math.ceil(time / step), _MOST_STEPS)
-        angles = min(step, time / count) * self.speeds
-        turn, kick = np.exp(-1j * angles), beta * angles
-
-        u = start.z + 1j * rng.standard_normal(len(angles))
-        position, momentum = u.real, u.imag
-        before, chance = np.vdot(u, u).real / 2 + beta * start.loss, 0.0
-        momentum -= kick * start.gradient / 2
-        for taken in range(1, _MOST_STEPS + 1):
-            u *= turn
-            point = self._loss(position.copy())
-            if not beta * point.loss - before < _DIVERGENCE:
-                self.divergences += 1
-                break
-            push = kick * point.gradient
-            if taken == count:
-                end = u - 0.5j * push
-                error = np.vdot(end, end).real / 2 + beta * point.loss - before
-                self.divergences += not error < _DIVERGENCE
-                chance = math.exp(-max(error, 0)) if error < _DIVERGENCE else 0.0
-                self.point = point if threshold < chance else start
-            if timed:
-                motion = ((point.z - start.z) / self.speeds).dot(momentum - push / 2)
-                if not motion > 0 or taken == _MOST_STEPS:
-                    self._turns.append(taken * min(step, time / count))
-                    timed = False
-            if taken >= count and not timed:
-                break
-            momentum -= push
-        self.gradients += taken
-        return chance
-
-    def tuning(self, count: int) -> Iterator[None]:
-        """Move, while dual averaging (Hoffman and Gelman) sets the step; yields after each move."""
-        centre, shortfall, average = math.log(self.step), 0.0, 0.0
-        largest = math.log(_LARGEST_TURN / self.speeds.max(initial=1))
-        for t in range(1, count + 1):
-            shortfall += (_ACCEPTANCE - self.move(timed=t % 3 == 1) - shortfall) / (t + 10)
-            shortfall = max(shortfall, (centre - largest) / (10 * math.sqrt(t)))
-            log_step = centre - 10 * math.sqrt(t) * shortfall
-            if log_step < -200:
-                raise ConvergenceError(
-                    "NUTS found no step size that works; rescale X and y to order one, or raise "
-                    "noise."
-                )
-            average += (log_step - average) / t**0.75
-            self.step = math.exp(average if t == count else log_step)
-            yield
-
-    def learning(self, count: int) -> Iterator[None]:
-        """``tuning``, after which each weight's speed is set to about its posterior deviation.
-
-        For a Gaussian, the deviation of a position over that of its force is its variance, even in
-        a short run.
-        """
-        mean, square = np.zeros((2, 2, self._loss.size))
-        for t, _ in enumerate(self.tuning(count), start=1):
-            z = self.point.z
-            change = np.array([z, z + self.beta * self.point.gradient]) - mean
-            mean += change / t
-            square += change**2 * (1 - 1 / t)
-            yield
-        if count >= 20 and np.all((square > 0) & np.isfinite(square)):
-            speeds = (square[0] / square[1]) ** 0.25
-            slower = math.exp(np.log(self.speeds / speeds).mean()) if len(speeds) else 1
-            self._turns = deque([slower * time for time in self._turns], self._turns.maxlen)
-            self.speeds, self.step = speeds, self.step * slower
+_MOST_STRETCH = 4
 
 
-def nuts(
-    problem: Problem, model: CompiledNetwork, rng: np.random.Generator, report: dict[str, Any]
-) -> Iterator[State | None]:
-    """Yield after each trajectory of the warm-up, and then after every ``thin`` of them."""
-    loss = likelihood(problem, model)
-    chain, quarter = Hamiltonian(loss, rng), problem.warmup // 4
+class Hamiltonian(Sampler):
+    """Its warm-up has four quarters: it cools, learns the speeds twice, and tunes the step.
 
-    # Cooling from a loss of about one for each target keeps a chain out of poor local optima.
-    hot = problem.y.size / max(problem.y.size, min(1e300, chain.point.loss))
-    tuning = chain.tuning(quarter)
-    for chain.beta in np.geomspace(hot, 1, quarter).tolist():
-        yield next(tuning)
-    chain.beta = 1.0
-    yield from chain.learning(quarter)
-    yield from chain.learning(quarter)
-    yield from chain.tuning(problem.warmup - 3 * quarter)
+    It is not the No-U-Turn sampler, which searches for the turn in every transition. Its name
+    says that the turns, timed in the warm-up, set the length of its trajectories.
+    """
 
-    thin, chain.gradients, chain.divergences = problem.thin or 1, 0, 0
-    for _ in range(problem.draws):
-        for _ in range(thin):
-            chain.move()
-        yield loss.state(chain.point, rng)
-    report.update(
-        step_size=chain.step,
-        divergent=chain.divergences / (problem.draws * thin),
-        gradients_per_draw=chain.gradients / problem.draws,
-    )
+    name = "nuts"
+
+    def __init__(self, target: Target, rng: np.random.Generator, warmup: int, count: int) -> None:
+        super().__init__(target, rng, warmup)
+        self.count, self._draws, self._moves, self._before = count, 0, 0, 0
+        self._start()
+
+    def _start(self) -> None:
+        self.walkers = Walkers.from_prior(self.target, self.target.size, self.count, self.rng)
+        self._tuning = Tuning(self.walkers)
+        # Cooling from a loss of about one for each target keeps a chain out of poor local optima.
+        typical, rows = np.median(require_finite(self.walkers.loss)), self.target.task.rows
+        self._hot = min(rows / max(rows, typical), 1 / self.target.temperature)
+
+    @property
+    def work(self) -> float:  # type: ignore[override]
+        return self.walkers.gradients * (len(self.walkers.z) * self.target.work + OVERHEAD)
+
+    def warm(self, deadline: float) -> None:
+        quarter, cold = self._warmup // 4, 1 / self.target.temperature
+        left = max(1 - (self._warmed + 1) / max(quarter, 1), 0) if self._cools else 0
+        self.walkers.betas = np.full(self.count, cold * (self._hot / cold) ** left)
+        self._tuning.move(self.target, self.rng, deadline)
+        self._warmed += 1
+        if self.ready:
+            self.hurry()
+        elif self._warmed in (quarter, 2 * quarter, 3 * quarter):
+            self._tuning.finish(learn=self._warmed > quarter)
+            self._tuning = Tuning(self.walkers)
+
+    def hurry(self) -> None:
+        super().hurry()
+        self._tuning.finish(learn=False)
+        self._tuning = Tuning(self.walkers)
+        self.walkers.betas = np.full(self.count, 1 / self.target.temperature)
+        self._draws = 0
+
+    def lengthen(self) -> bool:
+        if self.walkers.stretch >= _MOST_STRETCH:
+            return False
+        self.walkers.stretch *= 2
+        return True
+
+    def _move(self, deadline: float) -> None:
+        self.walkers.move(self.target, self.rng, deadline)
+
+    def draw(self, thin: int | None, deadline: float) -> Tensors:
+        if not self._draws:
+            self._moves, self._before, self.walkers.divergences = 0, self.walkers.gradients, 0
+        for _ in range(thin or 1):
+            self._move(deadline)
+        self._draws, self._moves = self._draws + 1, self._moves + (thin or 1)
+        return {"z": self.walkers.z[-self.count :], "loss": self.walkers.loss[-self.count :]}
+
+    def kept(self, states: Tensors) -> Tensors:
+        return self.target.kept(states["z"], self.rng) | {"watch/loss": states["loss"][:, None]}
+
+    def report(self) -> dict:
+        return {
+            "step_size": float(self.walkers.steps[-1]),
+            "divergent": self.walkers.divergences / (self._moves * self.count),
+            "gradients_per_draw": (self.walkers.gradients - self._before) / self._draws,
+        }
+
+
+class Tempered(Hamiltonian):
+    """For a posterior with separate modes. The warm-up builds the ladder, and lets it settle."""
+
+    def _start(self) -> None:
+        target = self.target
+        self._ladder = Ladder(
+            target, target.size, self.count, target.climbers, self.rng, 1 / target.temperature
+        )
+
+    @property
+    def walkers(self) -> Walkers:  # type: ignore[override]
+        return self._ladder.rungs
+
+    def warm(self, deadline: float) -> None:
+        self._draws = 0
+        if self._ladder.complete:
+            self._move(deadline)
+            self._warmed += 1
+        else:
+            self._ladder.grow(self.target, self.rng, deadline)
+
+    def hurry(self) -> None:
+        if not self._ladder.complete:
+            self._ladder.grow(self.target, self.rng, deadline=0)
+        self._warmed, self._draws = self._warmup, 0
+
+    def _move(self, deadline: float) -> None:
+        self._ladder.move(self.target, self.rng, deadline)
+
+    def report(self) -> dict:
+        return super().report() | {"rungs": len(self.walkers.z) // self.count}

@@ -7,79 +7,108 @@ posterior as the step size ``eta`` goes to zero.
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any
+import time
 
 import numpy as np
 
 from .._base.errors import ConvergenceError
-from .._codegen.network import CompiledNetwork
+from .._codegen.network import Tensors
 from .likelihood import Likelihood
-from .setting import Problem, State
+from .sampler import OVERHEAD, Sampler
 
 # A step widens a direction of curvature h by the factor 1 / (1 - eta h / 2), and is unstable at 2.
 _STEP_TIMES_CURVATURE = 0.1
 _MOST_STEPS_PER_DRAW = 200
-_CHECKS = 20  # of the curvature, over the draws
 
 
-def langevin(
-    problem: Problem, model: CompiledNetwork, rng: np.random.Generator, report: dict[str, Any]
-) -> Iterator[State]:
-    """Yield after every ``thin`` steps. By default, that is half of the slowest decay time."""
-    decay = {name: 2 * problem.noise / s**2 for name, s in model.scales.items() if s > 0}
-    # The state is z = theta / scale, in which the update is -eta gamma grad(energy) + noise.
-    loss, gamma = Likelihood(problem, model), np.zeros(model.size)
-    for name, value in decay.items():
-        gamma[loss.spans[name]] = value
-    z, stiffest = rng.standard_normal((2, model.size))
+class Langevin(Sampler):
+    """One chain. By default, the steps from one draw to the next take half of the slowest decay.
 
-    def curvature() -> float:
+    The state is ``z = theta / scale``, whose update is ``-eta gamma grad(energy)`` plus noise.
+    """
+
+    name = "langevin"
+    target: Likelihood
+
+    def __init__(
+        self,
+        target: Likelihood,
+        rng: np.random.Generator,
+        warmup: int,
+        thin: int | None,
+        step_size: float | None,
+    ) -> None:
+        super().__init__(target, rng, warmup)
+        scales, noise = target.model.scales, target.task.noise
+        self._decay = {name: 2 * noise / scale**2 for name, scale in scales.items() if scale > 0}
+        self._gamma = np.zeros(target.size)
+        for name, value in self._decay.items():
+            self._gamma[target.spans[name]] = value
+        self._z, self._stiffest = rng.standard_normal((2, 1, target.size))
+        self._thin, self._tunes, self._draws = thin, step_size is None, 0
+        self._curvatures: list[float] = []
+        self._eta = step_size or _STEP_TIMES_CURVATURE / self._curvature()
+
+    def _curvature(self) -> float:
         """The largest eigenvalue of the Hessian of ``gamma theta^2 / 2 + L``, in size."""
-        nonlocal stiffest
-        root, here = np.sqrt(gamma), loss(z).gradient
+        z, root, here = self._z, np.sqrt(self._gamma), self.target(self._z)[1]
         for _ in range(6):
-            direction = root * stiffest / np.linalg.norm(stiffest)
+            direction = root * self._stiffest / np.linalg.norm(self._stiffest)
             h = 1e-7 * max(1.0, np.abs(z).max()) / np.linalg.norm(direction)
-            stiffest = root * (direction + (loss(z + h * direction).gradient - here) / h)
-        return max(float(np.linalg.norm(stiffest)), *decay.values())
+            self._stiffest = root * (direction + (self.target(z + h * direction)[1] - here) / h)
+        return max(float(np.linalg.norm(self._stiffest)), *self._decay.values())
 
-    def advance(eta: float) -> tuple[State, int]:
-        nonlocal z
-        steps = problem.thin or math.ceil(
-            min(_MOST_STEPS_PER_DRAW, 0.5 / (eta * min(decay.values())))
-        )
-        rate, kick = eta * gamma, np.sqrt(2 * eta * gamma)
+    @property
+    def _steps(self) -> int:
+        decay_time = 1 / (self._eta * min(self._decay.values()))
+        return self._thin or math.ceil(min(_MOST_STEPS_PER_DRAW, decay_time / 2))
+
+    def _advance(self, steps: int, deadline: float) -> None:
+        rate, kick = self._eta * self._gamma, np.sqrt(2 * self._eta * self._gamma)
         for _ in range(steps):
-            point = loss(z)
-            if not math.isfinite(point.loss):
-                raise _diverged(eta)
-            z = z - rate * (z + point.gradient) + kick * rng.standard_normal(model.size)
-        return State(loss.weights(z), {}), steps
+            loss, gradient = self.target(self._z)
+            if not math.isfinite(loss[0]):
+                raise self._diverged()
+            noise = kick * self.rng.standard_normal(self.target.size)
+            self._z = self._z - rate * (self._z + gradient) + noise
+            self.work += self.target.work + OVERHEAD
+            if time.monotonic() > deadline:
+                break
 
-    # Without a given step size, follow the largest curvature met lately, then fix it.
-    eta, met = problem.step_size or 0.0, []
-    for _ in range(problem.warmup):
-        if problem.step_size is None:
-            met.append(curvature())
-            eta = _STEP_TIMES_CURVATURE / float(np.quantile(met[len(met) // 2 :], 0.9))
-        yield advance(eta)[0]
+    def warm(self, deadline: float) -> None:
+        """Without a given step size, follow the largest curvature met lately."""
+        if self._tunes:
+            self._curvatures.append(self._curvature())
+            lately = self._curvatures[len(self._curvatures) // 2 :]
+            self._eta = _STEP_TIMES_CURVATURE / float(np.quantile(lately, 0.9))
+        self._advance(self._steps, deadline)
+        self._warmed, self._draws = self._warmed + 1, 0
 
-    met = []
-    report.update(step_size=eta, weight_decay=decay)
-    for left in reversed(range(problem.draws)):
-        state, report["gradients_per_draw"] = advance(eta)
-        if left % math.ceil(problem.draws / _CHECKS) == 0:
-            met.append(curvature())
-            half_step = eta * float(np.mean(met)) / 2
-            if not half_step < 1:
-                raise _diverged(eta)
-            report["step_bias"] = half_step / (1 - half_step)
-        yield state
+    def draw(self, thin: int | None, deadline: float) -> Tensors:
+        if not self._draws:
+            self._curvatures = []
+        self._advance(self._steps * (thin or 1), deadline)
+        self._draws += 1
+        if self._draws > len(self._curvatures) ** 2 / 2:  # ever more rarely
+            self._curvatures.append(self._curvature())
+            if not self._half_step < 1:
+                raise self._diverged()
+        return self.target.kept(self._z, self.rng)
 
+    @property
+    def _half_step(self) -> float:
+        return self._eta * float(np.mean(self._curvatures)) / 2
 
-def _diverged(eta: float) -> ConvergenceError:
-    return ConvergenceError(
-        f"Langevin dynamics diverged: the step size {eta:.3g} is too large. Pass a smaller "
-        f"step_size, such as {eta / 10:.3g}."
-    )
+    def report(self) -> dict:
+        return {
+            "step_size": self._eta,
+            "weight_decay": self._decay,
+            "gradients_per_draw": self._steps,
+            "step_bias": self._half_step / (1 - self._half_step),
+        }
+
+    def _diverged(self) -> ConvergenceError:
+        return ConvergenceError(
+            f"Langevin dynamics diverged: the step size {self._eta:.3g} is too large. Pass a "
+            f"smaller step_size, such as {self._eta / 10:.3g}."
+        )

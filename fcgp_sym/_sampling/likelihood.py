@@ -1,74 +1,102 @@
-"""Minus the log likelihood and its gradient, for weights in units of their prior deviation."""
+"""A network's loss as a function of its weights, in units of their prior deviation."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy import special
 
 from .._base.blocks import blocks
-from .._base.progress import progress
-from .._codegen.network import CompiledNetwork, Tensors
-from .._posterior.softmax import logits
-from .._posterior.task import MSE
-from .ridge import Ridge
-from .setting import Problem, State
+from .._codegen.network import CompiledNetwork, Tensors, compiled
+from .._networks.network import Network
+from .._posterior.ridge import Ridge
+from .._posterior.softmax import cross_entropy
+from .._posterior.task import MSE, Task
+from .target import Given, Target, in_batches, part
+
+MAP = "map"  # stands for the weights of a network that is affine in its input
 
 
-class Point(NamedTuple):
-    """The loss at ``z``, less its ``constant``. ``fit`` is what ``state`` needs of the work."""
+class Likelihood(Target):
+    """The loss of all the tensors, laid end to end. ``net`` is the task's, or a narrower copy."""
 
-    z: np.ndarray
-    loss: float
-    gradient: np.ndarray
-    fit: Any = None
+    def __init__(self, task: Task, net: Network, integrated: Sequence[str] = ()) -> None:
+        super().__init__(task)
+        self.net, model = net, compiled(net)
+        self.spans = model.spans([name for name in model.shapes if name not in integrated])
+        self.size = sum(span.stop - span.start for span in self.spans.values())
+        self.shapes = {f"draws/{name}": shape for name, shape in model.shapes.items()}
+        self.work = len(task.points) * model.program.width + 4 * model.size
+        self._integrates = bool(integrated)
+        if task.loss == MSE:
+            self.constant = task.rows * math.log(2 * math.pi * task.noise) / 2
 
+    @cached_property
+    def model(self) -> CompiledNetwork:
+        return compiled(self.net)
 
-class Likelihood:
-    """As a function of all the tensors but those ``integrated`` out, laid end to end."""
+    def _bind(self, points: np.ndarray, count: int, gradient: bool = False) -> Callable:
+        """The function from ``count`` draws of the moving tensors to f, and to its pullback."""
+        routine = self.model.affine.routine if self._integrates else self.model.program
+        draws = dict.fromkeys(self.spans, count)
+        return routine.bind(self.model.arrays({}, points), draws, gradient=gradient)
 
-    def __init__(
-        self, problem: Problem, model: CompiledNetwork, integrated: list[str] | None = None
-    ) -> None:
-        self.problem, self.model = problem, model
-        self.spans = model.spans([name for name in model.shapes if name not in (integrated or ())])
+    @cached_property
+    def _on_training_points(self) -> Callable[[int], Callable]:
+        return lru_cache(8)(lambda count: self._bind(self.task.points, count, gradient=True))
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
         sizes = [span.stop - span.start for span in self.spans.values()]
-        self.size, self._scales = (
-            sum(sizes),
-            np.repeat([model.scales[w] for w in self.spans], sizes),
-        )
-        quadratic = problem.loss == MSE
-        self.constant = quadratic * problem.y.size * math.log(2 * math.pi * problem.noise) / 2
-        routine = model.affine.routine if integrated else model.program
-        self._run = routine.bind(model.arrays({}, problem.X), dict.fromkeys(self.spans, 1))
+        return np.repeat([self.model.scales[name] for name in self.spans], sizes)
 
-    def __call__(self, z: np.ndarray) -> Point:
+    def _evaluated(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         theta = self._scales * z
-        values, pullback = self._run(*[theta[span] for span in self.spans.values()])
-        loss, cotangents, fit = self._loss(*values)
-        parts = pullback(*cotangents)
-        gradient = parts[0] if len(parts) == 1 else np.concatenate([z[:0], *parts])
-        return Point(z, loss, gradient * self._scales, fit)
+        run = self._on_training_points(len(z))
+        values, pullback = run(*[theta[:, span] for span in self.spans.values()])
+        loss, cotangents = self._loss(*values)
+        if not self.size:
+            return loss.repeat(len(z)), z
+        return loss, np.concatenate(pullback(*cotangents), axis=1) * self._scales
 
-    def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[float, Any, Any]:
-        y = self.problem.y
-        if self.problem.loss == MSE:
-            error = f - y
-            slope = error / self.problem.noise
-            return float(np.vdot(error, slope)) / 2, [slope], None
-        scores, chosen = special.log_softmax(logits(f[0]), axis=1), (np.arange(len(y)), y)
-        slope = np.exp(scores)
-        slope[chosen] -= 1
-        slope = slope[:, -f[0, 0].size :].reshape(f.shape) / self.problem.noise
-        return -float(scores[chosen].sum()) / self.problem.noise, [slope], None
+    def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        y, noise = self.task.targets, self.task.noise
+        if self.task.loss != MSE:
+            loss, slope = cross_entropy(f, y)
+            return loss / noise, [slope / noise]
+        error = (f - y).reshape(len(f), -1)
+        slope = error / noise
+        return np.vecdot(error, slope) / 2, [slope.reshape(f.shape)]
 
     def weights(self, z: np.ndarray) -> Tensors:
         theta, shapes = self._scales * z, self.model.shapes
-        return {name: theta[span].reshape(1, *shapes[name]) for name, span in self.spans.items()}
+        return {name: theta[:, at].reshape(-1, *shapes[name]) for name, at in self.spans.items()}
 
-    def state(self, point: Point, rng: np.random.Generator) -> State:
-        """All the weights."""
-        return State(self.weights(point.z), {})
+    def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:
+        return {f"draws/{name}": tensor for name, tensor in self.weights(z).items()}
+
+    def _at(self, tensors: Tensors, points: np.ndarray) -> np.ndarray:
+        count, model = len(next(iter(tensors.values()))), self.model
+        if {name: tensor.shape[1:] for name, tensor in tensors.items()} == model.shapes:
+
+            def some(rows: np.ndarray) -> np.ndarray:
+                return model.outputs({name: w[rows] for name, w in tensors.items()}, points)
+
+            return in_batches(some, count, max(model.size, len(points) * model.program.width))
+        B = tensors[MAP].reshape(-1, 1 + points[0].size)
+        f = B[:, 1:] @ points.reshape(len(points), -1).T + B[:, :1]
+        return np.moveaxis(f.reshape(count, *self.net.output_shape, len(points)), -1, 1)
+
+    def outputs(self, kept: Tensors, points: np.ndarray, *, jointly: bool = True) -> np.ndarray:
+        return self._at(part(kept, "draws"), points)
+
+    def means(self, kept: Tensors, points: np.ndarray) -> np.ndarray:
+        """f is linear in the tensors whose conditional means are kept, so those average it."""
+        return self._at(part(kept, "draws") | part(kept, "means"), points)
+
+    def given(self, kept: Tensors, points: np.ndarray) -> Given:
+        f = self.outputs(kept, points)
+        return Given(self.means(kept, points) if part(kept, "means") else f, f, 0.0)
 
 
 class Collapsed(Likelihood):
@@ -78,95 +106,113 @@ class Collapsed(Likelihood):
     covariance ``variance (J J' + ridge)``. Outputs that share J are columns of one problem.
     """
 
-    def __init__(self, problem: Problem, model: CompiledNetwork) -> None:
-        super().__init__(problem, model, model.readout)
+    def __init__(self, task: Task, net: Network) -> None:
+        model = compiled(net)
+        super().__init__(task, net, model.readout)
+        self.shapes |= {f"means/{name}": model.shapes[name] for name in model.readout}
         self._variance = model.scales[model.readout[0]] ** 2
-        self._ridge, self._own = problem.noise / self._variance, model.affine.own
-        self._columns = problem.y[0].size if self._own else 1
-        self._y = problem.y.reshape(-1, self._columns)
+        self._ridge, self._own = task.noise / self._variance, model.affine.own
+        self._columns = task.targets[0].size if self._own else 1
+        self._y = task.targets.reshape(-1, self._columns)
+        rows, self._units = len(self._y), (model.size - self.size) // self._columns
+        # A product of matrices does many operations in the time of one pass over an array.
+        self.work += rows * self._units * (4 + min(rows, self._units) / 16)
 
-    def _matrix(self, offset: np.ndarray, features: tuple[np.ndarray, ...]) -> np.ndarray:
-        rows = offset.size // self._columns
-        if len(features) == 1:
-            return features[0].reshape(rows, -1)
-        return np.concatenate([part.reshape(rows, -1) for part in features], axis=1)
+    def _matrix(self, offset: np.ndarray, features: Sequence[np.ndarray]) -> np.ndarray:
+        rows = offset[0].size // self._columns
+        parts = [each.reshape(len(each), rows, -1) for each in features]
+        count = max(len(offset), *map(len, parts))
+        if len(parts) == 1 and len(parts[0]) == count:
+            return parts[0]
+        return np.concatenate([np.broadcast_to(p, (count, *p.shape[1:])) for p in parts], axis=2)
 
-    def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[float, Any, Any]:
+    def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         ridge = Ridge(self._matrix(f, features), self._ridge)
-        residual = self._y - f.reshape(self._y.shape)
-        mean, dual = ridge.solve(residual)
+        mean, dual = ridge.solve(self._y - f.reshape(-1, *self._y.shape))
+        # As a sum of squares, the misfit loses no digits to a small noise.
+        v, u = mean.reshape(len(mean), -1), dual.reshape(len(mean), -1)
+        misfit = (np.vecdot(v, v) + self._ridge * np.vecdot(u, u)) / self._variance
+        loss = self._columns * ridge.half_log_determinant() + misfit / 2
         dual = dual / -self._variance
-        loss = self._columns * ridge.half_log_determinant() - float(np.vdot(residual, dual)) / 2
-        slope = ridge.gain() if self._columns == 1 else self._columns * ridge.gain()
-        slope += dual.dot(mean.T)
-        if len(features) == 1:
-            return loss, (dual, slope), (ridge, mean)
+        slope = ridge.gain()
+        if self._columns == 1:
+            slope += dual * mean.mT
+        else:
+            slope = self._columns * slope + dual @ mean.mT
         cotangents, start = [dual], 0
-        for part in features:
-            cotangents.append(slope[:, start : (start := start + part.size // len(slope))])
-        return loss, cotangents, (ridge, mean)
+        for each in features:
+            stop = start + each[0].size // len(self._y)
+            cotangents.append(slope[:, :, start:stop])
+            start = stop
+        return loss, cotangents
+
+    def _fitted(self, weights: Tensors, rows: np.ndarray) -> tuple[Ridge, np.ndarray]:
+        """For some draws, the readout's linear model, and the targets that are left to it."""
+        run = self._on_training_points(len(rows))
+        f, *features = run(*[weights[name][rows] for name in self.spans])[0]
+        J = self._matrix(f, features)
+        ridge = Ridge(np.broadcast_to(J, (len(rows), *J.shape[1:])), self._ridge)
+        return ridge, self._y - f.reshape(-1, *self._y.shape)
 
     def _tensors(self, v: np.ndarray) -> Tensors:
-        """The readout's tensors, from a matrix with one row for each column of J."""
+        """The readout's tensors, from matrices with one row for each column of J."""
         model, tensors, start = self.model, {}, 0
         for name in model.readout:
             shape, axis = model.shapes[name], self._own.get(name)
-            part = v[start : (start := start + math.prod(shape) // self._columns)]
+            stop = start + math.prod(shape) // self._columns
+            own, start = v[:, start:stop], stop
             if axis is not None:
-                part = np.moveaxis(part.reshape(*shape[:axis], *shape[axis + 1 :], -1), -1, axis)
+                own = own.reshape(len(v), *shape[:axis], *shape[axis + 1 :], -1)
+                own = np.moveaxis(own, -1, 1 + axis)
             unit = model.scales[name] / math.sqrt(self._variance)
-            tensors[name] = unit * part.reshape(1, *shape)
+            tensors[name] = unit * own.reshape(len(v), *shape)
         return tensors
 
-    def state(self, point: Point, rng: np.random.Generator) -> State:
-        """With a draw of the readout, by Matheron's rule, and its mean."""
-        ridge, mean = point.fit
-        prior = math.sqrt(self._variance) * rng.standard_normal(mean.shape)
-        noise = math.sqrt(self.problem.noise) * rng.standard_normal(self._y.shape)
-        draw = mean + prior - ridge.solve(ridge.J @ prior + noise)[0]
-        return State(self.weights(point.z) | self._tensors(draw), self._tensors(mean))
+    def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:
+        """With the readout's mean, and a draw of it by Matheron's rule."""
+        weights = self.weights(z)
 
-    def spread(self, draws: Tensors, count: int, X: np.ndarray, *, full: bool) -> np.ndarray:
-        """For each draw, the variances of f at X given all weights but the readout.
+        def readouts(rows: np.ndarray) -> np.ndarray:
+            ridge, y = self._fitted(weights, rows)
+            shape = (len(rows), self._units, self._columns)
+            prior = math.sqrt(self._variance) * rng.standard_normal(shape)
+            noise = math.sqrt(self.task.noise) * rng.standard_normal((len(rows), *self._y.shape))
+            mean = ridge.solve(y)[0]
+            return np.stack([mean + prior - ridge.solve(ridge.J @ prior + noise)[0], mean], axis=1)
 
-        With ``full``, the sum of the covariance matrices over the draws.
-        """
-        model, fixed = self.model, dict.fromkeys(self.spans, 1)
-        each = model.program.width + self._y.size + model.size
-        parts = [slice(None)] if full else list(blocks(len(X), each // 8 + 1))
-        train, *tests = (
-            model.affine.routine.bind(model.arrays({}, points), fixed, gradient=False)
-            for points in [self.problem.X, *(X[part] for part in parts)]
-        )
-        found: Any = 0 if full else []
-        for index in progress(range(count if self.size else 1), desc="variance", unit="draw"):
-            weights = [draws[name][index] for name in self.spans]
-            f, *features = train(*weights)[0]
-            ridge, roots = Ridge(self._matrix(f, tuple(features)), self._ridge), []
-            for test in tests:
-                f, *features = test(*weights)[0]
-                F = ridge.root(self._matrix(f, tuple(features)))
-                roots.append(F @ F.T if full else np.vecdot(F, F))
-            found += roots[0] if full else [np.concatenate(roots)]
-        if full:
-            return np.kron(
-                found * (1 if self.size else count), self._variance * np.eye(self._columns)
-            )
-        variances = self._variance * np.repeat(found, self._columns, axis=1)
-        return np.broadcast_to(variances, (count, variances.shape[1]))
+        draw, mean = map(self._tensors, in_batches(readouts, len(z), self.work).swapaxes(0, 1))
+        found = {f"draws/{name}": tensor for name, tensor in (weights | draw).items()}
+        return found | {f"means/{name}": tensor for name, tensor in mean.items()}
+
+    def _roots(self, ridge: Ridge, weights: Tensors, rows: np.ndarray, X: np.ndarray) -> np.ndarray:
+        f, *features = self._bind(X, len(rows))(*[weights[name][rows] for name in self.spans])[0]
+        return math.sqrt(self._variance) * ridge.root(self._matrix(f, features))
+
+    def given(self, kept: Tensors, points: np.ndarray) -> Given:
+        means, weights = self.means(kept, points), part(kept, "draws")
+        each = self.model.program.width + 2 * (self._units + len(self._y)) * len(self._y[0])
+        parts = list(blocks(len(points), each))
+
+        def variances(rows: np.ndarray) -> np.ndarray:
+            ridge = self._fitted(weights, rows)[0]
+            roots = (self._roots(ridge, weights, rows, points[some]) for some in parts)
+            return np.hstack([np.vecdot(F, F) for F in roots])
+
+        found = in_batches(variances, len(means), self.work + parts[0].stop * each)
+        return Given(means, means, found.repeat(self._columns, axis=1).reshape(means.shape))
+
+    def covariance(self, kept: Tensors, points: np.ndarray) -> np.ndarray:
+        weights, total = part(kept, "draws"), np.zeros(())
+        count = len(next(iter(weights.values())))
+        each = self.work + len(points) * (self.model.program.width + self._units + len(self._y))
+        for some in blocks(count, each):
+            rows = np.arange(some.start, some.stop)
+            F = self._roots(self._fitted(weights, rows)[0], weights, rows, points)
+            total = total + np.tensordot(F, F, ((0, 2), (0, 2)))
+        return np.kron(total / count, np.eye(self._columns))
 
 
-def likelihood(problem: Problem, model: CompiledNetwork) -> Likelihood:
+def likelihood(task: Task, net: Network) -> Likelihood:
     """With the readout integrated out, wherever that can be done."""
-    collapses = model.readout and problem.loss == MSE
-    return Collapsed(problem, model) if collapses else Likelihood(problem, model)
-
-
-def working_floats(problem: Problem, model: CompiledNetwork, collapsed: bool) -> int:
-    """About how many numbers a chain that follows the gradient holds."""
-    floats = 24 * model.size + 3 * len(problem.X) * model.program.width
-    if collapsed and problem.loss == MSE and model.readout:
-        readout = sum(math.prod(model.shapes[name]) for name in model.readout)
-        shared = problem.y[0].size if model.affine.own else 1
-        floats += 8 * problem.y.size * readout // shared**2
-    return floats
+    collapses = compiled(net).readout and task.loss == MSE
+    return Collapsed(task, net) if collapses else Likelihood(task, net)

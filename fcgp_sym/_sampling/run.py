@@ -1,158 +1,49 @@
-"""``sample``: check the request, choose a sampler, and run its chains."""
+"""A run: groups of chains that draw for as long as they are told to, here or on an executor."""
 
 import math
+import pickle
+import time
 from concurrent.futures import Executor
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from tqdm import tqdm
 
-from .._base.checks import choice, fits_in_memory, integer, positive
+from .._base.checks import choice, fits_in_memory
 from .._base.futures import gather
-from .._base.progress import progress
-from .._base.threads import one_blas_thread
-from .._codegen.network import CompiledNetwork, compiled, require_finite
+from .._codegen.network import Tensors, compiled, require_finite
 from .._networks.network import Network
 from .._posterior.task import MSE, Task
-from .chain import SAMPLERS, Chain, kept_shapes, run_chain
-from .diagnostics import averages, complaints, diagnose, watched
-from .draws import ClassDraws, Draws
-from .likelihood import working_floats
-from .setting import Problem
+from .diagnostics import complaints, diagnose
+from .draws import Draws, draws_of
+from .gibbs import Gibbs
+from .group import Group, advanced, kept_shapes, packed
+from .hamiltonian import Hamiltonian, Tempered
+from .langevin import Langevin
+from .likelihood import Likelihood, likelihood
+from .sampler import OVERHEAD, Sampler
+from .target import Target, part
 
-_LEAST_WARMUP = {"gibbs": 5, "langevin": 20, "nuts": 150}
-
-
-def sample(
-    net: Network,
-    X: Any,
-    y: Any,
-    *,
-    noise: float = 1.0,
-    method: str = "auto",
-    draws: int = 1000,
-    chains: int = 2,
-    seed: int = 0,
-    executor: Executor | None = None,
-    warmup: int | None = None,
-    thin: int | None = None,
-    step_size: float | None = None,
-    loss: str = MSE,
-) -> Draws:
-    """Draw networks from the posterior ``prior(weights) exp(-|f(X) - y|^2 / (2 noise))``.
-
-    - ``method``: ``"gibbs"`` draws one tensor at a time, exactly, and needs a formula that is
-      linear in each. ``"nuts"`` takes any formula, and integrates out a linear readout. ``"auto"``
-      is the first of these that applies. ``"langevin"`` is noisy gradient descent with weight
-      decay (Naveh & Ringel, Eq. 1).
-    - ``draws``: kept from each of the ``chains``, after ``warmup`` more (by default a quarter as
-      many, and for NUTS at least 150) have tuned the sampler and are discarded.
-    - ``thin``: sweeps, trajectories or gradient steps from one draw to the next. The default is
-      1, or for Langevin half of the slowest weight-decay time, up to 200 steps.
-    - ``step_size``: Langevin's learning rate; by default 0.1 over the largest curvature.
-    - ``executor``: any ``concurrent.futures.Executor``, to run the chains on. The result depends
-      on ``seed`` and not on the executor.
-    - ``loss``: ``"cross-entropy"`` reads ``y`` as class labels, as ``solve`` does, and adds
-      ``predict_proba`` and ``decision_function`` to the result.
-
-    Warns with ``ApproximationWarning`` if the chains have not mixed, and raises
-    ``ConvergenceError`` if Langevin dynamics diverge.
-    """
-    task = Task.checked(net, X, y, noise=noise, loss=loss, seed=seed, executor=executor)
-    result = run(task, method, draws, chains, warmup=warmup, thin=thin, step_size=step_size)
-    result._announce()
-    return result
+SAMPLERS = ("gibbs", "nuts", "langevin")
+_MOST_TOGETHER = 16
 
 
-def run(
-    task: Task,
-    method: str,
-    draws: int,
-    chains: int,
-    *,
-    warmup: int | None = None,
-    thin: int | None = None,
-    step_size: float | None = None,
-    own_length: bool = False,
-) -> Draws:
-    """``sample`` for a checked task, with no warning issued. ``own_length``: no user chose it."""
-    model, executor = compiled(task.net), task.executor
-    method = sampler_for(model, method, task.loss)
-    draws, chains = integer("draws", draws, minimum=4), integer("chains", chains)
-    if step_size is not None and method != "langevin":
-        raise ValueError('step_size is Langevin\'s; pass method="langevin", or leave it out.')
-    if executor is not None and not isinstance(executor, Executor):
-        raise ValueError(
-            f"executor must be a concurrent.futures.Executor or None, not {executor!r}; for a "
-            "Dask client, pass client.get_executor()."
-        )
-    if warmup is None:
-        warmup = max(draws // 4, _LEAST_WARMUP[method])
-    problem = Problem(
-        task.net,
-        task.points,
-        task.targets,
-        task.noise,
-        draws=draws,
-        warmup=integer("warmup", warmup),
-        thin=None if thin is None else integer("thin", thin),
-        step_size=None if step_size is None else float(positive("step_size", step_size)),
-        loss=task.loss,
-    )
-    if not any(model.scales.values()):
-        raise ValueError("net has nothing to sample; give some weights a positive variance.")
-    _require_memory(problem, model, method, chains)
-    require_finite(model.outputs(model.prior(np.random.default_rng(task.seed)), task.points))
+@dataclass(frozen=True)
+class Setting:
+    """How to sample. ``thin`` and ``step_size`` are as in ``sample``."""
 
-    finished = _chains(problem, method, np.random.SeedSequence(task.seed).spawn(chains), executor)
-    result = _result(task, method, finished)
-    result._own_length = own_length
-    result.info |= {"chains": chains, "draws": draws, "warmup": problem.warmup, "seed": task.seed}
-    with one_blas_thread():
-        f, averaged, new = watched(task.points, finished)
-        result.info |= diagnose(f, averaged, finished)
-    # The deviation's error is a bound here, as it leaves out the gain from conditional variances.
-    squares = (f - f.mean(axis=(0, 1))) ** 2
-    errors = result._errors(*averages(averaged[..., new], squares[..., new]))
-    doubt = result._doubt(result._worth_a_warning(errors))
-    result.info["error"] = {"mean": errors["mean"], "std": errors["std"]}
-    result.info["warnings"] = complaints(result.info) + ([doubt] if doubt else [])
-    return result
+    method: str
+    chains: int
+    warmup: int
+    thin: int | None = None
+    step_size: float | None = None
+    tempered: bool = False
 
 
-def restore(task: Task, found: dict[str, Any], **options: Any) -> Draws:
-    """A result from what its ``_found`` gave."""
-    model = compiled(task.net)
-    method = choice("the saved sampler", found.get("sampler"), SAMPLERS)
-    shapes = kept_shapes(model, method)
-    parts: dict[str, dict[str, np.ndarray]] = {"draws": {}, "means": {}, "hidden": {}}
-    for key, array in found.items():
-        kind, _, name = key.partition("/")
-        if kind in parts:
-            parts[kind][name] = np.asarray(array, dtype=float)
-    first = next(iter(parts["draws"].values()), np.empty((0, 0))).shape[:2]
-    kept = [*parts["draws"].items(), *parts["means"].items()]
-    if (
-        set(parts["draws"]) != set(shapes)
-        or any(name not in shapes or a.shape != (*first, *shapes[name]) for name, a in kept)
-        or any(a.shape[:1] != first[:1] for a in parts["hidden"].values())
-        or 0 in first
-    ):
-        raise ValueError("The saved draws do not have the shapes of the network's weights.")
-    chains = []
-    for c in range(first[0]):
-        draws, means, hidden = ({name: a[c] for name, a in part.items()} for part in parts.values())
-        chains.append(Chain(task.net, draws, means, hidden))
-    result = _result(task, method, chains)
-    result._own_length = bool(found.get("own_length"))
-    if "evidence" in found:
-        value, error = map(float, found["evidence"])
-        result._evidence = value, error
-    return result
-
-
-def sampler_for(model: CompiledNetwork, method: Any, loss: str) -> str:
+def sampler_for(net: Network, method: object, loss: str) -> str:
     """The sampler's name, with "auto" settled."""
-    method = choice("method", method, ["auto", *SAMPLERS])
+    method, model = choice("method", method, ["auto", *SAMPLERS]), compiled(net)
     nonlinear = [name for name in model.shapes if name not in model.linear]
     if method == "gibbs" and loss != MSE:
         raise ValueError('method="gibbs" needs loss="mse"; pass method="nuts" or "langevin".')
@@ -166,31 +57,164 @@ def sampler_for(model: CompiledNetwork, method: Any, loss: str) -> str:
     return method
 
 
-def _require_memory(problem: Problem, model: CompiledNetwork, method: str, chains: int) -> None:
-    """Refuse, before anything is allocated, a run that cannot fit."""
+def target_for(task: Task, net: Network, method: str) -> Likelihood:
+    """What a sampler runs on. This refuses, before anything is allocated, what cannot fit."""
+    model = compiled(net)
+    if not any(model.scales.values()):
+        raise ValueError("net has nothing to sample; give some weights a positive variance.")
     # Gibbs compresses a tensor to what the data see, and then checks the size of that.
-    working = (
-        8 * model.size if method == "gibbs" else working_floats(problem, model, method == "nuts")
-    )
-    fits_in_memory("Sampling net on X", working, "use a smaller network or fewer points")
-    each = sum(map(math.prod, kept_shapes(model, method).values())) + len(model.shapes)
-    fits_in_memory(
-        "Keeping these draws",
-        working + 2 * chains * problem.draws * each,
-        "lower draws, raise thin",
-    )
+    floats = 8 * model.size
+    if method != "gibbs":
+        floats = 80 * model.size + 8 * len(task.points) * model.program.width
+    fits_in_memory("Sampling net on X", floats, "use a smaller network or fewer points")
+    require_finite(model.outputs(model.prior(np.random.default_rng(task.seed)), task.points))
+    return likelihood(task, net) if method == "nuts" else Likelihood(task, net)
 
 
-def _result(task: Task, method: str, chains: list[Chain]) -> Draws:
-    return (Draws if task.loss == MSE else ClassDraws)(task, method, chains)
+def together(target: Target, method: str) -> int:
+    """How many chains to move in one array operation: enough to outweigh Python's overhead."""
+    return int(np.clip(4 * OVERHEAD / target.work, 1, _MOST_TOGETHER)) if method == "nuts" else 1
 
 
-def _chains(
-    problem: Problem, method: str, seeds: list[np.random.SeedSequence], executor: Executor | None
-) -> list[Chain]:
-    if executor is None:
-        total = len(seeds) * (problem.warmup + problem.draws)
-        with progress(total=total, desc=method, unit="draw") as bar:
-            return [run_chain(problem, method, seed, bar.update) for seed in seeds]
-    futures = [executor.submit(run_chain, problem, method, seed) for seed in seeds]
-    return gather(futures, desc=method, unit="chain")
+def _sampler(target: Target, setting: Setting, count: int, rng: np.random.Generator) -> Sampler:
+    if setting.method == "nuts":
+        return (Tempered if setting.tempered else Hamiltonian)(target, rng, setting.warmup, count)
+    assert isinstance(target, Likelihood)
+    if setting.method == "gibbs":
+        return Gibbs(target, rng, setting.warmup)
+    return Langevin(target, rng, setting.warmup, setting.thin, setting.step_size)
+
+
+class Run:
+    """The chains, in groups that know nothing of each other, and their draws so far."""
+
+    def __init__(self, target: Target, setting: Setting, executor: Executor | None) -> None:
+        self.target, self.setting, self._executor = target, setting, executor
+        groups = max(math.ceil(setting.chains / together(target, setting.method)), 2)
+        counts = [len(some) for some in np.array_split(range(setting.chains), groups) if len(some)]
+        seeds = np.random.SeedSequence([target.task.seed, setting.tempered]).spawn(len(counts))
+        self._groups = [
+            Group(partial(_sampler, target, setting, count, np.random.default_rng(seed)))
+            for count, seed in zip(counts, seeds, strict=True)
+        ]
+        self._pieces: list[list[Tensors]] = [[] for _ in counts]
+        self._stride, self._warmup = 1, setting.warmup
+        # With their conditional means, and the series that are watched.
+        shapes = kept_shapes(target, setting.method)
+        self.floats = sum(map(math.prod, shapes.values())) * (1 + (setting.method == "gibbs"))
+        self.floats += 160 * math.prod(target.task.net.output_shape)
+
+    @property
+    def hurried(self) -> bool:
+        """Whether the clock ended a warm-up."""
+        return any(group.hurried for group in self._groups)
+
+    def _lengths(self) -> list[int]:
+        return [sum(piece["watch/means"].shape[1] for piece in own) for own in self._pieces]
+
+    def warm_again(self, warmup: int) -> None:
+        """Count all moves so far as warm-up, and add some more."""
+        self._warmup += min(self._lengths()) * self._stride + warmup
+        self._pieces = [[] for _ in self._groups]
+        for group in self._groups:
+            group.sampler.warm_again(warmup)
+            group.forget()
+
+    def lengthen(self) -> bool:
+        """Make each move go twice as far, if the sampler can; returns whether it did."""
+        return all([group.sampler.lengthen() for group in self._groups])  # noqa: C419
+
+    def extend(
+        self, moves: int, bar: tqdm, deadline: float = math.inf, most: float = math.inf
+    ) -> bool:
+        """Go on until each chain has made so many draws; returns whether there was the time.
+
+        Past ``most`` draws, only every other one is kept. A warm-up gets half of the time left.
+        """
+        while moves // self._stride > most:
+            self._stride *= 2
+            self._pieces = [[_halved(_joined(own))] if own else [] for own in self._pieces]
+        draws, warm_by = moves // self._stride, (time.monotonic() + deadline) / 2
+        floats = 3 * self.setting.chains * draws * self.floats
+        fits_in_memory("Keeping these draws", floats, "lower draws, raise thin")
+        thin = self._stride * (1 if self.setting.method == "langevin" else self.setting.thin or 1)
+        bar.total = self.setting.chains * draws
+        while behind := {at: draws - n for at, n in enumerate(self._lengths()) if n < draws}:
+            if time.monotonic() > deadline and min(self._lengths()):
+                return False
+            # Only the draws that all chains have made count, so the one that lags goes first.
+            if self._executor is None:
+                at = min(behind, key=lambda at: (-behind[at], self._groups[at].sampler.work))
+                behind = {at: behind[at]}
+            self._advance(behind, thin, warm_by, deadline)
+            bar.update(self.setting.chains * min(self._lengths()) - bar.n)
+        return not self.hurried
+
+    def _advance(self, behind: dict[int, int], thin: int, warm_by: float, deadline: float) -> None:
+        now = time.monotonic()
+        limits = (thin, warm_by - now, deadline - now)
+        if self._executor is None:
+            found = [self._groups[at].advance(draws, *limits) for at, draws in behind.items()]
+        else:
+            futures = [
+                self._executor.submit(advanced, packed(self._groups[at]), draws, *limits)
+                for at, draws in behind.items()
+            ]
+            found = []
+            for at, (group, piece) in zip(
+                behind, gather(futures, desc="chains", unit="group"), strict=True
+            ):
+                self._groups[at] = pickle.loads(group)
+                found.append(piece)
+        for at, piece in zip(behind, found, strict=True):
+            self._pieces[at] += [piece] if piece else []
+
+    def _gathered(self, draws: int) -> Tensors:
+        """So many draws of all chains. The pieces become views of these, one array at a time."""
+        kept, ends = {}, np.cumsum([group.sampler.count for group in self._groups])
+        for key in list(self._pieces[0][0]):
+            own = [np.hstack([piece.pop(key) for piece in pieces]) for pieces in self._pieces]
+            kept[key] = np.concatenate([array[:, :draws] for array in own])
+        rows = map(slice, [0, *ends], ends)
+        self._pieces = [[{key: array[some] for key, array in kept.items()}] for some in rows]
+        return kept
+
+    def result(self) -> Draws:
+        """The draws so far, with their diagnostics. No warning is issued."""
+        target, draws = self.target, min(self._lengths())
+        kept = self._gathered(draws)
+        found = {key: array for key, array in kept.items() if not key.startswith("watch/")}
+        hidden = [group.hidden.kept(draws) for group in self._groups if group.hidden]
+        for name in hidden[0] if hidden else ():
+            found[f"hidden/{name}"] = _stacked(name, [own[name] for own in hidden])
+        result = draws_of(target, self.setting.method, found)
+        task, info = target.task, result.info
+        info |= {"chains": self.setting.chains, "draws": draws, "warmup": self._warmup}
+        info["seed"] = task.seed
+        with np.errstate(all="ignore"):
+            centred = task.loss == MSE and not task.targets.any()
+            info |= diagnose(part(kept, "watch"), target.temperature, centred)
+        reports = [group.sampler.report() for group in self._groups]
+        for key, value in reports[0].items():
+            each = [report[key] for report in reports]
+            info[key] = value if isinstance(value, dict) else float(np.mean(each))
+        info["warnings"] = complaints(info)
+        return result
+
+
+def _joined(pieces: list[Tensors]) -> Tensors:
+    return {key: np.concatenate([piece[key] for piece in pieces], axis=1) for key in pieces[0]}
+
+
+def _halved(kept: Tensors) -> Tensors:
+    return {key: array[:, ::2] for key, array in kept.items()}
+
+
+def _stacked(name: str, arrays: list[np.ndarray]) -> np.ndarray:
+    """The chains' totals of the hidden layer. The clock may have left them of unequal length."""
+    if name == "spectra":
+        return np.array([own[: min(map(len, arrays))] for own in arrays])
+    if name == "sum":
+        return np.array(np.broadcast_arrays(*arrays))
+    widest = max(own.shape[1] for own in arrays)
+    return np.array([np.pad(own, [(0, 0), (0, widest - own.shape[1])]) for own in arrays])

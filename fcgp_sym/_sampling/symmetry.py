@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._codegen.network import CompiledNetwork, Tensors
-from .setting import Problem
 
 
 @dataclass(frozen=True)
@@ -77,14 +76,12 @@ class Symmetry:
         )
 
 
-def symmetries(
-    problem: Problem, model: CompiledNetwork, rng: np.random.Generator
-) -> list[Symmetry]:
+def symmetries(model: CompiledNetwork, X: np.ndarray, rng: np.random.Generator) -> list[Symmetry]:
     """Each group of units between tensors is a candidate, and is tried on the training set."""
     found = []
-    for group in sorted(problem.net.layers.groups, key=lambda group: min(group.axes.items())):
+    for group in sorted(model.net.layers.groups, key=lambda group: min(group.axes.items())):
         axes = {name: tuple(1 + axis for axis in group.axes[name]) for name in sorted(group.axes)}
         if len(axes) > 1 and all(len(each) == group.split for each in axes.values()):
             candidates = (Symmetry(axes, lead) for lead in axes)
-            found += [c for c in candidates if c.holds(model, problem.X, rng)][:1]
+            found += [c for c in candidates if c.holds(model, X, rng)][:1]
     return found

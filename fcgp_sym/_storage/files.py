@@ -17,7 +17,7 @@ from .._networks.network import Network
 from ..derive._core.derivation import Derivation
 from .values import Reader, Writer
 
-FORMAT, VERSION = "fcgp_sym", 1
+FORMAT, VERSION = "fcgp_sym", 2
 _DOCUMENT = "fcgp.json"
 _ZIP, _FIRST_NAME = b"PK\x03\x04", slice(30, 30 + len(_DOCUMENT))
 _FOREIGN = "it is not a file of fcgp_sym, such as fc.save writes"
@@ -114,5 +114,6 @@ def _content(archive: zipfile.ZipFile, limit: float) -> Any:
     if "result" not in document["content"]:
         return reader.value(document["content"])
     from .._fitting.state import restore
+    from .migrations import upgraded
 
-    return restore(reader.fields(document["content"]["result"]))
+    return restore(upgraded(reader.fields(document["content"]["result"]), version))

@@ -2,12 +2,15 @@
 
 # ruff: noqa: E402
 import math
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.extras import require
 
@@ -19,10 +22,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._base.checks import choice, exact, positive
-from .._fitting.solve import solve
+from .._fitting.copies import wide_limit
+from .._fitting.measured import with_error
+from .._fitting.real import AIM
+from .._fitting.solve import by_name
 from .._fitting.table import METHODS
 from .._networks.deep import MLP
 from .._networks.network import Network, require_network
+from .._posterior.posterior import SECONDS, Posterior
 from .._posterior.task import CROSS_ENTROPY, MSE, Task
 from ._noise import best_noise
 
@@ -43,41 +50,70 @@ def _cooled(net: Network, noise: float) -> Network:
 
 
 class _NetworkEstimator(BaseEstimator):
-    def __init__(
-        self,
-        net: Network | None = None,
-        noise: float | str = 1.0,
-        method: str = "auto",
-        *,
-        order: int | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.net, self.noise, self.method, self.order, self.seed = net, noise, method, order, seed
+    net: Network | None
+    noise: float | str
+    method: str
+    order: int | None
+    seconds: float
+    seed: int
+    posterior_: Any
 
-    def _prepare(self, X: np.ndarray, outputs: int | None, var_a: int) -> tuple[np.ndarray, str]:
-        """Set ``net_`` and ``scaler_``. Returns the network's inputs, and the method."""
-        method = choice("method", self.method, (*METHODS, "auto"))
+    def __getattr__(self, name: str) -> float:
+        """``log_evidence_`` may be costly, and ``dir`` and notebooks read every property."""
+        if name != "log_evidence_":
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        check_is_fitted(self, "posterior_")
+        return self._log_evidence()
+
+    def _log_evidence(self) -> float:
+        return self.posterior_.log_evidence
+
+    def _prepare(self, X: np.ndarray, outputs: int | None, var_a: int) -> np.ndarray:
+        """Set ``net_`` and ``scaler_``, and return the network's inputs."""
+        choice("method", self.method, (*METHODS, "auto"))
         if self.net is not None:
             self.net_, self.scaler_ = require_network(self.net), None
-            return X, method
+            return X
         self.net_, self.scaler_ = _default_net(X.shape[1], outputs, var_a), StandardScaler()
         self.scaler_.set_output(transform="default")
-        return self.scaler_.fit_transform(X), "gp" if method == "auto" else method
+        return self.scaler_.fit_transform(X)
+
+    @property
+    def _at_infinite_width(self) -> bool:
+        return self.net is None and self.method == "auto" and self.order is None
 
     def _chooses_noise(self) -> bool:
         return isinstance(self.noise, str) and bool(choice("noise", self.noise, ["evidence"]))
 
     def _task(self, X: np.ndarray, y: np.ndarray, loss: str) -> Task:
-        return Task.checked(self.net_, X, y, noise=1, loss=loss, order=self.order, seed=self.seed)
+        task = Task.checked(self.net_, X, y, noise=1, loss=loss, order=self.order, seed=self.seed)
+        names = getattr(self, "feature_names_in_", None)
+        return replace(task, columns=None if names is None else tuple(names))
 
-    def _solve(self, X: np.ndarray, y: np.ndarray, **settings: Any) -> None:
-        self.posterior_: Any = solve(self.net_, X, y, order=self.order, seed=self.seed, **settings)
+    def _fitted(self, task: Task, method: str) -> Posterior:
+        return by_name(method, task, **{"seconds": self.seconds} if method == "auto" else {})
 
-    def _checked(self, X: Any, *y: Any, **settings: Any) -> Any:
+    def _best_noise(self, task_at: Callable[[float], Task], tried: np.ndarray) -> float:
+        method = "gp" if self._at_infinite_width else self.method
+        return best_noise(task_at, self._fitted, method, tried)
+
+    def _solved(self, task: Task) -> Posterior:
+        if self._at_infinite_width:
+            deadline = time.monotonic() + float(positive("seconds", self.seconds))
+            post = with_error(wide_limit(task, AIM, deadline))
+        else:
+            post = self._fitted(task, self.method)
+        post._announce(stacklevel=4)
+        return post
+
+    def _checked(self, X: ArrayLike, *y: ArrayLike, **settings: bool) -> Any:
         return validate_data(self, X, *y, dtype=float, allow_nd=self.net is not None, **settings)
 
     def _inputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "posterior_")
+        names = list(getattr(self, "feature_names_in_", ()))
+        if names and sorted(map(str, getattr(X, "columns", ()))) == sorted(names):
+            X = X[names]
         X = self._checked(X, reset=False)
         return X if self.scaler_ is None else self.scaler_.transform(X)
 
@@ -85,64 +121,101 @@ class _NetworkEstimator(BaseEstimator):
 class NetworkRegressor(MultiOutputMixin, RegressorMixin, _NetworkEstimator):
     """The posterior of a network under squared loss, by ``fc.solve``.
 
-    - ``net``: None standardises X and y, and takes a wide erf network; for that, "auto" is "gp".
-    - ``noise``: the variance of the noise, in the units of y; or "evidence", to maximise that.
-    - ``method``, ``order``, ``seed``: as in ``fc.solve``.
+    - ``net``: None standardises X and each target, and takes an erf network of infinite width.
+    - ``noise``: "evidence", to maximise that; or the variance of the noise, in the units of y.
+    - ``method``, ``order``, ``seconds``, ``seed``: as in ``fc.solve``.
 
     After ``fit`` it has ``net_``, ``noise_``, ``log_evidence_`` and ``posterior_``. The last is
-    what ``fc.solve`` returned, for the data as the network sees them.
+    what ``fc.solve`` returned, for the data as the network sees them. Without ``net``, several
+    targets are fitted one by one, and ``noise_`` and ``posterior_`` have an entry for each.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def __init__(
+        self,
+        net: Network | None = None,
+        noise: float | str = "evidence",
+        method: str = "auto",
+        *,
+        order: int | None = None,
+        seconds: float = SECONDS,
+        seed: int = 0,
+    ) -> None:
+        self.net, self.noise, self.method = net, noise, method
+        self.order, self.seconds, self.seed = order, seconds, seed
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Solve on the points X and the targets y, which have one column for each output."""
         X, y = self._checked(X, y, multi_output=True, y_numeric=True)
-        y = np.asarray(y, dtype=float)
-        X, method = self._prepare(X, y.shape[1] if y.ndim > 1 else None, var_a=2)
-        self._shape, self._centre, self._unit = y.shape[1:], 0.0, 1.0
+        points, targets = self._prepare(X, None, var_a=2), np.asarray(y, dtype=float)
+        self._shape, columns = targets.shape[1:], targets.reshape(len(targets), -1)
+        self._centres, self._units, parts = np.zeros(1), np.ones(1), [targets]
         if self.net is None:
-            self._centre = y.mean(axis=0)
-            self._unit = float(np.sqrt(np.mean(y.var(axis=0)))) if np.ptp(y, axis=0).any() else 1.0
-        y = (y - self._centre) / self._unit
-        if self._chooses_noise():
-            task, tried = self._task(X, y, MSE), (np.mean(y**2) or 1) * 10.0 ** np.arange(-8, 2)
-            noise = best_noise(lambda noise: replace(task, noise=noise), method, tried)
-        else:
-            noise = float(positive("noise", self.noise, or_zero=True)) / self._unit**2
-        self._solve(X, y, noise=noise, method=method)
-        self.noise_ = noise * self._unit**2
+            self._centres = columns.mean(axis=0)
+            self._units = np.where(np.ptp(columns, axis=0), columns.std(axis=0), 1)
+            parts = list(((columns - self._centres) / self._units).T)
+        tasks = [self._with_noise(points, *each) for each in zip(parts, self._units, strict=True)]
+        self._posteriors = [self._solved(task) for task in tasks]
+        noises = np.array([task.noise for task in tasks]) * self._units**2
+        self.noise_ = noises if len(tasks) > 1 else float(noises[0])
+        self.posterior_ = self._posteriors if len(tasks) > 1 else self._posteriors[0]
         return self
 
-    @property
-    def log_evidence_(self) -> float:
-        """The log of the density of the training targets, in their own units."""
-        check_is_fitted(self, "posterior_")
-        volume = self.posterior_.discrepancy.size * math.log(self._unit)
-        return self.posterior_.log_evidence - volume
+    def _with_noise(self, X: np.ndarray, y: np.ndarray, unit: float) -> Task:
+        task = self._task(X, y, MSE)
+        if not self._chooses_noise():
+            return replace(task, noise=float(positive("noise", self.noise, or_zero=True)) / unit**2)
+        tried = (np.mean(y**2) or 1) * 10.0 ** np.arange(-8, 2)
+        return replace(task, noise=self._best_noise(lambda v: replace(task, noise=v), tried))
 
-    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
-        """The mean, and on request the standard deviation or covariance of f, without the noise."""
-        X = self._inputs(X)
-        found = self.posterior_.predict(X, return_std=return_std, return_cov=return_cov)
-        mean, spread = found if return_std or return_cov else (found, None)
-        mean = self._centre + self._unit * mean.reshape(len(X), *self._shape)
-        if spread is None:
-            return mean
-        return mean, self._unit**2 * spread if return_cov else self._unit * spread.reshape(
-            mean.shape
-        )
+    def _log_evidence(self) -> float:
+        """The log of the density of the training targets, in their own units."""
+        volume = len(self._posteriors[0].discrepancy) * np.log(self._units).sum()
+        return float(sum(post.log_evidence for post in self._posteriors) - volume)
+
+    def predict(
+        self, X: ArrayLike, return_std: bool = False, return_cov: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """The mean, and on request the standard deviation or covariance of f, without the noise.
+
+        For several targets, each has a covariance of its own along a last axis.
+        """
+        points = self._inputs(X)
+        n, asked = len(points), {"return_std": return_std, "return_cov": return_cov}
+        found = [post.predict(points, **asked) for post in self._posteriors]
+        means, spreads = zip(*found, strict=True) if return_std or return_cov else (found, ())
+        mean = (self._centres + self._units * np.column_stack(means)).reshape(n, *self._shape)
+        if return_cov:
+            own = [np.einsum("pkqk->pqk", c.reshape(2 * (n, len(c) // n))) for c in spreads]
+            return mean, (self._units**2 * np.dstack(own)).reshape(n, n, *self._shape)
+        if return_std:
+            return mean, (self._units * np.column_stack(spreads)).reshape(mean.shape)
+        return mean
 
 
 class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
     """The posterior of a network under cross-entropy, by ``fc.solve``.
 
     - ``net``: has an output for each class, or one output for two. None standardises X, and takes
-      a wide erf network; for that, "auto" is "gp".
+      an erf network of infinite width, whose posterior "auto" samples.
     - ``noise``: divides the loss. "evidence" instead divides the outputs by ``sqrt(noise_)``, which
       keeps the likelihood normalised, and maximises the evidence of that.
-    - ``method``, ``order``, ``seed``: as in ``fc.solve``.
+    - ``method``, ``order``, ``seconds``, ``seed``: as in ``fc.solve``.
 
     After ``fit`` it has ``classes_``, ``net_``, ``noise_``, ``log_evidence_`` and ``posterior_``.
     """
+
+    def __init__(
+        self,
+        net: Network | None = None,
+        noise: float | str = 1.0,
+        method: str = "auto",
+        *,
+        order: int | None = None,
+        seconds: float = SECONDS,
+        seed: int = 0,
+    ) -> None:
+        self.net, self.noise, self.method = net, noise, method
+        self.order, self.seconds, self.seed = order, seconds, seed
 
     def fit(self, X: Any, y: Any) -> Self:
         """Solve on the points X and the class labels y."""
@@ -151,34 +224,28 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
         self.classes_, numbers = np.unique(y, return_inverse=True)
         if (count := len(self.classes_)) < 2:
             raise ValueError("y holds only one class; pass points of at least two.")
-        X, method = self._prepare(X, count if count > 2 else None, var_a=16)
+        X = self._prepare(X, count if count > 2 else None, var_a=16)
         if (outputs := math.prod(self.net_.output_shape)) not in (count, count == 2):
             raise ValueError(
                 f"y has {count} classes but net has {outputs} output(s); build it with "
                 f"outputs={count}."
             )
+        task = self._task(X, numbers, CROSS_ENTROPY)
         if self._chooses_noise():
-            task, tried = self._task(X, numbers, CROSS_ENTROPY), 10.0 ** np.arange(-4, 4)
-            self.noise_ = best_noise(
-                lambda v: replace(task, net=_cooled(task.net, v)), method, tried
-            )
-            self.net_, noise = _cooled(task.net, self.noise_), 1.0
+            tried = 10.0 ** np.arange(-4, 4)
+            self.noise_ = self._best_noise(lambda v: replace(task, net=_cooled(task.net, v)), tried)
+            self.net_ = _cooled(task.net, self.noise_)
+            task = replace(task, net=self.net_)
         else:
-            self.noise_ = noise = float(positive("noise", self.noise))
-        self._solve(X, numbers, noise=noise, method=method, loss=CROSS_ENTROPY)
+            self.noise_ = float(positive("noise", self.noise))
+            task = replace(task, noise=self.noise_)
+        self.posterior_ = self._solved(task)
         return self
-
-    @property
-    def log_evidence_(self) -> float:
-        """The log of the prior's mean of the training labels' likelihood."""
-        check_is_fitted(self, "posterior_")
-        return self.posterior_.log_evidence
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of ``classes_``, averaged over the posterior."""
         X = self._inputs(X)
-        settings = {"averaged": True} if self.posterior_.info["method"] == "saddle" else {}
-        return self.posterior_.predict_proba(X, **settings)
+        return self.posterior_.predict_proba(X)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each point."""

@@ -9,18 +9,23 @@ import numpy as np
 import scipy.optimize
 
 from .._base.errors import ConvergenceError
-from .._fitting.auto import auto
-from .._fitting.table import fit, why_not
+from .._fitting.table import exact_method, why_not
+from .._posterior.posterior import Posterior
 from .._posterior.task import Task
 
 _DECADE, _MOST_STEPS = math.log(10), 8
 
 
-def best_noise(task_at: Callable[[float], Task], method: str, tried: np.ndarray) -> float:
+def best_noise(
+    task_at: Callable[[float], Task],
+    fit: Callable[[Task, str], Posterior],
+    method: str,
+    tried: np.ndarray,
+) -> float:
     """Search between the ends of ``tried``, which are a decade apart.
 
     The evidence can have several peaks, so a quick method scans all of the range. The method that
-    is asked for, or that "auto" picks at the quick one's peak, then climbs from there.
+    is asked for then climbs from its peak.
     """
 
     @cache
@@ -28,11 +33,12 @@ def best_noise(task_at: Callable[[float], Task], method: str, tried: np.ndarray)
         task = task_at(math.exp(x))
         task = replace(task, order=None) if name == quick else task
         try:
-            return (auto(task) if name == "auto" else fit(name, task)).log_evidence
+            return fit(task, name).log_evidence
         except ConvergenceError:
             return -math.inf
 
     task, grid = task_at(tried[-1]), np.log(tried)
+    method = (method == "auto" and exact_method(task)) or method
     rescales = method != "gp" and not why_not("renormalised", task.net, None, task.loss)
     quick = "renormalised" if rescales else "gp"
     x = max(grid, key=lambda x: evidence(quick, x))

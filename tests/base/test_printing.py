@@ -123,6 +123,14 @@ def test_a_wide_networks_derivation_has_no_long_numbers():
     assert not re.search(r"\d{13}", str(derivation) + derivation.latex())
 
 
+def test_a_network_and_its_sentences_have_no_long_numbers():
+    leaky = sp.Max(x, LONG * x)
+    net = fc.FCN(3, 12, activation=leaky, var_a=LONG)
+    diagrams = fc.derive.cumulant(fc.LinearCNN(var_a=LONG), 4).diagrams
+    things = [net, net._repr_latex_(), net.layers, diagrams, fc.derive.edge_of_chaos(leaky)]
+    assert not re.search(r"\d{13}", str(things))
+
+
 def test_an_assumed_step_says_so():
     derivation = shown(x, assumed="Euler")
     assert "[Assumed: Euler] Text:" in str(derivation)

@@ -108,6 +108,7 @@ import fcgp_sym as fc
 def work():
     threading.main_thread().join()
     X = np.eye(4)
+    fc.solve(fc.FCN(4, 50, activation="tanh"), X, X[0], method="saddle", order=4, nodes=2**16)
     print(fc.sample(fc.LinearCNN(2, 2, 4), X, X[0], draws=200).predict(X).shape)
 
 fc.sample

@@ -59,6 +59,28 @@ def test_evidence_finds_the_noise(net, method, order):
         assert other.log_evidence_ < fit.log_evidence_
 
 
+def test_the_default_chooses_each_targets_noise_in_its_own_units():
+    X, y = load_diabetes(return_X_y=True)
+    targets = np.c_[y, 1e-6 * X[:, 2] + 5]
+    both, alone = (NetworkRegressor().fit(X[:150], each[:150]) for each in (targets, y))
+    assert alone.score(X[150:], y[150:]) > 0.45
+    assert both.noise_[0] == pytest.approx(alone.noise_)
+    assert both.noise_[1] < 1e-4 * targets[:, 1].var()
+    mean, covariance = both.predict(X[150:156], return_cov=True)
+    assert covariance.shape == (6, 6, 2)
+    np.testing.assert_allclose(covariance[..., 0], alone.predict(X[150:156], return_cov=True)[1])
+    np.testing.assert_allclose(mean[:, 1] - 5, 1e-6 * X[150:156, 2], atol=1e-9)
+
+
+def test_showing_an_estimator_computes_nothing():
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    fit = NetworkRegressor(fc.FCN(4, 8, activation="tanh"), noise=1).fit(X[::15], y[::15])
+    assert "noise_" in dir(fit)
+    assert fit._repr_html_()
+    assert "log_evidence_error" not in fit.posterior_.info
+    np.testing.assert_array_equal(fit.posterior_.predict(X[X.columns[::-1]]), fit.predict(X))
+
+
 def test_a_users_network_sees_the_data_as_they_are():
     rng, net = np.random.default_rng(0), fc.LinearCNN(2, 3, 4)
     X, y = 3 * rng.normal(size=(12, 2, 3)), 1 + rng.normal(size=12)
@@ -89,8 +111,9 @@ def test_classifier_on_unscaled_data_with_names():
     fit = NetworkClassifier().fit(X, names)
     assert fit.classes_.tolist() == ["barbera", "barolo", "grignolino"]
     assert fit.decision_function(X[:2], return_std=True)[1].shape == (2, 3)
-    with pytest.raises(ValueError, match="same order"):
-        fit.predict(X[X.columns[::-1]])
+    np.testing.assert_array_equal(fit.predict_proba(X[X.columns[::-1]]), fit.predict_proba(X))
+    with pytest.raises(ValueError, match="feature names"):
+        fit.predict(X.rename(columns={"hue": "tint"}))
 
 
 def test_two_outputs_for_two_classes_are_one_with_twice_the_variance():

@@ -2,7 +2,6 @@
 
 import pickle
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import sympy as sp
 
 import fcgp_sym as fc
 from fcgp_sym._fitting.state import restore, state
-from fcgp_sym._fitting.table import METHODS, applicable, manual_table
+from fcgp_sym._fitting.table import METHODS
 
 NET = fc.LinearCNN(N=2, S=2, C=64)
 POINTS = np.random.default_rng(0).normal(size=(9, 4))
@@ -52,7 +51,11 @@ def test_a_wide_network_is_nearly_its_gp(method):
     expected = K[5:, 5:] - K[5:, :5] @ np.linalg.solve(H, K[:5, 5:])
     np.testing.assert_allclose(covariance, expected, atol=0.2 * expected.max())
     np.testing.assert_allclose(post.weight_covariance, np.eye(2), atol=0.08)
-    if method not in ("sample", "cavity"):  # these anneal, and have tests of their own for it
+    if method not in (
+        "sample",
+        "cavity",
+        "auto",
+    ):  # these anneal, and have tests of their own for it
         evidence = -(Y @ np.linalg.solve(H, Y) + np.linalg.slogdet(2 * np.pi * H)[1]) / 2
         assert post.log_evidence == pytest.approx(evidence, abs=0.1)
 
@@ -91,15 +94,10 @@ def test_a_result_survives_pickling_and_saving(method):
     ],
 )
 def test_which_methods_apply_is_known_at_symbolic_sizes(net, expected):
-    assert {name for name, reason in applicable(net).items() if reason is None} == expected
+    assert {name for name in METHODS if net.layers.why_not(name) is None} == expected
 
 
 def test_a_refusal_names_the_cause_and_the_methods_that_apply():
     net = fc.FCN(4, 8, activation=sp.tanh)
     with pytest.raises(ValueError, match=r"not polynomial.*order=4.*'gp'.*'cavity'.*fc\.sample"):
-        fc.solve(net, FRAME, Y)
-
-
-def test_the_manuals_table_has_every_method():
-    assert [row.split('"')[1] for row in manual_table().splitlines()[2:]] == list(METHODS)
-    assert manual_table() in (Path(__file__).parents[2] / "docs/solving.md").read_text()
+        fc.solve(net, FRAME, Y, method="saddle")

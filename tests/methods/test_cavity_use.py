@@ -12,7 +12,6 @@ from cavity_cases import NETWORKS, data, error, typed
 
 import fcgp_sym as fc
 from fcgp_sym._fitting.state import restore, state
-from fcgp_sym._methods.cavity import has_bulk
 from fcgp_sym._methods.cavity.channel import compiled
 from fcgp_sym._methods.cavity.sites import Sites
 
@@ -56,8 +55,15 @@ def test_the_parts_of_a_result_agree():
     assert np.linalg.eigvalsh(covariance).min() > 0
     assert post.predict(X_TEST[3:5]) == pytest.approx(post.predict(X_TEST)[3:5])
     assert {name: a.shape for name, a in post.channels(5).items()} == {"a": (5,), "w": (5, 4)}
-    assert has_bulk(NET)
-    assert not has_bulk(fc.FCN(4, 8, activation="tanh"))
+
+
+def test_without_a_bulk_the_sampler_serves_and_says_so():
+    net = fc.FCN(4, 8, activation="tanh")
+    post = cavity(net)
+    assert isinstance(post, fc.Draws)
+    assert "no bulk" in post.info["why"]
+    assert {name: a.shape for name, a in post.channels(5).items()} == {"a": (5,), "w": (5, 4)}
+    assert not fc.derive.cavity_equations(net).expr.has(sp.Symbol("C", positive=True))
 
 
 def test_seeds_differ_by_the_monte_carlo_error():
@@ -114,7 +120,7 @@ def test_a_change_of_units_changes_nothing():
 
 
 def test_targets_far_outside_the_prior_warn():
-    with pytest.warns(fc.ApproximationWarning, match="'cavity' may be off"):
+    with pytest.warns(fc.ApproximationWarning, match="not settled"):
         cavity(y=300 * Y, noise=0.01)
 
 
@@ -136,5 +142,5 @@ def test_refusals(options, message):
 
 def test_inputs_that_turn_the_units_into_steps_warn():
     X = 1e6 * np.random.default_rng(0).normal(size=(3, 2))
-    with pytest.warns(fc.ApproximationWarning, match="may be off"):
-        fc.solve(fc.FCN(2, 2, activation="erf"), X, np.ones(3), noise=0.3, method="cavity")
+    with pytest.warns(fc.ApproximationWarning, match="a step"):
+        fc.solve(fc.FCN(2, 12, activation="erf"), X, np.ones(3), noise=0.3, method="cavity")

@@ -10,12 +10,10 @@ from scipy import special, stats
 from sympy import Sum, exp
 
 import fcgp_sym as fc
-from fcgp_sym import _sampling
 from fcgp_sym._codegen.network import compiled
 from fcgp_sym._fitting.state import restore, state
 from fcgp_sym._posterior.task import Task
 from fcgp_sym._sampling.likelihood import likelihood
-from fcgp_sym._sampling.setting import Problem
 
 c, e, k, s, t = sp.symbols("c e k s t", integer=True)
 C, E, S = (c, 0, 2), (e, 0, 2), (s, 0, 1)
@@ -149,12 +147,13 @@ def test_classes_match_importance_sampling(outputs):
 def test_integrated_likelihood_is_the_gaussian_of_the_written_out_formula(name, n, noise):
     net, rng = NETWORKS[name], np.random.default_rng(0)
     (X, y), model = data(net, n), compiled(net)
-    loss = likelihood(Problem(net, X[:n], y, noise), model)
-    point = loss(rng.normal(size=loss.size))
+    loss = likelihood(Task(net, X[:n], y, noise), net)
+    z = rng.normal(size=(3, loss.size))
+    (found, *_), (gradient, *_) = loss(z)
 
     # The columns of J are the outputs with one readout weight at its prior deviation.
     spans, rows = model.spans(list(model.shapes)), [np.zeros(model.size)]
-    for tensor, value in loss.weights(point.z).items():
+    for tensor, value in loss.weights(z[:1]).items():
         rows[0][spans[tensor]] = value.ravel()
     for tensor in model.readout:
         rows += list(rows[0] + model.scales[tensor] * np.eye(model.size)[spans[tensor]])
@@ -162,11 +161,11 @@ def test_integrated_likelihood_is_the_gaussian_of_the_written_out_formula(name, 
     U, singular, _ = np.linalg.svd((columns - offset).T)
     variances = np.pad(singular**2, (0, y.size - len(singular))) + noise
     expected = -stats.norm.logpdf(U.T @ (y.ravel() - offset), 0, np.sqrt(variances)).sum()
-    assert point.loss + loss.constant == pytest.approx(expected, rel=1e-7)
+    assert found + loss.constant == pytest.approx(expected, rel=1e-7)
 
     step = 1e-6 * rng.normal(size=loss.size)
-    change = (loss(point.z + step).loss - loss(point.z - step).loss) / 2
-    assert point.gradient @ step == pytest.approx(change, rel=1e-4)
+    change = np.diff(loss(z[0] + np.array([-step, step]))[0])[0] / 2
+    assert gradient @ step == pytest.approx(change, rel=1e-4)
 
 
 def test_the_readout_is_found_from_the_layers():
@@ -191,16 +190,6 @@ def test_a_linear_model_has_no_monte_carlo_error_in_its_covariance(n):
     assert draws.log_evidence == pytest.approx(stats.multivariate_normal.logpdf(y, cov=observed))
 
 
-def test_a_run_chooses_its_length_for_a_wanted_error():
-    net = NETWORKS["RMSNorm"]
-    X, y = data(net)
-    task = Task.checked(net, X[:N], y, noise=NOISE)
-    rough, fine = (_sampling.fit(task, error=error) for error in (0.2, 0.025))
-    assert rough.info["draws"] < fine.info["draws"]
-    assert fine.info["error"]["mean"] <= 0.025
-    assert _sampling.fit(task, error=1e-4, max_seconds=0.01).info["draws"] == rough.info["draws"]
-
-
 @pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")
 @pytest.mark.parametrize("net", [NETWORKS["two outputs"], fc.LinearCNN(2, 2, 9)])
 def test_state_restores_the_draws(net):
@@ -221,11 +210,11 @@ def test_state_restores_the_draws(net):
 def test_estimated_errors_match_the_scatter_between_seeds():
     net = NETWORKS["RMSNorm"]
     X, y = data(net, 6)
-    runs = [fc.sample(net, X[:6], 2 * y, noise=NOISE, draws=200, seed=seed) for seed in range(8)]
+    runs = [fc.sample(net, X[:6], 2 * y, noise=NOISE, draws=300, seed=seed) for seed in range(8)]
     found = np.array([run.predict(X, return_std=True) for run in runs])
     for scatter, name in zip(found.var(axis=0, ddof=1), ("mean", "std"), strict=True):
         stated = np.mean([run.standard_error(X, of=name) ** 2 for run in runs], axis=0)
         assert 0.6 < math.sqrt(np.mean(scatter / stated)) < 1.6
     relative = np.sqrt(found.var(axis=0, ddof=1).sum(1) / (found.mean(axis=0) ** 2).sum(1))
     stated = np.mean([list(run.info["error"].values()) for run in runs], axis=0)
-    assert np.all((0.5 * relative < stated) & (stated < 4 * relative))
+    assert np.all((relative < stated) & (stated < 5 * relative))

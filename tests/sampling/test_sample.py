@@ -11,10 +11,10 @@ from sympy import Sum
 
 import fcgp_sym as fc
 from fcgp_sym._codegen.network import compiled
+from fcgp_sym._numerics.walkers import Walkers
+from fcgp_sym._posterior.task import Task
 from fcgp_sym._sampling.conditional import conditional
-from fcgp_sym._sampling.hamiltonian import Hamiltonian
 from fcgp_sym._sampling.likelihood import Likelihood, likelihood
-from fcgp_sym._sampling.setting import Problem
 from fcgp_sym._sampling.symmetry import symmetries
 
 i, c, s = sp.symbols("i c s", integer=True)
@@ -47,7 +47,7 @@ def data(net, n, seed=0):
 
 
 def problem(net, X, y):
-    return Problem(net, X, y, NOISE, draws=1, warmup=1, thin=None, step_size=None)
+    return Task(net, X, y, NOISE)
 
 
 def flat(weights):
@@ -153,14 +153,14 @@ def test_conditional_is_the_gaussian_of_the_written_out_formula(name, n):
 @pytest.mark.parametrize("n", [2, 9])
 def test_integrated_readout_is_drawn_from_its_gaussian(n):
     net = fc.CNN(N=2, S=2, C=2, activation="tanh", var_a=3, var_b=0.5, outputs=2)
-    (X, y, _), model = data(net, n), compiled(net)
-    loss = likelihood(problem(net, X, y), model)
-    point = loss(np.random.default_rng(0).normal(size=loss.size))
-    states = [loss.state(point, Variates(unit)) for unit in np.eye(10 + y.size)]
-    at_mean = model.outputs(states[0].weights | states[0].means, X).ravel()
-    root = np.array([model.outputs(state.weights, X).ravel() - at_mean for state in states])
+    X, y, _ = data(net, n)
+    loss = likelihood(problem(net, X, y), net)
+    z = np.random.default_rng(0).normal(size=(1, loss.size))
+    states = [loss.kept(z, Variates(unit)) for unit in np.eye(10 + y.size)]
+    at_mean = loss.means(states[0], X).ravel()
+    root = np.array([loss.outputs(state, X).ravel() - at_mean for state in states])
 
-    w = states[0].weights
+    w = loss.weights(z)
     h = np.tanh(X @ w["w"][0].T + w["b"][0]).reshape(n, -1)
     K = np.kron(0.75 * h @ h.T + 0.5, np.eye(2))
     gain = K @ np.linalg.inv(K + NOISE * np.eye(2 * n))
@@ -171,17 +171,18 @@ def test_integrated_readout_is_drawn_from_its_gaussian(n):
 def test_trajectories_keep_a_gaussian_at_a_coarse_step():
     """For f = w x every step is far from exact, so only the right acceptance rule gives this."""
     net = fc.Network(fc.weights("w", ()) * fc.inputs("x", ()))
-    loss = Likelihood(Problem(net, np.array([[3.0]]), np.array([2.0]), 1.0), compiled(net))
-    chain, z = Hamiltonian(loss, np.random.default_rng(0)), []
-    chain.step, chain.beta, chain.speeds = 0.9, 0.8, np.array([0.7])
-    for _ in range(10_000):
-        chain.move()
-        z.append(chain.point.z[0])
-    assert np.mean(z) == pytest.approx(0.8 * 6 / 8.2, abs=0.02)
-    assert np.var(z) == pytest.approx(1 / 8.2, rel=0.06)
+    loss = Likelihood(Task(net, np.array([[3.0]]), np.array([2.0]), 1.0), net)
+    rng, z = np.random.default_rng(0), []
+    chains = Walkers.from_prior(loss, 1, 100, rng)
+    chains.steps[:], chains.betas[:], chains.speeds[:] = 0.9, 0.8, 0.7
+    for _ in range(300):
+        chains.move(loss, rng)
+        z.append(chains.z)
+    assert np.mean(z[50:]) == pytest.approx(0.8 * 6 / 8.2, abs=0.02)
+    assert np.var(z[50:]) == pytest.approx(1 / 8.2, rel=0.06)
 
-    chain.step = 0.01  # the error in the energy is of second order in the step
-    assert min(chain.move() for _ in range(20)) > 1 - 5 * 0.01**2
+    chains.steps[:] = 0.01  # the error in the energy is of second order in the step
+    assert chains.move(loss, rng).min() > 1 - 5 * 0.01**2
 
 
 class Variates:
@@ -191,7 +192,7 @@ class Variates:
         self.values = values
 
     def standard_normal(self, shape):
-        taken, self.values = np.split(self.values, [np.prod(shape)])
+        taken, self.values = np.split(self.values, [int(np.prod(shape))])
         return taken.reshape(shape)
 
 
@@ -210,14 +211,14 @@ def test_stored_linear_map_is_the_network(name):
 )
 def test_symmetries_come_from_the_formula(name, count):
     net = NETWORKS[name]
-    X, y, _ = data(net, 5)
-    assert len(symmetries(problem(net, X, y), compiled(net), np.random.default_rng(0))) == count
+    X = data(net, 5)[0]
+    assert len(symmetries(compiled(net), X, np.random.default_rng(0))) == count
 
 
 def test_symmetry_moves_keep_the_prior():
     net, rng = NETWORKS["wide, biases"], np.random.default_rng(0)
-    model, (X, y, _) = compiled(net), data(net, 5)
-    (symmetry,) = symmetries(problem(net, X, y), model, rng)
+    model, X = compiled(net), data(net, 5)[0]
+    (symmetry,) = symmetries(model, X, rng)
     moved = [symmetry.move(model, model.prior(rng), rng) for _ in range(3000)]
     for name, scale in model.scales.items():
         z = np.array([weights[name] for weights in moved]) / scale
@@ -231,7 +232,7 @@ def test_one_layer_is_gp_regression_with_no_monte_carlo_error():
     K, cross = 0.5 * np.cos(X) @ np.cos(X).T, 0.5 * np.cos(X_test) @ np.cos(X).T
     gain = cross @ np.linalg.inv(K + NOISE * np.eye(7))
     variance = 0.5 * np.sum(np.cos(X_test) ** 2, 1) - np.sum(gain * cross, 1)
-    mean, std = fc.sample(net, X, y, noise=NOISE).predict(X_test, return_std=True)
+    mean, std = fc.sample(net, X, y, noise=NOISE, draws=1000).predict(X_test, return_std=True)
     np.testing.assert_allclose(mean, gain @ y, rtol=1e-10)
     np.testing.assert_allclose(std, np.sqrt(variance), rtol=0.06)
 

@@ -16,8 +16,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fcgp_sym as fc
 from fcgp_sym._base.threads import one_blas_thread
-from fcgp_sym._posterior.task import Task
-from fcgp_sym._sampling import seconds
 
 # These runs are far too short to mix; they are compared with each other and with exact results.
 pytestmark = pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")
@@ -99,6 +97,7 @@ def test_a_tensor_of_zero_variance_stays_zero(method):
         ({"y": y > 0, "loss": "cross-entropy", "method": "gibbs"}, 'needs loss="mse"'),
         ({"draws": 3}, "draws must be an integer of at least 4"),
         ({"draws": 10**13}, "GB of memory.*lower draws"),
+        ({"draws": 10, "seconds": 1}, "pass it or draws"),
         ({"chains": 0}, "chains must be"),
         ({"seed": -1}, "seed must be"),
         ({"thin": 1.5}, "thin must be"),
@@ -234,11 +233,3 @@ def test_columns_are_matched_by_name():
     found, other = fc.sample(NET, frame, y, **SHORT), frame[list("ihgfedcba")]
     for call in (found.predict, found.outputs, found.standard_error):
         np.testing.assert_array_equal(call(other), call(X))
-
-
-def test_the_guess_of_the_time_grows_on_unscaled_data():
-    """Trajectories take about 8 gradients on these points, and 540 on 1,000 times them."""
-    X = np.random.default_rng(0).normal(size=(30, 5))
-    net, y = fc.MLP(5, (8, 8), activation="relu"), np.sin(X[:, 0])
-    plain, large = (seconds(Task.checked(net, scale * X, y, noise=0.1)) for scale in (1, 1000))
-    assert 10 < large / plain < 60

@@ -8,6 +8,7 @@ from textwrap import fill
 import sympy as sp
 
 from ..._base.checks import choice
+from ..._base.rounding import inline
 from ..symbols import Weights
 from .layer import Limits
 from .reading import Reading
@@ -114,9 +115,9 @@ class Layers(Reading):
         rows = [["layer", "weights", "channels", "patches", "activation", "preactivation"]]
         for layer in self:
             weights = ", ".join(w.name for w in layer.weights) or "-"
-            activation = "-" if layer is self[-1] else str(layer.activation or "several")
+            activation = "-" if layer is self[-1] else inline(layer.activation or "several")
             shape = ranges(layer.channels), ranges(layer.patches)
-            rows.append([layer.name, weights, *shape, activation, str(layer.preactivation)])
+            rows.append([layer.name, weights, *shape, activation, inline(layer.preactivation)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         if (hidden := self.hidden) is not None:

@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._posterior.task import Task
+from ...derive._cavity.equations import FEWEST_IN_BULK, LEADERS, WIDE
 from .channel import MOST_UNITS, Channel, Pullback, compiled
 
-LEADERS = 8
-FEWEST_IN_BULK = 4  # fewer channels than this are far from Gaussian together, and join the leaders
-WIDE = 512  # past this many channels, each particle stands for several, and none leads
 PARTICLES = 256
 PROBES = 32
 
@@ -25,7 +23,7 @@ class Kind(NamedTuple):
 
 
 def kinds(channel: Channel, rows: int) -> dict[str, Kind]:
-    """The "leaders" and the "bulk", less any that is empty."""
+    """The "leaders" and the "bulk", less any that is empty. Only a stored result lacks a bulk."""
     count, units = channel.count, channel.units
     leaders = min(LEADERS, max(2, MOST_UNITS // 4 // units)) if count <= WIDE else 0
     if count < leaders + FEWEST_IN_BULK:

@@ -162,13 +162,6 @@ class Population:
             self.D["leaders"] = D_L = (D_L + D_L.T) / 2
             self.b["leaders"] = eq.lead_field(C=C, D_L=D_L, mu=self._mu, y=plan.y)
 
-    def tilt(self) -> float:
-        """The variance of u' g in the bulk: how hard the data pull on a channel."""
-        if "bulk" not in self.D:
-            return 0.0
-        u = equations().source(b=self.b["bulk"], D=self.D["bulk"], m=self._m["bulk"])
-        return float(np.vdot(u, self._Sigma["bulk"] @ u))
-
     def _keep(self, sites: dict[str, Sites]) -> None:
         """Add a snapshot. Well past what a result can hold, drop every other."""
         plan, channel, mean = self.plan, self.plan.channel, 0

@@ -249,16 +249,6 @@ class Cavity(Posterior):
     def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._estimate(points, "full")
 
-    def _error_at(
-        self, points: np.ndarray, mean: np.ndarray, std: np.ndarray | None
-    ) -> dict[str, float]:
-        """The mean's absolute error grows with the standard deviation, if that is at hand."""
-        error, (size, spread) = self.info["error"], self._kept["scales"]
-        growth = 1 if std is None or not spread else rms(std) / spread
-        factor = growth * size / rms(mean) if mean.any() else 1
-        noise = self.info["monte_carlo"]["mean"]
-        return error | {"mean": error["mean"] + 2 * noise * max(factor - 1, 0)}
-
     def _weight_covariance(self) -> np.ndarray:
         sigma, plan = SigmaW(self.net), self._plan
         channel, rng = plan.channel, np.random.default_rng(self._task.seed)

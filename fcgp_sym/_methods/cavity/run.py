@@ -1,6 +1,5 @@
 """Running the populations until they agree."""
 
-from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from ..._base.progress import progress
 from ..._base.threads import one_blas_thread
 from ..._posterior.task import Task
 from .channel import compiled
-from .errors import Record, judge
 from .plan import Plan, felt_directions, kinds
 from .population import Population
 from .result import Cavity
+from .stopping import Record, judge
 
 KEPT = 4_200_000  # how many weights a result holds, at two bytes each
 LEGS = (300, 400, 550, 750, 1000, 1400, 2000, 3000)  # the steps after which a run may stop
@@ -29,11 +28,6 @@ def _advanced(populations: list[Population], steps: int, task: Task, bar: Any) -
 
 def fit(task: Task, populations: int = 2) -> Cavity:
     count = integer("populations", populations, minimum=2)
-    if not (task.executor is None or isinstance(task.executor, Executor)):
-        raise ValueError(
-            f"executor must be a concurrent.futures.Executor or None, not {task.executor!r}; for a "
-            "Dask client, pass client.get_executor()."
-        )
     channel = compiled(task.net)
     sites, units = kinds(channel, task.rows).values(), channel.units
     features = sum(k.copies * k.channels for k in sites) * (10 * units + 2 * channel.width)
@@ -74,7 +68,7 @@ def restore(task: Task, found: dict[str, Any], populations: int = 2) -> Cavity:
     """The result with these particles and fields."""
     basis, rows = found.get("basis"), task.rows
     plan = Plan(task, basis)
-    shapes: dict[str, tuple[int, ...]] = {"odds": (2,), "scales": (2,)}
+    shapes: dict[str, tuple[int, ...]] = {"odds": (2,)}
     if basis is not None:
         shapes["basis"] = (len(basis), plan.channel.size)
     for name, kind in plan.kinds.items():
@@ -86,16 +80,3 @@ def restore(task: Task, found: dict[str, Any], populations: int = 2) -> Cavity:
             raise ValueError(f"The cavity's {name!r} must have the shape {shape}; fit it again.")
     with one_blas_thread():
         return Cavity(task, plan, found)
-
-
-def seconds(task: Task) -> float:
-    """For 1,200 steps, from the passes over the features and the products of matrices."""
-    channel, rows = compiled(task.net), task.rows
-    step = 1e-3
-    for name, kind in kinds(channel, rows).items():
-        particles, units = kind.copies * kind.channels, channel.units
-        passes = 20 * units + 4 * channel.width / channel.outputs + channel.size / 4
-        products = units * (rows / channel.copies + 2 * kind.channels * units)
-        step += particles * (rows * (passes + products / 10) + 30 * channel.size) * 1e-9
-        step += 1.5e-10 * rows**3 * (name == "bulk")
-    return 1 + 1200 * step

@@ -11,11 +11,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from ..._base.checks import fits_in_memory
 from ..._numerics.newton import NewtonProblem, UnstableError, newton
-from ..._posterior.laplace import Laplace, errors
+from ..._posterior.laplace import Laplace
 from ..._posterior.on_kernel import OnKernel
 from ..._posterior.softmax import Softmax
 from ..._posterior.task import Task
-from ..width_error import width_error
 
 _ADVICE = "The kernel is too large beside noise for double precision; rescale X, or raise noise."
 _CG_FROM_ROWS, _POINTS_AT_ONCE = 300, 256
@@ -136,8 +135,7 @@ class GPClassifier(Laplace, OnKernel):
 
     def __init__(self, task: Task, draws: int | None) -> None:
         super().__init__(task, "gp")
-        assert task.classes is not None
-        self.classes, self._draws = task.classes, draws
+        self._draws = draws
         self._outputs, size = task.rows // len(task.points), len(task.points) * self._source.outputs
         floats = size * (4 * size + 3 * task.rows)
         fits_in_memory(
@@ -150,8 +148,6 @@ class GPClassifier(Laplace, OnKernel):
         self._minimum = sum(problem.merit(point, 1))
         self.discrepancy = self._softmax.discrepancy.reshape(-1, *task.net.output_shape)
         self.info |= {"converged": True, "residual": residual, "steps": steps}
-        self.info |= {"order": 2, "one_loop": False}
-        self._judge(float(np.vdot(*point)))
 
     @cached_property
     def _kernel(self) -> np.ndarray:
@@ -160,16 +156,6 @@ class GPClassifier(Laplace, OnKernel):
     @cached_property
     def _gain(self) -> _Gain:
         return _Gain(self._kernel, self._softmax, self.noise)
-
-    def _judge(self, load: float) -> None:
-        """Estimate the error on the training points, where the first correction is at hand."""
-        K, root = self._kernel, self._softmax.root
-        blocks = self._gain.covariance(K, K, self._outputs, whole=False)
-        pull = _times(K, self._softmax.skew(blocks) / self.noise)
-        skew = pull - _times(K, self._gain.times(pull))
-        fitted = float(np.vdot(root @ blocks, root)) / self.noise
-        mean = self._source.mean(self._blocks) + _times(K, self._u)
-        self.info["error"] = errors(mean, skew, width_error(self.net, load, fitted))
 
     def _chunks(self, points: np.ndarray, size: int) -> Iterator[tuple[Any, np.ndarray, Any]]:
         """Some points' blocks, their kernel with the training points, and their mean."""

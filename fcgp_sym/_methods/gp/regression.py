@@ -10,11 +10,10 @@ import scipy.linalg
 
 from ..._base.checks import fits_in_memory, integer
 from ..._codegen.features import Features
-from ..._kernels.kernel import Sampled, source_of
-from ..._networks.network import Network
+from ..._kernels.kernel import Sampled
 from ..._numerics.gaussian_pair import TOLERANCE
 from ..._posterior.on_kernel import OnKernel
-from ..._posterior.posterior import Posterior, Validity, ratio
+from ..._posterior.posterior import LIMIT, Posterior, Validity, ratio
 from ..._posterior.task import CROSS_ENTROPY, MSE, Task
 from .. import saddle
 from ..method import Method
@@ -85,17 +84,13 @@ class GaussianProcess(OnKernel):
         self._evidence = (
             -(misfit + excess.shape[1] * (factor.log_det + n * math.log(2 * math.pi))) / 2
         )
-        self.info |= {"converged": True, "residual": 0.0, "steps": 1, "order": 2, "one_loop": False}
-        self.info |= {"terms": {2: float(white.any())}, "last_term": float(white.any())}
         if "kernel_error" in self.info:
-            self.info["error"] = self._sampling_error(excess)
-            self.info["integration_error"] = self.info["error"]["mean"]
-
-    def __repr__(self) -> str:
-        if self._task.order is None:
-            return super().__repr__()
-        details = ", ".join(f"{key}={self.info[key]!r}" for key in ("loss", "order", "one_loop"))
-        return f"Posterior(n={len(self.discrepancy)}, noise={self.noise:g}, {details})"
+            errors = self._sampling_error(excess)
+            self.info["integration_error"] = errors["mean"]
+            if max(errors.values()) > LIMIT:
+                self.info["warnings"].append(
+                    "The kernel's Monte Carlo error is large; raise draws."
+                )
 
     @cached_property
     def _factor(self) -> Factor:
@@ -178,7 +173,7 @@ class GaussianProcess(OnKernel):
 
     def _weight_covariance(self) -> np.ndarray:
         """How the GP's sources tilt the hidden weights, to first order in 1/width."""
-        if saddle.why_not(self.net, 2):
+        if self.net.layers.why_not("saddle", 2):
             return super()._weight_covariance()
         return saddle.fit(replace(self._task, order=2)).weight_covariance
 
@@ -186,24 +181,17 @@ class GaussianProcess(OnKernel):
 def _by_features(task: Task) -> bool:
     """Whether to solve on a polynomial network's table of features, and not on its kernel.
 
-    A narrow table costs less, and keeps its digits at any noise. It also gives the exact second
-    cumulant, which ``order=2`` asks for, where the recursion gives only its wide limit.
+    A narrow table costs less, and keeps its digits at any noise. Where there is no recursion, it
+    also spares the Monte Carlo error of a sampled kernel.
     """
     degree, graph = task.net.layers.degree, task.net.layers.wide()
     if degree == math.inf or degree == 0:
         return False
     if isinstance(graph, str) or not graph.exact:
-        return task.order == 2 or (isinstance(graph, str) and degree <= 3)
+        return isinstance(graph, str) and degree <= 3
     if not task.noise or (degree > 4 and task.rows < _MANY_ROWS):
         return False
     return Features(task.net).width <= max(_FEW_FEATURES, task.rows)
-
-
-def seconds(task: Task) -> float:
-    if isinstance(task.net.layers.wide(), str):
-        return 1 + 0.02 * task.rows + 2e-6 * task.rows**2
-    pairs = source_of(task.net).plan.widest * len(task.points) ** 2
-    return 0.02 + 3e-8 * pairs * len(task.net.layers) + 1e-11 * len(task.points) ** 3
 
 
 def fit(task: Task, *, draws: int | None = None) -> Posterior:
@@ -215,18 +203,9 @@ def fit(task: Task, *, draws: int | None = None) -> Posterior:
     return post
 
 
-def why_not(net: Network, order: int | None) -> str | None:
-    return None
-
-
 METHOD = Method(
     "gp",
-    why_not,
-    seconds,
     fit,
-    serves="any; by Monte Carlo over the prior where the kernel has no recursion",
-    cost="one kernel and its factorisation",
-    error="of order 1/width; it learns no features",
     options=("draws",),
     losses=(MSE, CROSS_ENTROPY),
     zero_noise=True,

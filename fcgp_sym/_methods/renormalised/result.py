@@ -13,14 +13,12 @@ import scipy.special
 from ..._base.checks import fits_in_memory
 from ..._codegen.forms import affine_form
 from ..._kernels.kernel import source_of
-from ..._networks.network import Network
-from ..._posterior.posterior import Posterior, ratio
+from ..._posterior.posterior import Posterior
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.task import Task
 from ..._posterior.whitened import Whitened
 from ..gp import regression as gp
 from ..method import Method
-from ..width_error import on_stand_ins, rescaled_error
 from .scale import compiled, rule
 
 _BLOCK_ENTRIES = 2**23
@@ -103,8 +101,11 @@ class Renormalised(Posterior):
         self.info |= {"exact": self._exact, "scale": float(self._p @ self._c), "nodes": len(t)}
         fitted = self._moments(self._rows, None)[0]
         self.discrepancy = task.targets - fitted.reshape(task.targets.shape)
-        if not self._exact:
-            self.info["error"] = on_stand_ins(task, lambda X: self._predicted(X, True))[1][2]
+        if not self._exact and (strain := self._strain()) > 1:
+            self.info["warnings"].append(
+                f"The fit strains the weights (u'Ku is {strain:.2g} times the width), so they "
+                "learn features, which a rescaled kernel leaves out. Use method='auto'."
+            )
 
     @cached_property
     def _features(self) -> _FirstLayer | _Kernel:
@@ -196,38 +197,14 @@ class Renormalised(Posterior):
         draws = math.sqrt(w.variance) * draws.reshape(-1, *map(int, w.shape))
         return sigma.prior * np.eye(sigma.size) + sigma.mean(draws, p, found.axes[w.name])
 
-    def _error_at(
-        self, points: np.ndarray, mean: np.ndarray, std: np.ndarray | None
-    ) -> dict[str, float]:
-        if self._exact or std is None:
-            return self.info["error"]
-        c, sigma, y = self._c[:, None], self._data.s, self._data.y
-        load = self._p @ compiled("mean")(c, sigma, 1) ** 2 @ np.vecdot(y, y)
-        fitted = y.shape[1] * np.sum(1 - self._p @ compiled("variance")(c, sigma, 1))
-        error = rescaled_error(self.net, load, fitted, ratio(std, mean) if mean.any() else 0)
-        return {name: min(float(size), 1) for name, size in error.items()}
-
-
-def why_not(net: Network, order: int | None) -> str | None:
-    return (
-        "it keeps all the cumulants, so it takes no order"
-        if order
-        else net.layers.why_not("renormalised")
-    )
-
-
-def seconds(task: Task) -> float:
-    if task.net.layers.scales.first is None:
-        return 0.05 + 2 * gp.seconds(task) + 1e-9 * len(task.points) ** 3
-    return 0.05 + 1e-9 * task.points.size * min(len(task.points), task.points[0].size)
+    def _strain(self) -> float:
+        """``u'Ku`` over the width, summed over the layers: the order of what is left out."""
+        gains = compiled("mean")(self._c[:, None], self._data.s, 1)
+        load = self._p @ gains**2 @ np.vecdot(self._data.y, self._data.y)
+        return float(load * sum(1 / float(layer.width) for layer in self.net.layers[:-1]))
 
 
 METHOD = Method(
     "renormalised",
-    why_not,
-    seconds,
     Renormalised,
-    serves="any with a linear readout",
-    cost="one kernel and its eigenvalues",
-    error="none for linear fully connected networks; elsewhere it learns no features",
 )

@@ -8,9 +8,9 @@ mean, so the table's own error survives only at second order in 1/C.
 import copy
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 
@@ -54,9 +54,9 @@ class _Stream:
                 total=REPLICAS * more * self._size, desc="fourth cumulant", unit=" nodes"
             ) as bar,
             one_blas_thread(),
-            ThreadPoolExecutor(min(REPLICAS, cpu_count())) as pool,
+            ThreadPool(min(REPLICAS, cpu_count())) as pool,
         ):
-            list(pool.map(work, range(REPLICAS)))
+            pool.map(work, range(REPLICAS))  # an executor would fail once the main thread has ended
         return self._sums / blocks
 
 

@@ -10,7 +10,6 @@ from numpy.polynomial.legendre import leggauss
 from ..._base.blocks import blocks
 from ..._posterior.posterior import Posterior, ratio
 from ..._posterior.task import Task
-from ..width_error import on_stand_ins
 from .fluctuations import Fluctuations
 from .model import Model
 from .mse import Design
@@ -100,7 +99,7 @@ class Saddle(Posterior):
 
     def _stand_ins(self) -> np.ndarray:
         """The table on points that stand for new ones."""
-        return on_stand_ins(self._task, getattr(self._model, "rough_table", self._model.table))[1]
+        return self._task.on_stand_ins(getattr(self._model, "rough_table", self._model.table))[1]
 
     @property
     def _decay(self) -> float:

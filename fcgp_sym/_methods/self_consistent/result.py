@@ -14,14 +14,12 @@ from ..._base.errors import ConvergenceError
 from ..._base.progress import progress
 from ..._codegen.forms import channel_form
 from ..._networks.network import Network
-from ..._posterior.posterior import Posterior, ratio
+from ..._posterior.posterior import Posterior
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.task import Task
 from ..._posterior.whitened import Whitened
 from ..method import Method
-from ..width_error import on_stand_ins
 from .channels import Channels, Fields, Forms, Solution, factor_of
-from .error import error_terms
 
 _NEGLIGIBLE = math.log(1e3)  # a node of the quadrature this far below the best ends it
 _REACH, _ATTEMPTS = 60, 12  # nodes to each side, and spacings to try
@@ -123,23 +121,6 @@ class SelfConsistent(Posterior):
             A, mean, spread = self._read(points)
             return mean, sum((L @ R.T for L, R in self._factors(A, spread)), np.zeros(()))
 
-    def _judge(self, symmetric: Solution) -> None:
-        before = SelfConsistent(self._task, _mixture(np.zeros(1), [symmetric]), self._data)
-        points, (mean, std, _) = on_stand_ins(self._task, lambda X: self._predicted(X, True))
-        old_mean, old_std, _ = before._predicted(points, True)
-        moved = min(ratio(mean - old_mean, mean), 1), min(ratio(std - old_std, std), 1)
-        self._solution["error_terms"] = error_terms(symmetric, _channels(self.net), *moved)
-        self.info["error"] = self._error_at(points, mean, std)
-
-    def _error_at(
-        self, points: np.ndarray, mean: np.ndarray, std: np.ndarray | None
-    ) -> dict[str, float]:
-        if std is None:  # the variance costs far more than the mean
-            return self.info["error"]
-        own, per_spread, of_std = map(float, self._solution["error_terms"])
-        spread = min(ratio(std, mean), 1) if mean.any() else 0
-        return {"mean": min(own + per_spread * spread, 1), "std": min(of_std, 1)}
-
     def _weight_covariance(self) -> np.ndarray:
         sigma, form, channels = SigmaW(self.net), channel_form(self.net), self.net.layers.channels
         if channels is None or sigma.name not in channels.axes:
@@ -156,12 +137,8 @@ class SelfConsistent(Posterior):
         return self._solution
 
 
-def self_consistent(net: Network, X: Any, y: Any, *, noise: float = 1.0) -> SelfConsistent:
-    """The posterior with self-consistent fluctuations, for few channels.
-
-    This is ``solve(method="self-consistent")``; ``derive.self_consistent_equations`` prints what it
-    solves. ``net`` is a sum over identical channels, each quadratic in its own weights. Both layers
-    are treated alike, in two stages:
+def fit(task: Task) -> SelfConsistent:
+    """In two stages, which treat both layers alike.
 
     1. Each channel is Gaussian, with the covariance that minimises the saddle point's free energy
        together with its one-loop term. Its widest direction is the feature being learned.
@@ -171,18 +148,8 @@ def self_consistent(net: Network, X: Any, y: Any, *, noise: float = 1.0) -> Self
        prior.
 
     ``info["crowding"]`` counts the other features per channel: a direction whose variance is g
-    times the prior's counts as ``(1 - 1/g)^2``. They stay Gaussian, so past 0.25 this warns. It
-    also warns if the data narrow one direction below g = 0.3 and widen none past 1.5.
+    times the prior's counts as ``(1 - 1/g)^2``.
     """
-    task = Task.checked(net, X, y, noise=noise)
-    if reason := why_not(net, None):
-        raise ValueError(f"{reason}. For other networks use fc.solve or fc.sample.")
-    post = fit(task)
-    post._announce()
-    return post
-
-
-def fit(task: Task) -> SelfConsistent:
     (data, A), C = _whitened(task), _channels(task.net)
     size = A.sizes[0]
     channels = Channels(A, data.y[:, 0], (C,), np.eye(size), np.zeros(size))
@@ -196,7 +163,6 @@ def fit(task: Task) -> SelfConsistent:
             log_weights, nodes = _integrate(channels, symmetric, bar)
     found = _mixture(log_weights + data.log_density, nodes)
     post = SelfConsistent(task, found, (data, A))
-    post._judge(symmetric)
     crowding = float(np.sum((1 - 1 / np.maximum(gains[:-1], 1)) ** 2) / C)
     steps = sum(node.steps for node in [symmetric, *nodes])
     post.info |= {"nodes": len(nodes), "steps": steps, "crowding": crowding}
@@ -219,7 +185,6 @@ def _mixture(log_weights: np.ndarray, nodes: list[Solution]) -> dict[str, Any]:
         "means": np.array([node.moments.m for node in nodes]),
         "covariances": np.array([node.moments.G for node in nodes]),
         "log_evidence": float(scipy.special.logsumexp(log_weights)),
-        "error_terms": np.zeros(3),
     }
 
 
@@ -278,8 +243,8 @@ def _integrate(
 
 def restore(task: Task, found: dict[str, Any]) -> SelfConsistent:
     size, nodes = channel_form(task.net).sizes[0], np.size(found.get("probabilities", ()))
-    keys = "probabilities", "means", "error_terms", "covariances"
-    shapes, wanted = [np.shape(found.get(key, ())) for key in keys], [(nodes,), (nodes, size), (3,)]
+    keys = "probabilities", "means", "covariances"
+    shapes, wanted = [np.shape(found.get(key, ())) for key in keys], [(nodes,), (nodes, size)]
     if "log_evidence" not in found or shapes not in (
         [*wanted, (nodes, k, size, size)] for k in (1, 2)
     ):
@@ -287,28 +252,8 @@ def restore(task: Task, found: dict[str, Any]) -> SelfConsistent:
     return SelfConsistent(task, found)
 
 
-def why_not(net: Network, order: int | None) -> str | None:
-    return (
-        "it keeps all the cumulants, so it takes no order"
-        if order
-        else net.layers.why_not("self-consistent")
-    )
-
-
-def seconds(task: Task) -> float:
-    size, rows, columns = channel_form(task.net).sizes
-    rank = min(task.rows, rows * columns)
-    step = rank * rows * columns * (rank + 4 * size) + rank**3 + 10 * size**3
-    return 0.3 + 2e-8 * step + 1e-9 * task.rows * rows * columns * rank
-
-
 METHOD = Method(
     "self-consistent",
-    why_not,
-    seconds,
     fit,
-    serves="channels that are quadratic in their weights: linear CNNs, the quadratic FCN",
-    cost="about 100 GP fits",
-    error="mostly under 1%, down to two channels",
     restore=restore,
 )

@@ -15,7 +15,7 @@ from ..._base.claim import Measurement
 from ..._fitting.table import fit
 from ..._networks.builtin import LinearCNN, QuadraticFCN
 from ..._posterior.task import Task
-from ..._sampling import sample_prior
+from ..._sampling.prior import sample_prior
 
 _BATCHES = 16
 Batch = TypeVar("Batch")

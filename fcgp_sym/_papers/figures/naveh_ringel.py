@@ -14,7 +14,7 @@ from ..._base.progress import progress
 from ..._fitting.compare import compare
 from ..._fitting.solve import solve
 from ..._networks.builtin import LinearCNN, QuadraticFCN
-from ..._sampling import sample
+from ..._sampling.sample import sample
 from ...plots._cnn import alpha_agreement, alpha_curve, feature_strength
 from ...plots._curves import gp_distance, learning_curve
 from ...plots._phase import weight_spectrum

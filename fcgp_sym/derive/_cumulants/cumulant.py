@@ -17,6 +17,7 @@ from ..._algebra.wick.terms import expand
 from ..._base.checks import integer, positive
 from ..._base.display import Verbatim
 from ..._base.latex import latex
+from ..._base.rounding import inline
 from ..._networks.network import Network, require_network
 from .._core.common import OnData, network_step, sources_step
 from .._core.derivation import Derivation, Step, equation, recorded
@@ -40,7 +41,7 @@ class Diagram:
         return self.coefficient * self.contraction
 
     def __repr__(self) -> str:
-        return f"Diagram({self.expr}, count={self.count})"
+        return f"Diagram({inline(self.expr)}, count={self.count})"
 
     def _repr_latex_(self) -> str:
         return f"${latex(self.expr)}$"

@@ -2,6 +2,7 @@
 
 import sympy as sp
 
+from ..._base.rounding import inline
 from ..._formulas.activations import pieces, z
 from ..._numerics.gaussian_table import closed_form
 from .._core.derivation import Derivation, Step, equation
@@ -62,7 +63,8 @@ def _kernel_law(unit: Unit, sides: list[sp.Expr], whole: bool) -> tuple[Step, sp
         raise _no_law("its kernel does not fall to zero as a power of the depth")
     law = (-sp.factor(a) * p * L) ** (-1 / p)
     text = (
-        f"At the critical var_w = {1 / gain}, the activation's Taylor series gives the map of a "
+        f"At the critical var_w = {inline(1 / gain)}, the activation's Taylor series gives the "
+        "map of a "
         "small K. Where the second term is negative, K falls as a power of the depth L:"
     )
     return Step(text, (equation("K_next", K + a * K**power), equation(K, law))), law, p

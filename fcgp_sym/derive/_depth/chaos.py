@@ -4,6 +4,7 @@ from typing import Any
 
 import sympy as sp
 
+from ..._base.rounding import inline
 from .._core.derivation import Derivation, Step, equation, recorded
 from .unit import K, Unit, along_K, mean, primed, square, steepness
 
@@ -36,7 +37,8 @@ def edge_of_chaos(activation: Any = None) -> Derivation:
     steps = [
         unit.step(),
         Step(
-            f"Let m and s be the means of phi(z)^2 and phi'(z)^2 for phi = {unit.phi} and z ~ N(0, "
+            f"Let m and s be the means of phi(z)^2 and phi'(z)^2 for phi = {inline(unit.phi)} and "
+            "z ~ N(0, "
             "K). At infinite width the kernel settles where",
             equation(K, NEXT_KERNEL),
         ),

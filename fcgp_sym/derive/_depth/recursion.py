@@ -6,6 +6,7 @@ from typing import Any
 import sympy as sp
 
 from ..._base.checks import integer
+from ..._base.rounding import inline
 from .._core.derivation import Derivation, Step, equation, recorded
 from .._cumulants.moments import cumulants_from_moments
 from .asymptotics import large_depth
@@ -33,7 +34,8 @@ class DepthRecursion(Derivation):
         steps = [
             unit.step(),
             Step(
-                f"Let m_r(K) be the r-th moment of {unit.var_w * unit.phi**2} for z ~ N(0, K). Its "
+                f"Let m_r(K) be the r-th moment of {inline(unit.var_w * unit.phi**2)} for "
+                "z ~ N(0, K). Its "
                 "cumulants, whose generating function is psi(t, K), are",
                 tuple(equation(of_unit(r), sp.expand(c)) for r, c in own),
             ),

@@ -1,14 +1,13 @@
-"""When to stop, and the error that is left."""
+"""When to stop, and the Monte Carlo error that is left."""
 
 import math
 
 import numpy as np
 
+from ..._posterior.posterior import LIMIT
 from .plan import Plan
 from .population import Population
 from .result import Cavity, rms
-
-SHORTEST = 200  # the steps that the shortest run keeps
 
 
 def _thirds(runs: list[list]) -> np.ndarray:
@@ -26,11 +25,7 @@ class Record:
     """The populations from the step ``start`` on, judged by the channels' mean on the probes.
 
     ``size`` is that mean, ``noise`` its standard error, and ``drift`` its change from the first
-    third to the last, beyond what noise explains. ``slowness`` is the standard error that
-    ``SHORTEST`` steps would leave if every snapshot were kept. All are root mean squares.
-
-    Strongly tilted channels settle too slowly for the drift to show it. ``lag`` is the relative
-    error that this leaves, by a rule fitted to sampled networks.
+    third to the last, beyond what noise explains. All are root mean squares.
     """
 
     def __init__(self, runs: list[Population], start: float) -> None:
@@ -39,13 +34,10 @@ class Record:
         self.size, self.noise = rms(thirds.mean((0, 1))), _standard_error(thirds)
         every = _thirds([[kept for kept in run.snapshots if kept.step >= start] for run in runs])
         self._avoidable = _standard_error(every)
-        self.slowness = self._avoidable * math.sqrt(len(runs) / 2 * (self.steps - start) / SHORTEST)
         # Noise alone would make the squared change twice this variance.
         between = np.mean(every.var(0, ddof=1)) / len(runs)
         change = np.mean((every[:, 2] - every[:, 0]).mean(0) ** 2)
         self.drift = math.sqrt(max(change - 4 * between, 0))
-        self.lag = max(run.tilt() for run in runs) / 7000 * (400 / self.steps) ** 1.5
-        self.heat = max(some.heat for run in runs for some in run.particles.values())
 
     def doubt(self) -> float:
         return math.hypot(self.noise, self.drift / 2)
@@ -56,16 +48,7 @@ class Record:
         scale = max(self.size, 0.2 * math.sqrt(np.mean(plan.y**2) + plan.noise))
         tolerance = min(0.006 + self.steps / 2e5, 0.012) * scale
         crowded = self.noise > 1.6 * self._avoidable and self.drift < 2 * tolerance
-        return (self.doubt() <= tolerance or crowded) and self.lag <= 0.015
-
-
-def _memory(record: Record) -> float:
-    """The correlation of the bulk's weights over the last ``SHORTEST`` steps."""
-    steps = np.array([kept.step for kept in record.snapshots[0]])
-    places = np.abs(steps[-1] - steps[:-1] - SHORTEST).argmin(), -1
-    ends = np.array([[run[i].particles["bulk"] for i in places] for run in record.snapshots], float)
-    ends -= ends.mean(2, keepdims=True)
-    return float(np.mean(ends[:, 0] * ends[:, 1]) / np.mean(ends**2))
+        return self.doubt() <= tolerance or crowded
 
 
 def _too_steep(plan: Plan) -> bool:
@@ -85,12 +68,9 @@ def _too_steep(plan: Plan) -> bool:
 
 
 def judge(result: Cavity, plan: Plan, record: Record) -> None:
-    """Set the result's errors, as relative 2-norms on the probes.
+    """Set the result's Monte Carlo errors, as relative 2-norms on the probes, and its warnings.
 
-    The std's Monte Carlo error comes from the two halves of the particles. The theory's own error
-    is a rule fitted to sampled networks. It grows with the bulk's reaction tr(D Sigma), which
-    vanishes at infinite width, and with the slowness and the memory: particles mix slowly where a
-    channel has several separate roles, and there the others' sum is far from Gaussian.
+    The std's error comes from the two halves of the particles.
     """
     halves = [result._estimate(plan.probes, "diagonal", (half,)) for half in (0, 1)]
     means, variances = zip(*halves, strict=True)
@@ -99,17 +79,15 @@ def judge(result: Cavity, plan: Plan, record: Record) -> None:
     # A mean that is zero by symmetry has no relative error; the spread stands in for it.
     scale = (size if plan.y.any() or record.size > 5 * record.noise else spread) or 1
     noise = {"mean": record.noise / scale, "std": rms(stds[0] - stds[1]) / 2 / (spread or 1)}
-    slowness, reaction, stuck = record.slowness / scale, 0.0, 0.0
-    if "bulk" in plan.kinds:
-        reaction = min(float(np.vdot(result._kept["bulk_D"], result._training["bulk"])), 1)
-        stuck = 0.22 * reaction * max(_memory(record) - 0.2, 0)
-    theory = reaction * math.hypot(slowness * (0.8 + 50 * slowness), stuck)
-    unsettled = math.hypot(record.drift / scale, record.lag, max(record.heat - 0.1, 0))
-    with np.errstate(all="ignore"):
-        unsettled += 0.3 * _too_steep(plan)
-    result._kept["scales"] = np.array([size, spread])
     result.info["monte_carlo"] = noise
-    result.info["error"] = {
-        "mean": math.hypot(0.003, theory, 1.2 * noise["mean"], unsettled),
-        "std": math.hypot(0.008, 1.3 * theory, 0.012 * reaction, 1.2 * noise["std"], 2 * unsettled),
-    }
+    if (unsettled := max(math.hypot(record.noise, record.drift) / scale, noise["std"])) > LIMIT:
+        result.info["warnings"].append(
+            f"The particles have not settled: their noise and drift come to {unsettled:.0%}. "
+            "Standardise X and y, or use method='auto'."
+        )
+    with np.errstate(all="ignore"):
+        if _too_steep(plan):
+            result.info["warnings"].append(
+                "On these inputs a unit is a step, which the particles do not feel. Standardise X, "
+                "or use method='auto'."
+            )

@@ -1,0 +1,252 @@
+"""A network that is too wide to run, held against narrower copies of itself.
+
+A copy has the same kernel, and the effects of its finite width are larger by the ratio of the
+widths. That is assumed to hold where they are small: where the copy has more units than the data
+have points, and the fit does not strain its weights.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from .._base.errors import TooLargeError
+from .._codegen.network import compiled
+from .._formulas.structure.narrower import Narrower, narrower
+from .._kernels.kernel import source_of
+from .._networks.network import Network
+from .._posterior.posterior import Posterior
+from .._posterior.task import MSE, Task
+from .._sampling.draws import EVIDENCE_ERROR, Draws, annealed
+from .._sampling.enough import Aim, default_setting, enough
+from .._sampling.latent import Latent
+from .._sampling.run import target_for
+from .._sampling.target import part
+from .real import AIM, gaps, sampled
+from .table import fit
+
+_NARROWEST, _STEP = 64, 4  # the first copy's width, and the ratio of one width to the next
+_MOST_STRAIN = 0.5
+_ROUGHEST = 20  # a copy's run need be no rougher than this many times the aim
+_MOST_WORK = 2**21  # numbers handled in one gradient, for a network that is run as it is
+_TIMED_FROM = 512
+
+
+class Copy(NamedTuple):
+    net: Network
+    width: int
+    about: Narrower
+
+    @property
+    def ratio(self) -> float:
+        return min(self.about.ratios)
+
+
+@lru_cache(maxsize=32)
+def copy_of(net: Network, width: int) -> Copy | None:
+    if (found := narrower(net.layers, width, _STEP)) is None:
+        return None
+    return Copy(Network(found.formula, output=net.output, where=found.where), width, found)
+
+
+def _width_for(count: float) -> int:
+    """The first power of two that has so many units."""
+    return max(_NARROWEST, 2 ** math.ceil(math.log2(max(count, 1))))
+
+
+def in_time(solve: Callable[[Task], object], task: Task, deadline: float) -> bool:
+    """Whether a solve of cubic cost would end in time, as timed on ever more of the points."""
+    count = _TIMED_FROM
+    while count < len(task.points):
+        start = time.monotonic()
+        solve(replace(task, points=task.points[:count], targets=task.targets[:count]))
+        now, growth = time.monotonic(), min(len(task.points) / count, 2) ** 3
+        if now + growth * (now - start) > deadline:
+            return False
+        count *= 2
+    return True
+
+
+def wide_limit(task: Task, aim: Aim, deadline: float) -> Posterior:
+    """The posterior at infinite width: the GP's, which for classes has to be sampled."""
+    if task.loss == MSE:
+        return fit("gp", task)
+    target = Latent(task)
+    post = enough(task, target, default_setting(target, "nuts"), aim, deadline)
+    post.info["width"] = math.inf
+    return post
+
+
+def _prior_mean(net: Network, task: Task) -> np.ndarray:
+    source = source_of(net)
+    mean = source.mean(source.blocks(task.points))
+    shape = (len(task.points), task.rows // len(task.points))
+    return np.broadcast_to(mean, shape).reshape(-1, *net.output_shape)
+
+
+def _load(limit: Posterior) -> float:
+    """``u'Ku``: the squared length that the fit asks of weights of variance one."""
+    task = limit._task
+    fitted = limit._moments_at(task.points, False)[0].ravel() - _prior_mean(task.net, task).ravel()
+    if isinstance(limit, Draws):
+        return abs(float(limit._kept["draws/u"].mean(axis=(0, 1)).ravel() @ fitted))
+    return abs(float(limit.discrepancy.ravel() @ fitted)) / task.noise
+
+
+def _has_limit(task: Task) -> bool:
+    """Whether the network is wide, and tends to a Gaussian process whose kernel is at hand."""
+    copy = copy_of(task.net, _width_for(len(task.points)))
+    if copy is None or not (copy.about.centred or task.loss == MSE):
+        return False
+    return copy.about.self_averaging and not isinstance(task.net.layers.wide(), str)
+
+
+def against_copy(task: Task, deadline: float) -> Posterior | None:
+    """The wide limit, with the errors that a copy's gap to its own limit gives; or None.
+
+    Large targets would strain the copy. For the quadratic loss they are scaled down, which lessens
+    the copy's effects by the square of that factor. For classes the copy is made wider.
+    """
+    if not _has_limit(task) or not in_time(_modes, task, deadline):
+        return None
+    limit = wide_limit(task, AIM.times(0.9), deadline)
+    needed, width = _load(limit) / _MOST_STRAIN, _width_for(len(task.points))
+    if task.loss != MSE:
+        width = max(width, _width_for(needed))
+    if (copy := copy_of(task.net, width)) is None:
+        return None
+    lessened = max(needed / width, 1)
+    # With terms that have no sign of their own, odd cumulants fall only as the root of the width.
+    shrinks = (copy.ratio / lessened) ** (1 if task.net.layers.has_readout else 0.5)
+    if shrinks < _STEP:
+        return None
+    own = replace(task, net=copy.net)
+    if task.loss == MSE:
+        excess = (task.targets - _prior_mean(task.net, task)) / math.sqrt(lessened)
+        own = replace(own, targets=excess + _prior_mean(copy.net, task))
+    run = sampled(own, copy.net, AIM.times(min(shrinks / 3, _ROUGHEST)), deadline)
+    found = gaps(fit("gp", own) if task.loss == MSE else limit, run)
+    errors = {name: (found[name] + error) / shrinks for name, error in _errors(run).items()}
+    if task.loss == MSE:
+        limit.info["error"] = errors
+    else:
+        _add(limit, errors)
+    limit.info["copy"] = {"width": width, "gap": found["mean"], "factor": shrinks}
+    return limit
+
+
+def _modes(task: Task) -> object:
+    return fit("gp", task) if task.loss == MSE else Latent(task)
+
+
+def _errors(post: Posterior) -> dict[str, float]:
+    own = (
+        {"probability": post.info["probability_error"]} if "probability_error" in post.info else {}
+    )
+    return dict(post.info["error"]) | own
+
+
+def _add(post: Posterior, errors: dict[str, float]) -> None:
+    """Add errors from another cause to a result's own."""
+    total = {name: math.hypot(own, errors[name]) for name, own in _errors(post).items()}
+    if "probability" in total:
+        post.info["probability_error"] = total.pop("probability")
+    post.info["error"] = total
+
+
+def _strain(run: Draws, copy: Copy) -> float:
+    """The most that the data change a tensor's squared length, over its variance and the width."""
+    scales, draws = compiled(copy.net).scales, part(run._flat, "draws")
+    moved = [
+        abs(np.vdot(w, w) / len(w) / scales[name] ** 2 - w[0].size)
+        for name, w in draws.items()
+        if scales.get(name) and copy.width in w.shape[1:]
+    ]
+    return max(moved, default=0) / copy.width
+
+
+def _temperature(copy: Copy, task: Task) -> float:
+    """What a copy's loss is divided by.
+
+    Under mean-field scaling the data strain a network of any width, and a copy far more. If all
+    weights but the readout belong to narrowed units, dividing by the ratio of the widths makes each
+    unit feel what one of the network's does. The copy's mean then fluctuates more by that ratio.
+    """
+    alike = len(set(copy.about.ratios)) == 1 and copy.about.self_averaging
+    return copy.ratio if alike and task.loss == MSE and task.net.layers.has_readout else 1
+
+
+def as_copy(task: Task, deadline: float) -> Draws | None:
+    """The run of a copy so wide that the one before it agrees; None if the network can be run.
+
+    Where the time or the memory runs out, this is the copy with the smallest error.
+    """
+    model, n = compiled(task.net), len(task.points)
+    if n * model.program.width + 4 * model.size <= _MOST_WORK:
+        return None
+    if copy_of(task.net, _STEP * _width_for(n / _STEP)) is None:
+        return None
+    width, before, best = _NARROWEST, None, None
+    while (copy := copy_of(task.net, width)) and copy.about.centred:
+        aim = AIM.times(2 if before is None or _STEP * width < n else 0.8)
+        try:
+            run = sampled(task, copy.net, aim, deadline, heat := _temperature(copy, task))
+        except TooLargeError:
+            return best
+        run.info |= {"width": width, "narrowed": copy.ratio}
+        found = dict.fromkeys(_errors(run), math.inf)
+        if before is not None and width >= n and (heat > 1 or _strain(run, copy) <= _MOST_STRAIN):
+            # What is left of a term in 1/width is a third of its change over the last step.
+            found = {name: gap / (_STEP - 1) for name, gap in gaps(before, run).items()}
+        _add(run, found)
+        if best is None or AIM.excess(run.info) <= AIM.excess(best.info):
+            best = run
+        if time.monotonic() > deadline or AIM.excess(best.info) <= 1:
+            return best
+        before, width = run, _STEP * width
+    return None
+
+
+def evidence(post: Posterior, deadline: float) -> tuple[float, float]:
+    """The log evidence of ever wider copies, continued in 1/width to the network; and its error.
+
+    The error has the last change of that value, beside the Monte Carlo error.
+    """
+    task, heated = post._task, isinstance(post, Draws) and post._target.temperature > 1
+    width, last, value, error = _width_for(len(task.points)), None, math.nan, math.inf
+    if "copy" in post.info:
+        width = max(width, _width_for(_load(post) / _MOST_STRAIN))
+        value, error = (
+            annealed(post._target, deadline)
+            if isinstance(post, Draws)
+            else (post._log_evidence(), 0)
+        )
+        last, error = (0.0, value, error), math.inf
+    while copy := copy_of(task.net, width):
+        own = task
+        if not copy.about.centred:
+            shift = _prior_mean(copy.net, task) - _prior_mean(task.net, task)
+            own = replace(task, targets=task.targets + shift)
+        target = target_for(own, copy.net, "nuts")
+        target.temperature = _temperature(copy, task) if heated else 1
+        # This copy's share in the line through the last two values, at the network's own width.
+        share = (
+            1.0 if last is None else (1 / (width * copy.ratio) - last[0]) / (1 / width - last[0])
+        )
+        found, spread = annealed(target, deadline, EVIDENCE_ERROR / (2 * abs(share)))
+        if last is None:
+            value = found
+        elif math.isfinite(spread):
+            value, before = share * found + (1 - share) * last[1], value
+            error = math.hypot(share * spread, (1 - share) * last[2], value - before)
+        if error <= 2 * EVIDENCE_ERROR or time.monotonic() > deadline:
+            return value, error
+        if last is None or last[0]:
+            last = 1 / width, found, spread
+        width *= _STEP
+    found, spread = annealed(target_for(task, task.net, "nuts"), deadline)
+    return (found, spread) if spread <= error else (value, error)

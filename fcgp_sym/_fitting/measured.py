@@ -1,0 +1,42 @@
+"""The error of a named theory that has no next term: its gap to the real network."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from .._posterior.posterior import Posterior
+from .auto import auto
+from .real import gaps
+
+
+class MeasuredError(Mapping[str, float]):
+    """``info["error"]``. The plain call runs when it is first read, and sets its resolution."""
+
+    def __init__(self, post: Posterior) -> None:
+        self._post = post
+
+    def _measured(self) -> dict[str, float]:
+        post = self._post
+        if post.info["error"] is self:
+            reference = auto(replace(post._task, order=None))
+            found, own = gaps(post, reference), reference.info["error"]
+            post.info["error"] = {name: max(found[name], own[name]) for name in own}
+        return post.info["error"]
+
+    def __getitem__(self, name: str) -> float:
+        return self._measured()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(("mean", "std"))
+
+    def __len__(self) -> int:
+        return 2
+
+    def __repr__(self) -> str:
+        return repr(self._measured())
+
+
+def with_error(post: Posterior) -> Posterior:
+    """Give a result that has no error of its own this one."""
+    if not post.info.get("error"):
+        post.info["error"] = MeasuredError(post)
+    return post

@@ -1,0 +1,180 @@
+"""Hamiltonian Monte Carlo for many chains at once, on ``N(z; 0, I) exp(-beta loss(z))``.
+
+The time that trajectories take to turn back is measured while the chains are tuned, and each later
+trajectory runs for about half of it (compare Wu, Stoehr and Robert's empirical HMC). All chains
+take the same number of steps, so that one array operation moves them all.
+"""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._base.errors import ConvergenceError
+from .leapfrog import Leapfrog, Potential
+
+# Any values near these would do: they set the cost of a draw, and not its distribution.
+_ACCEPTANCE, _MOST_STEPS, _DIVERGENCE = 0.8, 1024, 1000
+_LARGEST_TURN = 1.0  # in one step, in radians
+_SHORTENED = 0.15  # the share of moves with a shorter step, which frees a chain from a steep place
+_FEWEST_TO_LEARN = 20
+
+
+@dataclass
+class Walkers:
+    """One row of ``z`` for each chain, and what has been tuned for it.
+
+    The rows come in rungs of ``count``, and the chains of a rung share their beta and their tuning.
+    ``speeds`` scale the step for each coordinate, and ``turns`` are the times to a U-turn. Those
+    follow the many fast directions, and ``stretch`` lengthens trajectories for a few slow ones.
+    """
+
+    z: np.ndarray
+    loss: np.ndarray
+    gradient: np.ndarray
+    betas: np.ndarray
+    steps: np.ndarray
+    speeds: np.ndarray
+    turns: np.ndarray
+    count: int
+    stretch: float = 1
+    gradients: int = 0
+    divergences: int = 0
+
+    @classmethod
+    def from_prior(
+        cls, potential: Potential, size: int, count: int, rng: np.random.Generator
+    ) -> "Walkers":
+        """One rung, at beta = 1."""
+        z, ones = rng.standard_normal((count, size)), np.ones(count)
+        loss, gradient = potential(z)
+        return cls(z, loss, gradient, ones, ones / 10, np.ones_like(z), math.pi * ones, count)
+
+    def _rows(self) -> dict[str, np.ndarray]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def some(self, chosen: np.ndarray) -> "Walkers":
+        """A rung of these chains."""
+        return Walkers(**{name: a[chosen] for name, a in self._rows().items()}, count=len(chosen))
+
+    def joined(self, other: "Walkers") -> "Walkers":
+        """These rungs, followed by the other's."""
+        rows = {name: np.concatenate([a, vars(other)[name]]) for name, a in self._rows().items()}
+        return Walkers(**vars(self) | rows)
+
+    def move(
+        self,
+        potential: Potential,
+        rng: np.random.Generator,
+        deadline: float = math.inf,
+        timed: bool = False,
+    ) -> np.ndarray:
+        """One transition; returns each chain's chance of acceptance.
+
+        ``timed`` goes on until half of the chains have turned back, and updates ``turns``. A
+        trajectory ends early at the ``deadline``, on the monotonic clock.
+        """
+        start, betas, rows = self.z, self.betas, len(self.z)
+        times = self.turns * (self.stretch * rng.uniform(0.25, 0.65))
+        length = math.ceil(min((times / self.steps).max(), _MOST_STEPS))
+        steps = np.minimum(self.steps, times / length)
+        shortening = np.minimum(rng.random(rows) / _SHORTENED, 1)
+        angles = (steps * shortening)[:, None] * self.speeds
+        momentum = rng.standard_normal(start.shape)
+        before = (np.vecdot(start, start) + np.vecdot(momentum, momentum)) / 2 + betas * self.loss
+        path = Leapfrog(potential, start, self.gradient, momentum, angles, betas)
+
+        ceiling, lost = (before + _DIVERGENCE) / betas, np.zeros(rows, bool)
+        turned = np.zeros(rows, bool)
+        for taken in range(1, _MOST_STEPS + 1):
+            z, loss, gradient = path.step()
+            if not (fine := loss < ceiling).all():
+                lost |= ~fine
+                path.halt(lost)
+            stop = time.monotonic() > deadline or (not fine.all() and lost.all())
+            if taken == length or (stop and taken < length):
+                momentum = path.momentum
+                after = (np.vecdot(z, z) + np.vecdot(momentum, momentum)) / 2 + betas * loss
+                chances = self._accept(
+                    z, loss, gradient, np.where(lost, np.inf, after - before), rng
+                )
+            if timed:
+                turned |= ~(np.vecdot((z - start) / self.speeds, path.momentum) > 0) & ~lost
+                if 2 * turned.sum() > rows - lost.sum() or taken == _MOST_STEPS:
+                    share = min(rows / 6, 0.5)  # a few chains tell little
+                    self.turns, timed = (1 - share) * self.turns + share * taken * steps, False
+            if stop or (taken >= length and not timed):
+                break
+        self.gradients += taken
+        return chances
+
+    def _accept(
+        self,
+        z: np.ndarray,
+        loss: np.ndarray,
+        gradient: np.ndarray,
+        error: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Metropolis's rule, on the error in the energy."""
+        sound = error < _DIVERGENCE
+        chances = np.where(sound, np.exp(-np.maximum(error, 0)), 0)
+        taken = rng.random(len(z)) < chances
+        self.z = np.where(taken[:, None], z, self.z)
+        self.gradient = np.where(taken[:, None], gradient, self.gradient)
+        self.loss = np.where(taken, loss, self.loss)
+        self.divergences += self.count - int(sound[-self.count :].sum())
+        return chances
+
+
+@dataclass
+class Tuning:
+    """One stage in the tuning of a rung: dual averaging (Hoffman and Gelman) sets its step."""
+
+    walkers: Walkers
+    moves: int = 0
+    _centre: float = 0.0
+    _shortfall: float = 0.0
+    _average: float = 0.0
+    _sums: np.ndarray = field(default_factory=lambda: np.zeros(()))
+
+    def move(self, potential: Potential, rng: np.random.Generator, deadline: float) -> None:
+        walkers = self.walkers
+        if not self.moves:
+            self._centre = math.log(walkers.steps[0])
+        t = self.moves = self.moves + 1
+        chance = walkers.move(potential, rng, deadline, timed=t % 3 == 1).mean()
+        largest = math.log(_LARGEST_TURN / walkers.speeds.max(initial=1))
+        self._shortfall += (_ACCEPTANCE - chance - self._shortfall) / (t + 10)
+        self._shortfall = max(self._shortfall, (self._centre - largest) / (10 * math.sqrt(t)))
+        log_step = self._centre - 10 * math.sqrt(t) * self._shortfall
+        if log_step < -200:
+            raise ConvergenceError(
+                "Hamiltonian Monte Carlo found no step size that works; rescale X and y to order "
+                "one, or raise noise."
+            )
+        self._average += (log_step - self._average) / t**0.75
+        walkers.steps = np.full(walkers.count, math.exp(log_step))
+        pair = np.array([walkers.z, walkers.z + walkers.betas[:, None] * walkers.gradient])
+        self._sums = self._sums + np.array([pair.mean(axis=1), (pair**2).mean(axis=1)])
+
+    def finish(self, learn: bool) -> None:
+        """Fix the step, and if asked set each coordinate's speed near its posterior deviation.
+
+        For a Gaussian, the deviation of a position over that of its force is its variance, even in
+        a short run.
+        """
+        walkers = self.walkers
+        if not self.moves:
+            return
+        walkers.steps = np.full(walkers.count, math.exp(self._average))
+        if not learn or self.moves * walkers.count < _FEWEST_TO_LEARN or not walkers.z.size:
+            return
+        mean, square = self._sums / self.moves
+        of_position, of_force = variances = square - mean**2
+        if np.all((variances > 1e-12 * square) & np.isfinite(variances)):
+            speeds = (of_position / of_force) ** 0.25
+            slower = math.exp(np.log(walkers.speeds[0] / speeds).mean())
+            walkers.speeds = np.tile(speeds, (walkers.count, 1))
+            walkers.steps, walkers.turns = slower * walkers.steps, slower * walkers.turns

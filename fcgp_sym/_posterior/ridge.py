@@ -1,0 +1,84 @@
+"""The posterior of linear models: ``y = J v + e``, ``v ~ N(0, I)``, ``e ~ N(0, ridge)``."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+# A pivot this far below the sum of the diagonal has lost too many digits to the normal equations.
+_SMALLEST_PIVOT = 1e-10
+
+
+class Ridge:
+    """A stack of models, with J of shape (models, rows, weights).
+
+    Each factors ``J'J + ridge`` among the rows or among the weights: the fewer. The matrices are
+    often tiny and this is the samplers' inner loop, so LAPACK is called directly. A model whose J
+    is not finite gets results that are not finite, and leaves the others alone.
+    """
+
+    def __init__(self, J: np.ndarray, ridge: float) -> None:
+        self.J, self.ridge, self._wide = J, ridge, J.shape[2] >= J.shape[1]
+        self._factors = J @ J.mT if self._wide else J.mT @ J
+        self._pivots = self._factors.reshape(len(J), -1)[:, :: self._factors.shape[1] + 1]
+        self._pivots += ridge
+        least = np.sqrt(_SMALLEST_PIVOT * self._pivots.sum(axis=1))
+        for factor in self._factors:  # in place: the upper factor of the transpose is the lower one
+            if lapack.dpotrf(factor.T, overwrite_a=True)[1]:
+                factor[0, 0] = 0
+        self._svd = None
+        if ((self._pivots.min(axis=1) < least) & (least < np.inf)).any():
+            finite = np.isfinite(least)
+            U, s, Vt = np.linalg.svd(np.where(finite[:, None, None], J, 0), full_matrices=False)
+            s[s < s[:, :1] * max(J.shape[1:]) * np.finfo(float).eps] = 0
+            s[~finite] = np.nan
+            self._svd = U, s[:, :, None], Vt
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        """The inverse of each lower factor."""
+        inverses = self._factors.copy()
+        for inverse in inverses:
+            lapack.dtrtri(inverse.T, overwrite_c=True)
+        return inverses
+
+    def _divided(self, b: np.ndarray) -> np.ndarray:
+        if len(self._factors) == 1:
+            return lapack.dpotrs(self._factors[0].T, b[0])[0][None]
+        return self._whitening.mT @ (self._whitening @ b)
+
+    def solve(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each column of ``y``, the mean of v, and ``(J J' + ridge)^-1 y``."""
+        if self._svd is not None:
+            U, s, Vt = self._svd
+            seen = U.mT @ y
+            inside = seen / (s**2 + self.ridge)
+            outside = 0 if self._wide else (y - U @ seen) / self.ridge
+            return Vt.mT @ (s * inside), U @ inside + outside
+        if self._wide:
+            dual = self._divided(y)
+            return self.J.mT @ dual, dual
+        mean = self._divided(self.J.mT @ y)
+        return mean, (y - self.J @ mean) / self.ridge
+
+    def half_log_determinant(self) -> np.ndarray:
+        """Half of ``log det(I + J'J / ridge)``."""
+        if self._svd is not None:
+            return np.log1p(self._svd[1] ** 2 / self.ridge).sum(axis=(1, 2)) / 2
+        return np.log(self._pivots / math.sqrt(self.ridge)).sum(axis=1)
+
+    def gain(self) -> np.ndarray:
+        """``J (J'J + ridge)^-1``, which is that term's derivative in J."""
+        if self._svd is not None:
+            U, s, Vt = self._svd
+            return U @ (s / (s**2 + self.ridge) * Vt)
+        inverse = self._whitening.mT @ self._whitening
+        return inverse @ self.J if self._wide else self.J @ inverse
+
+    def root(self, rows: np.ndarray) -> np.ndarray:
+        """Matrices F such that ``F F'`` is the posterior covariance of ``rows @ v``."""
+        if self._svd is None and not self._wide:
+            return rows @ (math.sqrt(self.ridge) * self._whitening.mT)
+        weights = rows @ self.gain().mT
+        return np.concatenate([rows - weights @ self.J, math.sqrt(self.ridge) * weights], axis=2)

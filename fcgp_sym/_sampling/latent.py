@@ -1,0 +1,105 @@
+"""Cross-entropy at infinite width: the outputs are a Gaussian process, and are sampled as one."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._base.blocks import blocks
+from .._base.checks import fits_in_memory
+from .._codegen.network import Tensors
+from .._kernels.kernel import source_of
+from .._numerics.gaussian_pair import TOLERANCE
+from .._posterior.softmax import cross_entropy
+from .._posterior.task import Task
+from .target import Given, Target
+
+
+def _root(covariances: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(covariances)
+    return vectors * np.sqrt(np.maximum(values, 0))[..., None, :] @ vectors.mT
+
+
+class Latent(Target):
+    """On the training points f is the prior's mean plus ``K u``; z lies along K's eigenvectors.
+
+    Outputs that are uncorrelated copies share one kernel, and are the columns of u. A draw also
+    keeps a standard normal number for each output, for what the training points leave open.
+    """
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._outputs = math.prod(task.net.output_shape)
+        rows = len(task.points) * self._source.outputs
+        fits_in_memory(f"The {rows:,} x {rows:,} kernel's modes", 5 * rows**2, "use fewer points")
+        values, vectors = np.linalg.eigh(self._source.matrix(self._blocks))
+        seen = values >= TOLERANCE * values[-1]
+        self._roots, self._modes = np.sqrt(np.maximum(values[seen], 1e-300)), vectors[:, seen]
+        self._mean = self._source.mean(self._blocks)
+        self._copies = task.rows // rows
+        self.size = self._copies * len(self._roots)
+        self.work = task.rows * (12 + len(self._roots) / 16)
+        self.shapes = {"draws/u": (rows, self._copies), "draws/open": (self._outputs,)}
+
+    @cached_property
+    def _source(self) -> Any:
+        return source_of(self.task.net, seed=self.task.seed)
+
+    @cached_property
+    def _blocks(self) -> Any:
+        return self._source.blocks(self.task.points)
+
+    def _along_modes(self, z: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """By (draw, row of the kernel, copy)."""
+        flat = (z.reshape(-1, len(scales)) * scales) @ self._modes.T
+        return flat.reshape(len(z), self._copies, -1).mT
+
+    def _evaluated(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        task = self.task
+        f = self._along_modes(z, self._roots).reshape(len(z), len(task.points), -1) + self._mean
+        loss, slope = cross_entropy(f, task.targets)
+        rows = slope.reshape(len(z), -1, self._copies).mT.reshape(-1, len(self._modes))
+        return loss / task.noise, (rows @ self._modes * (self._roots / task.noise)).reshape(z.shape)
+
+    def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:
+        u = self._along_modes(z, 1 / self._roots)
+        return {"draws/u": u, "draws/open": rng.standard_normal((len(z), self._outputs))}
+
+    def means(self, kept: Tensors, points: np.ndarray) -> np.ndarray:
+        new, u = self._source.blocks(points), kept["draws/u"]
+        f = np.tensordot(u, self._source.matrix(self._blocks, new), (1, 0)).mT
+        f = f.reshape(len(u), len(points), -1) + self._source.mean(new)
+        return f.reshape(len(u), len(points), *self.task.net.output_shape)
+
+    def _open(self, points: np.ndarray) -> np.ndarray:
+        """The kernel on some points, less what the outputs on the training points explain."""
+        new = self._source.blocks(points)
+        white = self._modes.T @ self._source.matrix(self._blocks, new) / self._roots[:, None]
+        return self._source.matrix(new) - white.T @ white
+
+    def _open_at_each(self, points: np.ndarray) -> np.ndarray:
+        """The covariance among each point's own outputs."""
+        H, found = self._source.outputs, []
+        for some in blocks(len(points), 16 * len(self._modes) * H + 2**12 * H**2):
+            whole = self._open(points[some])
+            found.append(np.einsum("papb->pab", whole.reshape(2 * (len(whole) // H, H))))
+        return np.kron(np.concatenate(found), np.eye(self._copies))
+
+    def outputs(self, kept: Tensors, points: np.ndarray, *, jointly: bool = True) -> np.ndarray:
+        means = self.means(kept, points)
+        if jointly:
+            root = _root(self.covariance(kept, points))
+            rng = np.random.default_rng(self.task.seed)
+            rest = rng.standard_normal((len(means), len(root))) @ root
+        else:
+            rest = np.tensordot(kept["draws/open"], _root(self._open_at_each(points)), (1, 2))
+        return means + rest.reshape(means.shape)
+
+    def given(self, kept: Tensors, points: np.ndarray) -> Given:
+        means = self.means(kept, points)
+        variances = np.maximum(self._open_at_each(points).diagonal(axis1=1, axis2=2), 0)
+        return Given(means, means, variances.reshape(means.shape[1:]))
+
+    def covariance(self, kept: Tensors, points: np.ndarray) -> np.ndarray:
+        return np.kron(self._open(points), np.eye(self._copies))

@@ -1,0 +1,85 @@
+"""``fc.sample``: check the request, and run the chains."""
+
+import time
+from concurrent.futures import Executor
+from dataclasses import replace
+
+from numpy.typing import ArrayLike
+
+from .._base.checks import integer, positive
+from .._base.progress import progress
+from .._networks.network import Network
+from .._posterior.posterior import SECONDS
+from .._posterior.task import MSE, Task
+from .draws import Draws
+from .enough import Aim, default_setting, enough
+from .run import Run, Setting, sampler_for, target_for
+
+_LEAST_WARMUP = {"gibbs": 5, "langevin": 20, "nuts": 150}
+_MIXED = Aim(ess=400, draws=2000)
+
+
+def sample(
+    net: Network,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    noise: float = 1.0,
+    method: str = "auto",
+    draws: int | None = None,
+    chains: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    executor: Executor | None = None,
+    warmup: int | None = None,
+    thin: int | None = None,
+    step_size: float | None = None,
+    loss: str = MSE,
+) -> Draws:
+    """Draw networks from the posterior ``prior(weights) exp(-|f(X) - y|^2 / (2 noise))``.
+
+    - ``method``: ``"gibbs"`` draws one tensor at a time, exactly, and needs a formula that is
+      linear in each. ``"nuts"`` is Hamiltonian Monte Carlo; it takes any formula, and integrates
+      out a linear readout. ``"auto"`` is the first of these that applies and mixes.
+      ``"langevin"`` is noisy gradient descent with weight decay (Naveh & Ringel, Eq. 1).
+    - ``draws``: kept from each of the ``chains`` (2), after ``warmup`` more have tuned the sampler
+      and are discarded (a quarter as many, and for "nuts" at least 150). Without it, 4 to 32
+      chains run until they have mixed, for at most ``seconds`` (120).
+    - ``thin``: sweeps, trajectories or gradient steps from one draw to the next. The default is
+      1, or for Langevin half of the slowest weight-decay time, up to 200 steps.
+    - ``step_size``: Langevin's learning rate; by default 0.1 over the largest curvature.
+    - ``executor``: any ``concurrent.futures.Executor``, to run the chains on. The result depends
+      on ``seed`` and not on the executor, unless the time runs out.
+    - ``loss``: ``"cross-entropy"`` reads ``y`` as class labels, as ``solve`` does, and adds
+      ``predict_proba`` and ``decision_function`` to the result.
+
+    Warns with ``ApproximationWarning`` if the chains have not mixed, and raises
+    ``ConvergenceError`` if Langevin dynamics diverge.
+    """
+    start = time.monotonic()
+    task = Task.checked(net, X, y, noise=noise, loss=loss, seed=seed, executor=executor)
+    name = sampler_for(task.net, method, task.loss)
+    if step_size is not None and name != "langevin":
+        raise ValueError('step_size is Langevin\'s; pass method="langevin", or leave it out.')
+    if draws is not None and seconds is not None:
+        raise ValueError("seconds limits a run that chooses its length; pass it or draws.")
+    given = {"chains": chains, "warmup": warmup, "thin": thin}
+    chosen: dict = {key: integer(key, value) for key, value in given.items() if value is not None}
+    if step_size is not None:
+        chosen["step_size"] = float(positive("step_size", step_size))
+    limit = SECONDS if seconds is None else float(positive("seconds", seconds))
+    draws = None if draws is None else integer("draws", draws, minimum=4)
+
+    target = target_for(task, task.net, name)
+    if draws is None:
+        setting = replace(default_setting(target, name), **chosen)
+        free = method == "auto" and not chosen
+        result = enough(task, target, setting, _MIXED, start + limit, free=free)
+    else:
+        setting = replace(Setting(name, 2, max(draws // 4, _LEAST_WARMUP[name])), **chosen)
+        run = Run(target, setting, task.executor)
+        with progress(desc=name, unit="draw") as bar:
+            run.extend(draws, bar)
+        result = run.result()
+    result._announce()
+    return result

@@ -1,0 +1,45 @@
+"""Draws from what a file holds."""
+
+import numpy as np
+
+from .._base.checks import choice, positive
+from .._networks.network import require_network
+from .._posterior.task import Task
+from .draws import Draws, draws_of
+from .group import kept_shapes
+from .latent import Latent
+from .likelihood import Likelihood, likelihood
+from .run import SAMPLERS
+from .target import Target
+
+
+def restore(task: Task, found: dict, **options: object) -> Draws:
+    """A result from what its ``_found`` gave."""
+    method, net = (
+        choice("the saved sampler", found.get("sampler"), SAMPLERS),
+        found.get("copy", task.net),
+    )
+    target: Target
+    if net is None:
+        target = Latent(task)
+    else:
+        target = (likelihood if method == "nuts" else Likelihood)(task, require_network(net))
+        target.temperature = float(positive("the saved temperature", found.get("temperature", 1)))
+    kinds = ("draws/", "means/", "hidden/")
+    kept = {key: np.asarray(a, dtype=float) for key, a in found.items() if key.startswith(kinds)}
+    shapes = kept_shapes(target, method)
+    if not shapes.keys() <= kept.keys():
+        raise _misshapen()
+    first = kept[next(iter(shapes))].shape[:2]
+    for key, array in kept.items():
+        if key.startswith("hidden/"):
+            fits = array.shape[:1] == first[:1]
+        else:
+            fits = array.shape == (*first, *shapes.get(key.replace("means/", "draws/", 1), [-1]))
+        if not fits or 0 in first:
+            raise _misshapen()
+    return draws_of(target, method, kept)
+
+
+def _misshapen() -> ValueError:
+    return ValueError("The saved draws do not have the shapes of the network's weights.")

@@ -1,0 +1,65 @@
+"""A run that chooses its length, and the diagnostics by which it does."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from scipy import special
+
+import fcgp_sym as fc
+from fcgp_sym._sampling.diagnostics import rhat
+
+X = np.random.default_rng(0).normal(size=(6, 2))
+
+
+def test_rhat_is_arvizs_and_a_single_chain_is_split():
+    series = np.random.default_rng(0).normal(size=(3, 100, 4)).cumsum(axis=1)
+    np.testing.assert_allclose(rhat(series), array_stats.rhat(series, chain_axis=0, draw_axis=1))
+    halves = series[0].reshape(2, 50, 4)
+    ranks = halves.reshape(100, 4).argsort(axis=0).argsort(axis=0) + 1
+    z = special.ndtri((ranks - 3 / 8) / 100.25).reshape(halves.shape)
+    split = array_stats.rhat(z, chain_axis=0, draw_axis=1, method="identity")
+    assert np.all(rhat(series[:1]) >= split - 1e-12)
+    assert np.isclose(rhat(series[:1]), split).any()
+
+
+def test_separate_modes_get_their_shares():
+    """Both roots of w^2 = 4 fit, and no trajectory crosses between them. The prior favours one."""
+    w = fc.weights("w", ()) + 0.25
+    net = fc.Network(w**2 * fc.inputs("x", (2,))[0] + w * fc.inputs("x", (2,))[1])
+    draws = fc.sample(net, [[1, 0]], [4], noise=0.01)
+    grid = np.linspace(-3, 3, 6001)
+    logs = -((grid - 0.25) ** 2) / 2 - (grid**2 - 4) ** 2 / 0.02
+    assert draws.info["mixed"]
+    assert draws.info["rungs"] > 1
+    expected = special.softmax(logs) @ grid
+    assert abs(draws.predict([[0, 1]]) - expected) < 4 * draws.standard_error([[0, 1]]) < 0.4
+    evidence = special.logsumexp(logs, b=0.001 / (2 * np.pi * 0.1))
+    assert draws.log_evidence == pytest.approx(evidence, abs=0.1)
+
+
+@pytest.mark.slow
+def test_a_narrow_network_at_low_noise_mixes():
+    points = np.random.default_rng(0).normal(size=(30, 3))
+    y = np.sin(2 * points[:, 0]) * points[:, 1]
+    assert fc.sample(fc.FCN(3, 3, activation="tanh"), points, y, noise=0.02).info["mixed"]
+
+
+@pytest.mark.parametrize("method", ["gibbs", "nuts", "langevin"])
+def test_a_run_that_is_out_of_time_warns(method):
+    with pytest.warns(fc.ApproximationWarning, match="not mixed.*Raise seconds"):
+        draws = fc.sample(fc.LinearCNN(1, 2, 3), X, X[:, 0], method=method, seconds=1e-6)
+    assert draws.info["out_of_time"]
+    assert np.isfinite(draws.predict(X, return_std=True)).all()
+
+
+def test_ctrl_c_ends_the_chains_on_a_thread_pool():
+    """The run would last for hours, and leaving the pool waits for whatever still runs on it."""
+    net, main = fc.FCN(2, 3, activation="tanh"), threading.get_ident()
+    timer = threading.Timer(1, signal.pthread_kill, (main, signal.SIGINT))
+    timer.start()
+    with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
+        fc.sample(net, X, X[:, 0], draws=100, warmup=10**9, executor=pool)
