@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.checks import integer, real_array
 from .._base.precision import mp, to_mpf
@@ -32,15 +33,15 @@ class Errors:
 
 
 def errors(
-    phi: Any,
-    psi: Any,
+    phi: ArrayLike,
+    psi: ArrayLike,
     *,
-    ridge: Any = 0,
-    var_w2: Any = 1,
-    noise: Any = 0,
+    ridge: ArrayLike = 0,
+    var_w2: ArrayLike = 1,
+    noise: ArrayLike = 0,
     activation: Any = "tanh",
     teacher: Any = "linear",
-    centered: Any = True,
+    centered: ArrayLike = True,
     dps: int | None = None,
 ) -> Errors:
     """The errors of ridge regression with the NTK of a one-hidden-layer network.
@@ -91,7 +92,7 @@ def errors(
     return Errors(*(row.reshape(shape) if shape else row.item() for row in results))
 
 
-def _checked(name: str, value: Any) -> np.ndarray:
+def _checked(name: str, value: ArrayLike) -> np.ndarray:
     array, is_ratio = real_array(name, value), name in ("phi", "psi")
     if (array <= 0 if is_ratio else array < 0).any():
         wanted = "positive; derive.ntk has the limits" if is_ratio else "zero or positive"
@@ -99,7 +100,7 @@ def _checked(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def flag(name: str, value: Any) -> np.ndarray:
+def flag(name: str, value: ArrayLike) -> np.ndarray:
     """Return booleans as zeros and ones."""
     array = np.asarray(value)
     if array.dtype.kind not in "biu" or not np.isin(array, (0, 1)).all():
@@ -107,7 +108,7 @@ def flag(name: str, value: Any) -> np.ndarray:
     return array.astype(float)
 
 
-def check_activation(moments: ActivationMoments, var_w2: Any) -> None:
+def check_activation(moments: ActivationMoments, var_w2: ArrayLike) -> None:
     if moments.zeta + moments.delta == 0:
         raise ValueError("activation is constant, so the kernel is zero; use one that varies.")
     if np.isinf(moments.gap) and np.any(var_w2):

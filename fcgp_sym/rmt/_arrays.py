@@ -123,6 +123,18 @@ def read_values(
         raise ValueError(f"The arrays in values do not broadcast together: {shapes}.") from None
 
 
+def single_values(expr: sp.MatrixExpr, values: Any) -> dict[sp.Expr, Any]:
+    """An exact number for each symbol of an expression, and an array for each fixed matrix."""
+    symbols = sorted(expr.atoms(sp.Symbol), key=str)
+    arrays, fixed = read_values(values, symbols, fixed_symbols(expr))
+    pairs = zip(symbols, arrays, strict=True)
+    return {x: exact(f"values[{x}]", array[()]) for x, array in pairs} | fixed
+
+
+def number_at(values: Mapping[sp.Expr, Any], scalar: sp.Expr | int) -> float:
+    return float(exact(str(scalar), sp.Add(scalar).xreplace(values)))
+
+
 def check_shapes(fixed: Mapping[sp.MatrixExpr, Array], number: Number) -> None:
     for matrix, array in fixed.items():
         if (wanted := tuple(map(number, matrix.shape))) != array.shape:
@@ -133,7 +145,7 @@ def check_shapes(fixed: Mapping[sp.MatrixExpr, Array], number: Number) -> None:
 
 
 def length(size: sp.Expr, number: Number) -> int:
-    value = float(number(sp.Integer(size) if isinstance(size, int) else size))
+    value = float(number(size))
     if value < 1 or value % 1:
         raise ValueError(f"values must make the size {size} a whole number here, not {value:g}.")
     return int(value)

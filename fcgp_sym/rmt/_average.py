@@ -70,7 +70,9 @@ def average(f: Any, expr: sp.MatrixExpr | Spectrum, values: Mapping[Any, Any] | 
 class _Function:
     """f on a row of eigenvalues, with a column of results for each set of its parameters."""
 
-    def __init__(self, f: Any, z: sp.Symbol, parameters: list[Any], columns: list[Any]) -> None:
+    def __init__(
+        self, f: Any, z: sp.Symbol, parameters: list[sp.Symbol], columns: list[np.ndarray]
+    ) -> None:
         self.f, self.z, self.parameters, self.columns = f, z, parameters, columns
         if isinstance(f, sp.Expr):  # NumPy takes a Piecewise whole, and a step entry by entry
             f = lambdify([z, *parameters], f.rewrite(sp.Heaviside, sp.Piecewise))

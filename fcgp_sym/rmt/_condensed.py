@@ -48,8 +48,8 @@ class _Word(NamedTuple):
 class _Condensed(Cells):
     """The layout: ``H[i, l]`` multiplies a word, and ``G[j, k]`` is the trace of g with another."""
 
-    written: dict[Any, _Word]
-    read: dict[Any, _Word]
+    written: dict[tuple[int, int], _Word]
+    read: dict[tuple[int, int], _Word]
     size: int
 
     def inverse(self, M: np.ndarray) -> np.ndarray:
@@ -72,7 +72,15 @@ class _Condensed(Cells):
     def bound(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return self.mean(a @ b, abs)
 
-    def products(self, a: np.ndarray, b: np.ndarray, j: Any, i: Any, l: Any, k: Any) -> np.ndarray:
+    def products(
+        self,
+        a: np.ndarray,
+        b: np.ndarray,
+        j: np.ndarray,
+        i: np.ndarray,
+        l: np.ndarray,
+        k: np.ndarray,
+    ) -> np.ndarray:
         table = np.zeros((*a.shape[:-3], len(j), len(i)), dtype=a.dtype)
         for row, col in np.ndindex(table.shape[-2:]):
             outer, inner = self.read[j[row], k[row]], self.written[i[col], l[col]]
@@ -107,15 +115,23 @@ class _Diagonal(Cells):
     def bound(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return self.mean(a * b, abs)
 
-    def products(self, a: np.ndarray, b: np.ndarray, j: Any, i: Any, l: Any, k: Any) -> np.ndarray:
+    def products(
+        self,
+        a: np.ndarray,
+        b: np.ndarray,
+        j: np.ndarray,
+        i: np.ndarray,
+        l: np.ndarray,
+        k: np.ndarray,
+    ) -> np.ndarray:
         return ((a * b)[..., None, :, 0, 0] * self.read[j, k]) @ self.written[i, l].T
 
     @cached_property
-    def _written(self) -> tuple[Any, np.ndarray]:
+    def _written(self) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
         return (used := np.nonzero(self.written.any(axis=-1))), self.written[used]
 
     @cached_property
-    def _read(self) -> tuple[Any, np.ndarray]:
+    def _read(self) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
         return (used := np.nonzero(self.read.any(axis=-1))), self.read[used]
 
 

@@ -21,7 +21,16 @@ from .._algebra.wick.diagrams import MAX_WORK, TooMuchWorkError
 from .._algebra.wick.traces import Word, surfaces, terms_of
 from .._base.checks import exact, positive
 from ..derive._core.derivation import Derivation, Step, equation, recorded
-from ._arrays import array_of, check_shapes, fixed_symbols, length, named, on_arrays, read_values
+from ._arrays import (
+    array_of,
+    check_shapes,
+    fixed_symbols,
+    length,
+    named,
+    number_at,
+    on_arrays,
+    read_values,
+)
 from ._trace import Trace, as_function
 
 
@@ -83,10 +92,7 @@ class Cumulant(Derivation):
 
         def value(*given: Any) -> float:
             at = {x: exact(f"values[{x}]", v) for x, v in zip(symbols, given, strict=True)}
-
-            def number(scalar: sp.Expr) -> float:
-                return float(exact(str(scalar), scalar.xreplace(at)))
-
+            number = partial(number_at, at)
             check_shapes(fixed, number)
             for size in sizes:
                 if size.free_symbols <= at.keys():

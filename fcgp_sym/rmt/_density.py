@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._algebra.pencil import Gaussian
 from .._base.blocks import blocks
@@ -22,7 +23,9 @@ _LEAST_ACCURACY = 1e-6
 _DIGITS = 28  # of an edge, for the density at the floats next to it
 
 
-def density(expr: sp.MatrixExpr, x: Any, values: Mapping[Any, Any] | None = None) -> Any:
+def density(
+    expr: sp.MatrixExpr, x: ArrayLike, values: Mapping[Any, Any] | None = None
+) -> np.ndarray:
     """The limiting density of the eigenvalues of an expression, at the points x.
 
     It is ``Im tr (expr - z)^-1 / (pi size)`` as z falls to x. It is infinite at an atom, and its

@@ -1,36 +1,35 @@
 """The spectrum of an expression that has no Gaussian matrix: atoms alone."""
 
-from collections import Counter
+from collections import defaultdict
+from functools import partial
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from .._algebra.pencil import diagonal, joint_spectrum
+from .._algebra.pencil import CovarianceMatrix, diagonal, joint_spectrum, linearize
 from .._base.checks import exact
-from ._arrays import array_of, cleaned, eigenvalues
-from ._evaluation import Solution
+from ._arrays import array_of, cleaned, eigenvalues, number_at
 from ._law import not_real
 
 _ROUNDING = 1e-11  # of the largest eigenvalue: those that are closer count as one
 
 
-def is_exact(expr: sp.MatrixExpr, solution: Solution) -> bool:
+def is_exact(expr: sp.MatrixExpr) -> bool:
     """Whether the eigenvalues follow from those of covariances, without floats."""
-    return solution.problem.pencil.commuting and not expr.has(sp.BlockMatrix)
+    return linearize(expr).commuting and not expr.has(sp.BlockMatrix)
 
 
-def atoms_of(expr: sp.MatrixExpr, solution: Solution) -> dict[sp.Expr, sp.Expr]:
+def atoms_of(expr: sp.MatrixExpr, values: dict[sp.Expr, Any]) -> dict[sp.Expr, sp.Expr]:
     """The share of each eigenvalue, in rising order."""
-    if solution.is_complex:
-        raise not_real()
-    shares: Counter[sp.Expr] = Counter()
-    if is_exact(expr, solution):
-        covariances, entry = solution.problem.pencil.covariances, diagonal(expr)
-        for share, values in joint_spectrum(covariances):
-            at = dict(zip((x.eigenvalue for x in covariances), values, strict=True))
-            shares[exact("Each eigenvalue", entry.xreplace(solution.values | at))] += share
+    if is_exact(expr):
+        shares: dict[sp.Expr, sp.Expr] = defaultdict(int)
+        covariances, entry = list(expr.atoms(CovarianceMatrix)), diagonal(expr)
+        for share, row in joint_spectrum(covariances):
+            at = dict(zip((x.eigenvalue for x in covariances), row, strict=True))
+            shares[exact("Each eigenvalue", entry.xreplace(values | at))] += share
         return dict(sorted(shares.items()))
-    array = array_of(expr, solution.fixed, solution.number)
+    array = array_of(expr, values, partial(number_at, values))
     found = array.values
     if not array.diagonal:
         found = eigenvalues(array.matrix)

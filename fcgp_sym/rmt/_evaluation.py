@@ -13,7 +13,7 @@ from .._base.errors import ConvergenceError
 from .._base.precision import mp, to_mpf, working
 from .._codegen.scalar import lambdify
 from .._numerics.roots import to_digits
-from ._arrays import Array, check_shapes, fixed_symbols, read_values
+from ._arrays import Array, check_shapes, fixed_symbols, number_at, read_values
 from ._basis import Basis, Frame
 from ._layout import Cells, Dense
 from ._newton import FixedPoint
@@ -76,6 +76,7 @@ class CompiledPencil:
             "random": pencil.random.values(),
             "Z": [*system.constant.values(), *system.fixed.values()],
             "H": system.self_energy.values(),
+            "traced": [c for output in pencil.outputs for c in output.coefficients.values()],
             "outputs": [c for o in system.outputs for c in (o.offset, *o.coefficients.values())],
         }
         self.scalars = tuple(dict.fromkeys(e for group in groups.values() for e in group))
@@ -121,9 +122,9 @@ class Solution:
             self.basis = Basis(problem.pencil, self.fixed, self.number)
 
     def number(self, scalar: sp.Expr) -> float:
-        return float(exact(str(scalar), scalar.xreplace(self.values)))
+        return number_at(self.values, scalar)
 
-    def _table(self, floats: Any) -> np.ndarray:
+    def _table(self, floats: list[complex] | np.ndarray) -> np.ndarray:
         """The scalars, with a column for each eigenvalue of the covariances."""
         problem = self.problem
         with np.errstate(all="ignore"):
@@ -230,7 +231,9 @@ class Solution:
         """A start for Newton's method that leads to the physical root."""
         return physical_start(self.pencil)
 
-    def _solve(self, table: np.ndarray, frame: Frame, near: Any = None) -> Root | None:
+    def _solve(
+        self, table: np.ndarray, frame: Frame, near: np.ndarray | None = None
+    ) -> Root | None:
         problem, system, n = self.problem, self.problem.system, len(self.problem.pencil.sizes)
         Z, layout = self._assemble(system, table[problem.places["Z"]], frame)
         point = FixedPoint(Z, layout, list(system.self_energy), table[problem.places["H"], 0])

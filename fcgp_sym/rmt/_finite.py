@@ -6,6 +6,8 @@ fluctuations, with no complex conjugate, and S exchanges the ladder's two sides.
 derivative of ``log det Q`` in Q.
 """
 
+from collections import Counter
+
 import numpy as np
 import sympy as sp
 
@@ -14,11 +16,18 @@ from ._evaluation import CompiledPencil, Solution
 
 _STEP = sp.Rational(1, 1000)
 _ROUNDING = 1e-9
-_MOST_LETTERS = 90
+_MOST_RUNGS = 3000  # unknowns of the ladders, whose equation costs the cube of their number
 
 
-def next_order(solution: Solution, by: tuple[sp.Symbol, ...] = ()) -> complex:
-    """An estimate of the term of order 1/size in a trace, or in its derivative ``by`` symbols."""
+class _TooLargeError(Exception):
+    pass
+
+
+def next_order(solution: Solution, by: tuple[sp.Symbol, ...] = ()) -> complex | None:
+    """The term of order 1/size in a trace, or in its derivative ``by`` symbols.
+
+    It is None if the pencil is too large for it.
+    """
     try:
         with np.errstate(all="ignore"):
             term = (
@@ -26,6 +35,8 @@ def next_order(solution: Solution, by: tuple[sp.Symbol, ...] = ()) -> complex:
                 if by
                 else _term(solution)
             )
+    except _TooLargeError:
+        return None
     except (ValueError, ConvergenceError, np.linalg.LinAlgError):
         return 0j  # singular within a step, or beyond floats: there is nothing to estimate from
     return complex(term) if np.isfinite(term) else 0j
@@ -47,14 +58,13 @@ def _term(solution: Solution) -> complex:
     if root is None or not pencil.random:
         return 0
     sizes = [solution.number(size) for size in solution.problem.pencil.sizes]
-    if len(pencil.random) > _MOST_LETTERS:  # count the pairings, rather than sum their ladders
-        return sum(root.terms[0]) * len(pencil.random) / min(sizes)
+    if sum(k * k for k in Counter(letter for letter, _, _ in pencil.random).values()) > _MOST_RUNGS:
+        raise _TooLargeError
     # The change in the resolvent as Q changes by C. Entries that vanish by pattern change too.
     C = np.zeros_like(root.G)
     for (i, j), c in solution.problem.pencil.outputs[0].coefficients.items():
-        C[j, i] = (complex if solution.is_complex else float)(c.xreplace(solution.values)) / sizes[
-            i
-        ]
+        number = complex(c.xreplace(solution.values))
+        C[j, i] = (number if solution.is_complex else number.real) / sizes[i]
     point, g = pencil.fixed_point(C != 0), root.g
     direct = point.unknowns(pencil.layout.mean_of_product(pencil.layout.times(g, -C), g))
     du = np.linalg.solve(np.eye(len(direct)) - point.jacobian(g), direct)

@@ -6,7 +6,6 @@ number. Otherwise there is one cell, with every block at its full size.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -39,10 +38,10 @@ class Cells:
         rows = (self.weights != 0)[:, self.owner]
         return rows[:, :, None] & rows[:, None, :]
 
-    def rows(self, blocks: Any) -> np.ndarray:
+    def rows(self, blocks: np.ndarray) -> np.ndarray:
         return np.r_[tuple(self.slices[block] for block in blocks)]
 
-    def take(self, blocks: Any) -> "Cells":
+    def take(self, blocks: np.ndarray) -> "Cells":
         return Cells(self.weights[:, blocks])
 
     def expand(self, H: np.ndarray) -> np.ndarray:
@@ -66,7 +65,15 @@ class Cells:
         """The same for positive matrices, with no cancellation."""
         return self.mean_of_product(a, b)
 
-    def products(self, a: np.ndarray, b: np.ndarray, j: Any, i: Any, l: Any, k: Any) -> np.ndarray:
+    def products(
+        self,
+        a: np.ndarray,
+        b: np.ndarray,
+        j: np.ndarray,
+        i: np.ndarray,
+        l: np.ndarray,
+        k: np.ndarray,
+    ) -> np.ndarray:
         """The normalised traces of ``a[j, i] b[l, k]``, with a row for each (j, k)."""
         left, right = (a * self.weights[:, :, None]).take(i, axis=-1), b.mT.take(l, axis=-1)
         return (left.take(j, axis=-2) * right.take(k, axis=-2)).sum(axis=-3)
@@ -98,7 +105,7 @@ class Dense(Cells):
     def _square(self) -> list[tuple[int, int]]:
         return [(i, j) for i, j in np.argwhere(self.dims[:, None] == self.dims)]
 
-    def take(self, blocks: Any) -> "Dense":
+    def take(self, blocks: np.ndarray) -> "Dense":
         return Dense(self.weights[:, blocks], tuple(self.shares[block] for block in blocks))
 
     def expand(self, H: np.ndarray) -> np.ndarray:
@@ -129,7 +136,15 @@ class Dense(Cells):
             G[..., i, j] = np.einsum("...ab,...ba->...a", rows, cols) @ self.shares[i]
         return G * self.weights.T
 
-    def products(self, a: np.ndarray, b: np.ndarray, j: Any, i: Any, l: Any, k: Any) -> np.ndarray:
+    def products(
+        self,
+        a: np.ndarray,
+        b: np.ndarray,
+        j: np.ndarray,
+        i: np.ndarray,
+        l: np.ndarray,
+        k: np.ndarray,
+    ) -> np.ndarray:
         table = np.zeros((*a.shape[:-3], len(j), len(i)), dtype=np.result_type(a, b))
         for row, col in np.ndindex(table.shape[-2:]):
             left, right = self._block(a, j[row], i[col]), self._block(b, l[col], k[row])

@@ -6,7 +6,6 @@ at once, and the path that calls them shortens its own step, which keeps it on t
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -30,9 +29,9 @@ class FixedPoint:
         self,
         Z: np.ndarray,
         layout: Cells,
-        links: Sequence[Any],
+        links: Sequence[tuple[int, int, int, int]],
         factors: np.ndarray,
-        entries: Any = False,
+        entries: np.ndarray | bool = False,
     ) -> None:
         n, table = len(layout.dims), np.array(links, dtype=int).reshape(-1, 4)
         entries = np.argwhere((layout.norms(Z) != 0) | entries)
@@ -83,7 +82,12 @@ class FixedPoint:
         product = self.layout.product(self.Z - self.self_energy(u), g)
         return self.layout.bound(abs(g), abs(product - np.eye(g.shape[-1], dtype=int)))
 
-    def jacobian(self, g: np.ndarray, right: Any = None, entries: Any = None) -> np.ndarray:
+    def jacobian(
+        self,
+        g: np.ndarray,
+        right: np.ndarray | None = None,
+        entries: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> np.ndarray:
         """The map from u to entries of ``E[g H(u) right]``: by default, the equation's slope."""
         j, k = entries or (self.j, self.k)
         by_link = self.layout.products(g, g if right is None else right, j, self.i, self.l, k)
@@ -150,6 +154,6 @@ def _steady_ratio(before: np.ndarray, now: np.ndarray) -> np.ndarray:
     return np.divide(now, before, out=np.ones_like(now), where=(now * before.conj()).real > 0)
 
 
-def extrapolate(before: np.ndarray, now: np.ndarray, steps: Any) -> np.ndarray:
+def extrapolate(before: np.ndarray, now: np.ndarray, steps: float) -> np.ndarray:
     """Continue each entry as a power law, for ``steps`` times the step that led to ``now``."""
     return now * _steady_ratio(before, now) ** steps

@@ -58,10 +58,10 @@ class PathPoints(NamedTuple):
     def joined(cls, parts: list["PathPoints"]) -> "PathPoints":
         return cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
-    def take(self, which: Any) -> "PathPoints":
+    def take(self, which: np.ndarray | list[int]) -> "PathPoints":
         return PathPoints._make(field[which] for field in self)
 
-    def put(self, which: Any, points: "PathPoints") -> None:
+    def put(self, which: np.ndarray | list[int], points: "PathPoints") -> None:
         for field, values in zip(self, points, strict=True):
             field[which] = values
 
@@ -247,7 +247,9 @@ class Stieltjes:
             new.put(sharp, found)
         return new
 
-    def step(self, here: PathPoints, z: np.ndarray, centre: Any) -> PathPoints | None:
+    def step(
+        self, here: PathPoints, z: np.ndarray, centre: np.ndarray | float
+    ) -> PathPoints | None:
         """One step to z, with power laws in the distance from ``centre``."""
         move, arm = (z - here.z)[:, None], (here.z - centre)[:, None]
         guess = here.v + move * (here.dv + move * here.ddv / 2)
@@ -265,7 +267,11 @@ class Stieltjes:
         return new if (near & (upper | (not self.upper))).all() else None
 
     def walk(
-        self, here: PathPoints, z: Any, centre: Any, shortest: float = _SHORTEST_STEP
+        self,
+        here: PathPoints,
+        z: np.ndarray | complex,
+        centre: np.ndarray | float,
+        shortest: float = _SHORTEST_STEP,
     ) -> PathPoints | None:
         """Go to z on a spiral around ``centre``, in as many steps as it takes."""
         z = np.broadcast_to(np.asarray(z, dtype=here.z.dtype), here.z.shape)
@@ -278,7 +284,7 @@ class Stieltjes:
                 return None
         return here
 
-    def land(self, here: PathPoints, lowest: Any) -> PathPoints:
+    def land(self, here: PathPoints, lowest: np.ndarray | float) -> PathPoints:
         """Come straight down to the real axis. A point stops above it where it is singular.
 
         That is at the height ``lowest``, or where rounding blurs the height.
@@ -313,4 +319,7 @@ class Stieltjes:
         """
         here = here.take(~here.sharp & (here.noise < 1e-12 * abs(here.s)))
         g = self.at(here.z).resolvent(here.v[:, :-1])
-        return bool((self.pencil.contraction(g) < 1 + 1e-4).all())
+        try:
+            return bool((self.pencil.contraction(g) < 1 + 1e-4).all())
+        except np.linalg.LinAlgError:  # fluctuations grow past the range of floats
+            return False

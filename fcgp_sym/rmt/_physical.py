@@ -34,7 +34,7 @@ class NumericPencil:
     def order(self) -> int:
         return len(self.layout.dims)
 
-    def fixed_point(self, entries: Any = False) -> FixedPoint:
+    def fixed_point(self, entries: np.ndarray | bool = False) -> FixedPoint:
         pairs = list(pairings(self.random))
         factors = [self.summed[a[0]] * self.random[a] * self.random[b] for a, b, _ in pairs]
         links = [link for *_, link in pairs]

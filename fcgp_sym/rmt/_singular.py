@@ -173,7 +173,9 @@ def _ring(path: Stieltjes, top: PathPoints, x: float, per_turn: int) -> PathPoin
     return None
 
 
-def _coefficients(s: np.ndarray, t: np.ndarray, order: int, offset: Any, powers: Any) -> np.ndarray:
+def _coefficients(
+    s: np.ndarray, t: np.ndarray, order: int, offset: Any, powers: np.ndarray | list[int]
+) -> np.ndarray:
     """Cauchy's integrals on a ring of unit radius, for the series around a point off its centre."""
     stretch = 1 - offset / t**order
     root = t * stretch ** ((0 * offset + 1) / order)  # a fraction at the offset's precision
@@ -244,7 +246,9 @@ def _rounded(x: float, error: float) -> float:
     return float(x)
 
 
-def refined(path: Stieltjes, precise: Callable[[], Stieltjes], point: Singular, digits: int) -> Any:
+def refined(
+    path: Stieltjes, precise: Callable[[], Stieltjes], point: Singular, digits: int
+) -> tuple[Any, Any]:
     """The position to many digits, and the mass there, from a ring in mpmath.
 
     ``precise`` gives the path at the working precision.

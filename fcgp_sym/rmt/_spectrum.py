@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._algebra.pencil import Gaussian, linearize
 from .._base.axes import axes
 from .._base.checks import fits_in_memory, integer, positive, real_array
 from .._base.precision import handed_back, to_mpf, working
 from .._base.progress import progress
-from ._arrays import array_of, eigenvalues, length, on_arrays
+from ._arrays import array_of, eigenvalues, length, number_at, on_arrays, single_values
 from ._discrete import atoms_of, is_exact
 from ._evaluation import CompiledPencil
-from ._law import Law
+from ._law import Law, not_real
 from ._outliers import Outlier, outliers
 from ._singular import refined
 from ._support import Panel, Support
@@ -53,7 +55,7 @@ class Spectrum:
         """The intervals on which the density is positive."""
         return tuple(zip(self.edges[::2], self.edges[1::2], strict=True))
 
-    def density(self, x: Any) -> Any:
+    def density(self, x: ArrayLike) -> np.ndarray:
         """The density of the bands at the points x. It integrates to one minus the atoms' mass."""
         points = np.atleast_1d(real_array("x", x)) - self._shift
         density = np.zeros(points.shape)
@@ -65,11 +67,7 @@ class Spectrum:
 
     def sample(self, draws: int = 1, *, seed: int = 0) -> np.ndarray:
         """The eigenvalues of sampled matrices of the given sizes, in a rising row for each draw."""
-        numbers = {x: value for x, value in self._values.items() if not x.is_Matrix}
-
-        def number(scalar: sp.Expr) -> float:
-            return float(scalar.xreplace(numbers))
-
+        number = partial(number_at, self._values)
         generator = np.random.default_rng(integer("seed", seed, minimum=0))
         matrices = sorted(self._expr.atoms(sp.MatrixSymbol), key=str)
         shapes = {x: [length(size, number) for size in x.shape] for x in matrices}
@@ -139,17 +137,20 @@ def _check_digits(law: Law) -> None:
 
 
 def _without_gaussians(expr: sp.MatrixExpr, values: Any, dps: int | None) -> Spectrum:
-    solution = CompiledPencil(linearize(expr)).at(values)
-    if dps is not None and not is_exact(expr, solution):
+    solution = CompiledPencil(linearize(expr)).at(values)  # refuses what a trace would
+    if solution.is_complex:
+        raise not_real()
+    at = single_values(expr, values)
+    if dps is not None and not is_exact(expr):
         raise ValueError(
             "dps needs a Gaussian matrix in expr, or covariances alone; give the eigenvalues to "
             "rmt.covariance, or leave dps out."
         )
     with working((dps or 0) + 2):
         number = float if dps is None else to_mpf
-        pairs = [tuple(map(number, pair)) for pair in atoms_of(expr, solution).items()]
+        pairs = [tuple(map(number, pair)) for pair in atoms_of(expr, at).items()]
     atoms = tuple(Atom(*handed_back(pair)) for pair in pairs)
-    return Spectrum((), atoms, (), (), 0.0, expr, solution.values | solution.fixed)
+    return Spectrum((), atoms, (), (), 0.0, expr, at)
 
 
 def spectrum(
@@ -198,5 +199,5 @@ def spectrum(
         tuple(panel for panel in support.panels if panel.coefficients.size),
         law.shift,
         expr,
-        law.full.values | law.full.fixed,
+        single_values(expr, values),
     )

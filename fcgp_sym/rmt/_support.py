@@ -9,7 +9,7 @@ mass, the mean and the variance are all accounted for.
 
 import copy
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -43,7 +43,7 @@ class Panel(NamedTuple):
     power: int
     coefficients: np.ndarray
 
-    def x(self, t: Any) -> Any:
+    def x(self, t: np.ndarray) -> np.ndarray:
         return self.start + (self.stop - self.start) * t**self.order
 
     def density(self, x: np.ndarray) -> np.ndarray:
@@ -119,7 +119,8 @@ class Support:
                     continue
                 if found := hunt(self.path, hover, left, right, self.singular.values()):
                     self.singular[found.x] = found
-                    self._check_real(found.trail)
+                    clear = found.trail.z.imag > 1e-6 * found.radius
+                    self._check_real(found.trail.take(clear))
                     if found.x == start:
                         cut = start + (stop - start) / 6.3
                     elif left < found.x < right:

@@ -31,6 +31,31 @@ def matrix_expression(expr: Any) -> sp.MatrixExpr:
     return expr
 
 
+def _warn_of_small_sizes(traces: list[Any], terms: list[complex | None]) -> None:
+    """Warn of the trace whose next order is the largest share of it."""
+    shares = [
+        (abs(term) / abs(trace) if trace else np.inf, complex(trace).real, term.real)
+        for trace, term in zip(traces, terms, strict=True)
+        if term
+    ]
+    share, trace, term = max(shares, default=(0, 0, 0))
+    if None in terms:
+        finding = "The sizes may be small: expr is too long for its next order to be computed."
+    elif share > _MOST_NEXT_ORDER:
+        finding = (
+            f"The sizes are small: the trace is {trace:.3g} to leading order, and the next order "
+            f"adds about {term:.2g}."
+        )
+    else:
+        return
+    warnings.warn(
+        f"{finding} For a polynomial, rmt.cumulant is exact at any size. Pass warn=False if the "
+        "sizes only stand for their ratios.",
+        ApproximationWarning,
+        stacklevel=3,
+    )
+
+
 @recorded("rmt.trace")
 def trace(expr: sp.MatrixExpr) -> "Trace":
     """Derive the equations for ``tr(expr) / size`` when all sizes are large.
@@ -144,22 +169,12 @@ class Trace(Derivation):
         """
         arrays, fixed = self._problem.read(values)
         shape = arrays[0].shape if arrays else ()
-        points, results, worst = list(np.ndindex(shape)), [], (0.0, 0.0, 0.0)
+        points, results, terms = list(np.ndindex(shape)), [], []
         for point in progress(points, desc="evaluating") if shape else points:
             solution = Solution(self._problem, [array[point] for array in arrays], fixed)
             results.append(solution.trace(dps))
-            if warn:
-                leading, term = complex(results[-1]), next_order(solution, self._by)
-                share = abs(term) / abs(leading) if leading else np.inf if term else 0
-                worst = max(worst, (share, leading.real, term.real))
-        if worst[0] > _MOST_NEXT_ORDER:
-            warnings.warn(
-                f"The sizes are small: the trace is {worst[1]:.3g} to leading order, and the next "
-                f"order adds about {worst[2]:.2g}. For a polynomial, rmt.cumulant is exact at any "
-                "size. Pass warn=False if the sizes only stand for their ratios.",
-                ApproximationWarning,
-                stacklevel=2,
-            )
+            terms.append(next_order(solution, self._by) if warn else 0)
+        _warn_of_small_sizes(results, terms)
         return np.reshape(results, shape) if shape else results[0]
 
     def solve(

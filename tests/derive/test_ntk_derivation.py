@@ -44,6 +44,21 @@ def test_the_two_polynomial_equations():
         assert sp.cancel(equation.lhs / polynomial) in (1, -1)
 
 
+@pytest.mark.parametrize(("phi", "psi"), [(0.5, 0.25), (3, 2)])
+def test_the_default_errors_solve_the_printed_equations(phi, psi):
+    e, c = ntk.errors(phi, psi), ntk.constants("tanh")
+    at = {"phi": phi, "psi": psi, "s": 1, "tau_1": e.tau1, "tau_2": e.tau2}
+    at |= {"zeta": c.zeta, "delta": c.eta - c.zeta, "lambda": c.eta_prime - c.zeta}
+    for equation in derive.ntk("equations").expr:
+        numbers = {x: at[x.name] for x in equation.free_symbols}
+        terms = [float(term.xreplace(numbers)) for term in sp.expand(equation.lhs).args]
+        assert abs(sum(terms)) < 1e-12 * max(map(abs, terms))
+    # Without a ridge, the printed score is the limit of E_train / (gamma tau_1)^2.
+    near = ntk.errors(phi, psi, ridge=1e-9)
+    at = {E_train: near.train, gamma: 1e-9, tau1: near.tau1, noise: 0}
+    assert float(derive.ntk("test_error").expr.rhs.xreplace(at)) == pytest.approx(e.test, rel=1e-6)
+
+
 def test_the_training_error_from_the_general_engine():
     values = CONSTANTS | POINT | {"m": 1}
     values |= {

@@ -20,7 +20,17 @@ def test_a_small_matrix_warns():
     with pytest.warns(ApproximationWarning, match="244 to leading order.* adds about 84"):
         assert t.evaluate() == 244
     assert t.evaluate(warn=False) == 244
-    assert "leading order" in repr(t)
+
+
+def test_a_next_order_that_is_not_computed_is_not_guessed():
+    with pytest.warns(ApproximationWarning, match="too long"):
+        rmt.trace((X * X.T / m) ** 40).evaluate({n: 10**6, m: 10**6})
+
+
+def test_a_parameter_that_the_leading_order_loses():
+    at = {n: 1000, m: 2000, gamma: 3}
+    assert rmt.trace(gamma * X * X.T).diff(gamma).evaluate(at) == 2000
+    assert rmt.trace(gamma * A).evaluate(at) == 0
 
 
 def test_the_warning_starts_at_one_per_cent():

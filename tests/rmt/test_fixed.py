@@ -84,7 +84,6 @@ def test_the_printed_equations_hold(name):
             traces = {node: np.trace(array(node.arg)) for node in equation.atoms(sp.Trace)}
             right = float(equation.rhs.xreplace(traces).xreplace(numbers))
             assert right == pytest.approx(numbers[equation.lhs], rel=1e-9, abs=1e-12)
-    assert "tr" in repr(trace)
     assert r"\operatorname{tr}" in trace.latex()
 
 

@@ -243,7 +243,6 @@ def test_a_trace_is_a_derivation(resolvent):
     assert resolvent.arguments == (gamma, m, n)
     assert resolvent.lambdify()(2, m=3, n=2) == grid[1, 2]
     assert float(resolvent.lambdify("mpmath")(2, 3, 2)) == pytest.approx(grid[1, 2], 1e-13)
-    assert "linear pencil" in repr(resolvent)
     assert sp.latex(resolvent.equations[0]) in resolvent.latex()
 
 

@@ -86,6 +86,8 @@ def prepared(*expressions: sp.MatrixExpr) -> list[sp.MatrixExpr]:
     """Check square expressions, and split each matrix that meets a block matrix into a ``Grid``."""
     matrices: dict[str, sp.MatrixSymbol] = {}
     for expression in expressions:
+        if expression.has(sp.oo, -sp.oo, sp.zoo, sp.nan):
+            raise ValueError(f"expr must have finite coefficients, but it is {expression}.")
         _check(expression, matrices)
         same_size(expression, expression.rows, expression.cols, "a trace needs a square matrix")
     if not any(expression.has(sp.BlockMatrix) for expression in expressions):

@@ -34,6 +34,13 @@ class Letter(NamedTuple):
         return sp.Transpose(self.matrix) if self.transposed else self.matrix
 
 
+class _HeldPower(sp.MatPow):
+    """Even to print it, SymPy would take the root of a table of numbers exactly."""
+
+    def doit(self, **hints: Any) -> "_HeldPower":
+        return self
+
+
 # A vector, as a sum of coefficient * letter * block. Negative blocks are the vectors put in.
 # Where block matrices cut it, a vector is a list of vectors.
 Form = dict[tuple[Letter | None, int], sp.Expr]
@@ -66,11 +73,17 @@ class Pencil:
     commuting: bool
 
     def as_matrix(self) -> sp.BlockMatrix:
-        blocks = [[sp.ZeroMatrix(rows, cols) for cols in self.sizes] for rows in self.sizes]
+        terms: dict[Entry, list[sp.MatrixExpr]] = defaultdict(list)
         for (i, j), coefficient in self.constant.items():
-            blocks[i][j] = self._as_block(coefficient, self.sizes[i])
-        for ((matrix, transposed), i, j), coefficient in (self.fixed | self.random).items():
-            blocks[i][j] += coefficient * (matrix.T if transposed else matrix)
+            terms[i, j].append(self._as_block(coefficient, self.sizes[i]))
+        for (letter, i, j), coefficient in (self.fixed | self.random).items():
+            matrix = letter.as_matrix()
+            if isinstance(matrix, sp.MatPow) and not matrix.has(sp.MatrixSymbol):
+                matrix = _HeldPower(*matrix.args)
+            terms[i, j].append(matrix if coefficient == 1 else sp.MatMul(coefficient, matrix))
+        blocks = [[sp.ZeroMatrix(rows, cols) for cols in self.sizes] for rows in self.sizes]
+        for (i, j), parts in terms.items():
+            blocks[i][j] = sp.MatAdd(*parts) if len(parts) > 1 else parts[0]
         return sp.BlockMatrix(blocks)
 
     def _as_block(self, scalar: sp.Expr, size: sp.Expr) -> sp.MatrixExpr:
