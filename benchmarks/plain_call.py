@@ -110,7 +110,7 @@ def solved(p: Problem, options: argparse.Namespace) -> dict:
         values = dict(zip(("mean", "std"), predict(p.X_test, return_std=True), strict=True))
         if p.classify:
             values["probability"] = post.predict_proba(p.X_test)
-        estimates = dict(post.info["error"])
+        estimates = dict(post.info["error"], probability=post.info.get("probability_error"))
     if not all(np.isfinite(value).all() for value in values.values()):
         raise ArithmeticError("The predictions are not finite.")
     return {
