@@ -9,9 +9,11 @@ import numpy as np
 
 from .._base.checks import choice
 from .._base.errors import ConvergenceError
+from .._base.frames import matched
 from .._networks.network import Network
+from .._posterior.labels import checked_labels
 from .._posterior.posterior import Posterior
-from .._posterior.task import MSE, Task, in_order
+from .._posterior.task import MSE, Task
 from .._sampling.sample import sample
 from ..derive._cavity.equations import has_bulk
 from .measured import with_error
@@ -78,7 +80,7 @@ def compare(
     )
     splits: dict[str, tuple[np.ndarray, Any]] = {"train": (task.points, task.targets)}
     if X_test is not None:
-        points = net.points(in_order(X_test, task.columns), "X_test")
+        points = net.points(matched(X_test, task.columns, "X_test"), "X_test")
         splits["test"] = (points, None if y_test is None else _targets(task, y_test, len(points)))
     elif y_test is not None:
         raise ValueError("y_test needs its points; pass X_test too, or leave y_test out.")
@@ -154,9 +156,9 @@ def _theories(
 
 def _targets(task: Task, y_test: Any, n: int) -> np.ndarray:
     if task.classes is None:
-        return task.net.targets(y_test, n, "y_test")
+        return task.net.targets(matched(y_test, task.target_columns, "y_test"), n, "y_test")
     places = {label: place for place, label in enumerate(task.classes.tolist())}
-    labels = np.asarray(y_test).ravel().tolist()
-    if len(labels) != n or not set(labels) <= set(places):
+    labels = checked_labels(y_test, n, "y_test").tolist()
+    if not set(labels) <= set(places):
         raise ValueError(f"y_test must hold one of {list(places)} for each of {n} points.")
     return np.array([places[label] for label in labels])

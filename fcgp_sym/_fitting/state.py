@@ -26,8 +26,11 @@ def state(post: Posterior) -> dict[str, Any]:
         "y": task.targets,
         "noise": task.noise,
         "loss": task.loss,
-        "classes": classes.tolist() if classes is not None and classes.dtype == object else classes,
+        "classes": classes.tolist()
+        if classes is not None and classes.dtype.kind in "OT"
+        else classes,
         "columns": task.columns,
+        "target columns": task.target_columns,
         "order": task.order,
         "seed": task.seed,
         "options": post._options,
@@ -47,8 +50,9 @@ def restore(saved: dict[str, Any]) -> Posterior:
     task = Task.checked(saved["net"], saved["X"], saved["y"], **settings, zero_noise=True)
     classes, columns = saved["classes"], saved["columns"]
     if isinstance(classes, list):
-        classes = np.array(classes, dtype=object)
+        classes = np.fromiter(classes, dtype=object)
     task = replace(task, classes=classes, columns=columns and tuple(columns))
+    task = replace(task, target_columns=saved.get("target columns"))
     evidence = found.pop("evidence", None)
     options = {key: value for key, value in saved["options"].items() if key != "seconds"}
     rebuild = stored.restore if name == "sample" else METHODS[name].restore

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._base.checks import choice, fits_in_memory, integer
 from .._base.errors import ApproximationWarning
+from .._base.frames import columns_of, matched
 from .._base.progress import progress
 from .._codegen.indexed import Program
 from .._formulas.structure.wide import COV, NTK
@@ -48,7 +49,7 @@ def kernel(
     that kernel. For outputs that share weights in another way it is ``(n, outputs, n2, outputs)``.
     """
     points = require_network(net).points(X)
-    others = None if X2 is None else net.points(X2, "X2")
+    others = None if X2 is None else net.points(matched(X2, columns_of(X), "X2"), "X2")
     draws = None if draws is None else integer("draws", draws, minimum=2 * _BATCHES)
     source = source_of(net, choice("kind", kind, KINDS), draws, integer("seed", seed, minimum=0))
     H, shape = source.outputs, (len(points), len(points if others is None else others))

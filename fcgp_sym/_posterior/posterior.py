@@ -13,8 +13,9 @@ import scipy.linalg
 
 from .._base.checks import fits_in_memory
 from .._base.errors import ApproximationWarning
+from .._base.frames import matched
 from .state import Stateful
-from .task import MSE, Task, in_order
+from .task import MSE, Task
 
 LIMIT = 0.1  # an estimated relative error past this gives a warning
 SECONDS = 120.0  # the default limit on a run that chooses its length, and on an annealing
@@ -134,7 +135,7 @@ class Posterior(Stateful):
 
     def _points(self, X: Any) -> np.ndarray:
         """Checked test points. A data frame's columns are put in the order of the fit."""
-        return self.net.points(in_order(X, self._task.columns), "X_test")
+        return self.net.points(matched(X, self._task.columns, "X_test"), "X_test")
 
     def _latent(self, X: Any, return_std: bool, return_cov: bool) -> Any:
         if return_std and return_cov:

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._base.checks import choice, exact, integer, positive
+from .._base.frames import Names, columns_of
 from .._networks.network import Network, require_network
+from .labels import encode
 
 MSE, CROSS_ENTROPY = "mse", "cross-entropy"
 Value = TypeVar("Value")
@@ -20,7 +22,8 @@ class Task:
     """A checked problem. It owns its arrays, and results share them: never write to them.
 
     ``targets`` has the shape ``(n, *net.output_shape)``. For cross-entropy it holds each point's
-    place in ``classes``. ``columns`` are the names in X, if that was a data frame.
+    place in ``classes``. ``columns`` are the names in X, if that was a data frame, and
+    ``target_columns`` those in y.
     """
 
     net: Network
@@ -28,7 +31,8 @@ class Task:
     targets: np.ndarray
     noise: float
     classes: np.ndarray | None = None
-    columns: tuple[str, ...] | None = None
+    columns: Names = None
+    target_columns: Names = None
     order: int | None = None
     seed: int = 0
     executor: Executor | None = None
@@ -56,7 +60,6 @@ class Task:
             classes, targets = None, net.targets(y, len(points))
         else:
             classes, targets = encode(y, len(points), math.prod(net.output_shape))
-        columns = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
         seed = integer("seed", seed, minimum=0)
         if not (executor is None or isinstance(executor, Executor)):
             raise ValueError(
@@ -64,7 +67,18 @@ class Task:
                 "Dask client, pass client.get_executor()."
             )
         points, targets = points.copy(), targets.copy()
-        return cls(net, points, targets, variance, classes, columns, order, seed, executor)
+        return cls(
+            net,
+            points,
+            targets,
+            variance,
+            classes,
+            columns_of(X),
+            columns_of(y),
+            order,
+            seed,
+            executor,
+        )
 
     @property
     def loss(self) -> str:
@@ -101,41 +115,3 @@ class Task:
             return (points := self.stand_ins(count)), evaluate(points)
         except ValueError:  # the formula is not finite between two points
             return self.points[:count], evaluate(self.points[:count])
-
-
-def in_order(X_test: Any, columns: tuple[str, ...] | None) -> Any:
-    """Test points, with a data frame's columns matched by name to those of the fit."""
-    if columns is None or not hasattr(X_test, "columns"):
-        return X_test
-    names = tuple(map(str, X_test.columns))
-    if names == columns:
-        return X_test
-    if sorted(names) != sorted(set(columns)) or len(names) != len(columns):
-        raise ValueError(
-            f"X_test has the columns {list(names)}, but X had {list(columns)}; pass the same "
-            "columns, or an array."
-        )
-    return np.asarray(X_test)[:, [names.index(name) for name in columns]]
-
-
-def encode(y: Any, n: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
-    """The classes in the order of the outputs, and the number of each point's class."""
-    labels, count = np.asarray(y), max(outputs, 2)
-    if labels.shape not in [(n,), (n, 1)]:
-        raise ValueError(f"y must hold one class label for each of {n} points, not {labels.shape}.")
-    try:
-        classes, numbers = np.unique(labels.ravel(), return_inverse=True)
-    except TypeError:
-        raise ValueError("y holds missing labels, or labels of mixed types; fill them.") from None
-    if labels.dtype.kind == "f" and not np.all(
-        np.isfinite(classes) & (classes == np.round(classes))
-    ):
-        raise ValueError("y holds NaN or fractions; pass class labels, or use loss='mse'.")
-    if len(classes) == count:
-        return classes, numbers
-    if set(classes.tolist()) <= set(range(count)):
-        return np.arange(count), labels.ravel().astype(int)
-    raise ValueError(
-        f"y has {len(classes)} classes but the network has {outputs} output(s); build it with "
-        f"outputs={len(classes)}."
-    )

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from .._base.blocks import FLOATS, blocks
 from .._base.checks import fits_in_memory, integer
 from .._base.errors import ApproximationWarning
+from .._base.frames import matched
 from .._base.progress import progress
 from .._base.threads import one_blas_thread
 from .._codegen.network import Tensors, compiled, require_finite
@@ -96,6 +97,7 @@ class Draws(Posterior):
         means = self._by_blocks(self._target.means, X)
         if coefficients is None:
             return np.concatenate([standard_error(f) for _, f in means])
+        coefficients = matched(coefficients, self._task.target_columns, "coefficients")
         c = self.net.targets(coefficients, len(X), "coefficients")
         series = sum(np.tensordot(f, c[at], c.ndim) for at, f in means)
         return float(standard_error(np.asarray(series)))

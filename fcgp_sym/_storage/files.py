@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from .._base.checks import fits_in_memory, positive
 from .._base.files import writing
 from .._networks.network import Network
 from ..derive._core.derivation import Derivation
+from . import labels
 from .values import Reader, Writer
 
 FORMAT, VERSION = "fcgp_sym", 2
@@ -31,6 +33,11 @@ def _path(path: Any) -> Path:
     return Path(path)
 
 
+def _with_labels(result: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    classes = result["classes"]
+    return result | {"classes": list(map(change, classes))} if isinstance(classes, list) else result
+
+
 def save(what: Any, path: str | os.PathLike[str]) -> None:
     """Write a network, a derivation, or a result of ``fc.solve`` or ``fc.sample`` to a file.
 
@@ -44,7 +51,7 @@ def save(what: Any, path: str | os.PathLike[str]) -> None:
     elif isinstance(what, fc.Posterior):
         from .._fitting.state import state
 
-        content = {"result": writer.fields(state(what))}
+        content = {"result": writer.fields(_with_labels(state(what), labels.written))}
     else:
         raise ValueError(
             "what must be a network, a derivation, or a result of fc.solve or fc.sample, not a "
@@ -116,4 +123,6 @@ def _content(archive: zipfile.ZipFile, limit: float) -> Any:
     from .._fitting.state import restore
     from .migrations import upgraded
 
-    return restore(upgraded(reader.fields(document["content"]["result"]), version))
+    return restore(
+        _with_labels(upgraded(reader.fields(document["content"]["result"]), version), labels.read)
+    )

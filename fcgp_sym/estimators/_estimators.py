@@ -22,6 +22,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._base.checks import choice, exact, positive
+from .._base.frames import columns_of
 from .._fitting.copies import wide_limit
 from .._fitting.measured import with_error
 from .._fitting.real import AIM
@@ -29,6 +30,7 @@ from .._fitting.solve import by_name
 from .._fitting.table import METHODS
 from .._networks.deep import MLP
 from .._networks.network import Network, require_network
+from .._posterior.labels import checked_labels
 from .._posterior.posterior import SECONDS, Posterior
 from .._posterior.task import CROSS_ENTROPY, MSE, Task
 from ._noise import best_noise
@@ -112,7 +114,7 @@ class _NetworkEstimator(BaseEstimator):
     def _inputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "posterior_")
         names = list(getattr(self, "feature_names_in_", ()))
-        if names and sorted(map(str, getattr(X, "columns", ()))) == sorted(names):
+        if names and sorted(columns_of(X) or ()) == sorted(names):
             X = X[names]
         X = self._checked(X, reset=False)
         return X if self.scaler_ is None else self.scaler_.transform(X)
@@ -220,6 +222,7 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Solve on the points X and the class labels y."""
         X, y = self._checked(X, y)
+        checked_labels(y, len(y))
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
         if (count := len(self.classes_)) < 2:

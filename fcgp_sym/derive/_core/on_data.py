@@ -13,6 +13,7 @@ from ..._algebra.wick.tensors import Polynomial
 from ..._algebra.wick.terms import expand
 from ..._base.blocks import blocks
 from ..._base.checks import choice
+from ..._base.frames import entries_of, in_order
 from ..._base.precision import handed_back, to_mpf, working
 from ..._base.progress import progress
 from ..._codegen.features import Features
@@ -99,7 +100,11 @@ def joint_arguments(
     """The checked points of a joint cumulant, and the output that is meant at each."""
     if len(points) != order:
         raise ValueError(f"A cumulant of order {order} takes {order} points, not {len(points)}.")
-    X = np.vstack([net.points([x], f"x{number}") for number, x in enumerate(points, start=1)])
+    named = {f"x{number}": x for number, x in enumerate(points, start=1)}
+    wanted = next(filter(None, map(entries_of, points)), None)
+    X = np.vstack(
+        [net.points([in_order(x, entries_of(x), wanted, k)], k) for k, x in named.items()]
+    )
     heads = math.prod(net.output_shape)
     picked = np.zeros(order, dtype=int) if outputs is None and heads == 1 else np.asarray(outputs)
     if picked.shape != (order,) or picked.dtype.kind not in "iu" or {*picked} - {*range(heads)}:
