@@ -7,6 +7,7 @@ BIN := .venv/bin
 run: .venv/with-core
 	$(BIN)/fcgp-sym derive linear-cnn
 	$(BIN)/python derivations/linear_cnn_predictions.py
+	$(BIN)/python derivations/linear_cnn_default.py
 
 test: .venv/with-test
 	$(BIN)/pytest -q -n 2 -rs

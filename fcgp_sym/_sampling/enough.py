@@ -20,6 +20,7 @@ WARMUP = {"gibbs": 40, "nuts": 80, "langevin": 40}
 _FEWEST_MOVES, _MOST_MOVES = 50, 2**24
 _MOST_FLOATS = 10**8  # that the draws may hold, unless that is less than 25 draws a chain
 _MOST_THINNING = 4
+_CHEAP = 10**10  # numbers handled
 _NEARLY_MIXED, _APART = 1.2, 1.5  # R-hat
 _WALKING = 0.15  # effective draws for each move
 _PATIENCE, _LADDERS = 400, 8
@@ -29,7 +30,8 @@ _PATIENCE, _LADDERS = 400, 8
 class Aim:
     """The largest errors, as in ``info["error"]``, and the least effective sample size and draws.
 
-    For classes, the error of the probabilities takes the place of the mean's.
+    For classes, the error of the probabilities takes the place of the mean's. The mean is held to
+    its aim too only where that is cheap.
     """
 
     mean: float = math.inf
@@ -78,6 +80,8 @@ def enough(
             result = run.result()
             info = result.info
             lacking = max(aim.excess(info) ** 2, aim.ess / info["ess"])
+            if (logits := (info["error"]["mean"] / aim.mean) ** 2) * run.work < _CHEAP:
+                lacking = max(lacking, logits)
             if info["mixed"] and lacking <= 1 and in_time:
                 return result
             # Once the draws that fit in memory are far apart, a longer run gains little.

@@ -109,6 +109,10 @@ class Run:
         """Whether the clock ended a warm-up."""
         return any(group.hurried for group in self._groups)
 
+    @property
+    def work(self) -> float:
+        return sum(group.sampler.work for group in self._groups)
+
     def _lengths(self) -> list[int]:
         return [sum(piece["watch/means"].shape[1] for piece in own) for own in self._pieces]
 

@@ -102,7 +102,7 @@ class _NetworkEstimator(BaseEstimator):
     def _solved(self, task: Task) -> Posterior:
         if self._at_infinite_width:
             deadline = time.monotonic() + float(positive("seconds", self.seconds))
-            post = with_error(wide_limit(task, AIM, deadline))
+            post = with_error(wide_limit(task, replace(AIM, mean=math.inf), deadline))
         else:
             post = self._fitted(task, self.method)
         post._announce(stacklevel=4)
