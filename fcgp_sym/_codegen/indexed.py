@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from .._formulas.formula import Formula
 from .._formulas.structure import Layer
 from .adjoint import coefficient, multiplied
 from .einsum import Labels
@@ -114,12 +113,6 @@ class Program:
         self._routine = Routine([(self._root, self._axes)], backend)
         self.bind = self._routine.bind
         self._terms = lru_cache(maxsize=None)(partial(_terms, self._root))
-
-    @classmethod
-    def of(cls, net: Formula) -> "Program":
-        """The whole network, from its layers."""
-        *lower, (_, limits, f) = definitions_of(net.layers)
-        return cls(f, {index: int(last) + 1 for index, _, last in limits}, definitions=lower)
 
     def __call__(self, arrays: Arrays) -> np.ndarray:
         return self._routine(arrays)[0][0]

@@ -3,16 +3,16 @@
 import math
 import warnings
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._base.blocks import blocks
 from .._base.checks import choice, fits_in_memory, integer
 from .._base.errors import ApproximationWarning
 from .._base.frames import columns_of, matched
 from .._base.progress import progress
-from .._codegen.indexed import Program
+from .._codegen.network import Tensors, compiled
 from .._formulas.structure.wide import COV, NTK
 from .._networks.network import Network, require_network
 from .recursion import recursion
@@ -20,7 +20,8 @@ from .recursion import recursion
 KINDS = {"nngp": COV, "ntk": NTK}
 _BATCHES, _DRAWS, _FEWEST_DRAWS = 32, 2**15, 2**10
 _MOST_WEIGHTS = 2e8  # that the default number of draws may come to
-_MOST_READOUTS, _BLOCK_ENTRIES = 64, 2**22
+_MOST_READOUTS = 64
+_AT_ONCE = 2**22  # weights that are drawn together; a saved result's kernel depends on it
 _STEP = 1e-6
 _DOUBTFUL = 0.05
 
@@ -88,76 +89,60 @@ class Sampled:
 
     def __init__(self, net: Network, kind: str, draws: int | None, seed: int) -> None:
         self._net, self._tangent, self._seed = net, kind == "ntk", seed
-        self._heads = math.prod(net.output_shape)
-        self.outputs = 1 if net.layers.own_readouts else self._heads
-        self._shapes = {w.name: tuple(map(int, w.shape)) for w in net.weights}
-        self._scales = {w.name: math.sqrt(w.variance) for w in net.weights}
+        self._network = network = compiled(net)
+        self.outputs = 1 if net.layers.own_readouts else math.prod(net.output_shape)
         for link in (link for layer in net.layers for link in layer.links if self._tangent):
             if link.source is not None and link.jumps:
                 raise ValueError(
                     f"net has no tangent kernel, because {link.reads} jumps; use a continuous "
                     "activation, or kind='nngp'."
                 )
-        sizes = {name: math.prod(shape) for name, shape in self._shapes.items()}
+        sizes = {name: math.prod(shape) for name, shape in network.shapes.items()}
         readout = max(
             (w.name for w in net.layers[-1].weights if w in net.layers.linear_in),
             key=sizes.__getitem__,
             default="",
         )
-        shared = sum(sizes.values()) - sizes.get(readout, 0)
+        shared = network.size - sizes.get(readout, 0)
         sharing = bool(readout) and shared > 512 and not self._tangent
         self._readout = readout if sharing else None
         self._each = min(_MOST_READOUTS, sizes[readout]) if sharing else 1
-        self._size = sum(sizes.values())
-        affordable = max(_FEWEST_DRAWS, int(_MOST_WEIGHTS * self._each / self._size))
+        affordable = max(_FEWEST_DRAWS, int(_MOST_WEIGHTS * self._each / network.size))
         self._networks = math.ceil((draws or min(_DRAWS, affordable)) / (_BATCHES * self._each))
         self.draws = _BATCHES * self._networks * self._each
-        fits_in_memory("A draw of the weights", 4 * self._size, "use a smaller network")
-
-    @cached_property
-    def _program(self) -> Program:
-        return Program.of(self._net)
+        fits_in_memory("A draw of the weights", 4 * network.size, "use a smaller network")
 
     def blocks(self, X: np.ndarray) -> np.ndarray:
         return X
 
-    def _weights(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+    def _weights(self, rng: np.random.Generator, count: int) -> Tensors:
         return {
-            name: self._scales[name]
+            name: self._network.scales[name]
             * rng.standard_normal((self._each if name == self._readout else count, *shape))
-            for name, shape in self._shapes.items()
+            for name, shape in self._network.shapes.items()
         }
 
-    def _outputs(self, weights: dict[str, np.ndarray], X: np.ndarray) -> np.ndarray:
-        count, parts = max(map(len, weights.values())), []
-        for part in np.array_split(
-            X, min(len(X), 1 + len(X) * count * self._program.width // _BLOCK_ENTRIES)
-        ):
-            f = self._program(weights | {self._net.input.name: part})
-            parts.append(np.broadcast_to(f, (count, len(part), *self._net.output_shape)))
-        return np.concatenate(parts, axis=1).reshape(count, len(X), -1)
+    def _values(self, rng: np.random.Generator, count: int, X: np.ndarray) -> np.ndarray:
+        w = self._weights(rng, count)
+        if not self._tangent:
+            return self._network.outputs(w, X)
+        v = self._weights(rng, count)
+        ends = ({name: w[name] + h * v[name] for name in w} for h in (_STEP, -_STEP))
+        up, down = (self._network.outputs(end, X) for end in ends)
+        return (up - down) / (2 * _STEP)
 
     def _batches(self, X: np.ndarray) -> Iterator[np.ndarray]:
         """Independent batches of values, by (draw, point, output)."""
-        step = 1 if self._readout else max(1, min(self._networks, _BLOCK_ENTRIES // self._size))
+        parts = list(blocks(self._networks, self._network.size, 1 if self._readout else _AT_ONCE))
         for batch in progress(range(_BATCHES), desc="kernel, prior draws"):
-            rng, found = np.random.default_rng([self._seed, batch]), []
+            rng = np.random.default_rng([self._seed, batch])
             with np.errstate(all="ignore"):
-                for start in range(0, self._networks, step):
-                    w = self._weights(rng, count := min(step, self._networks - start))
-                    if self._tangent:
-                        v = self._weights(rng, count)
-                        ends = [{k: w[k] + h * v[k] for k in w} for h in (_STEP, -_STEP)]
-                        up, down = (self._outputs(end, X) for end in ends)
-                    found.append(
-                        (up - down) / (2 * _STEP) if self._tangent else self._outputs(w, X)
-                    )
-                values = np.concatenate(found)
+                values = np.concatenate([self._values(rng, p.stop - p.start, X) for p in parts])
                 if not math.isfinite(np.vdot(values, values) ** 2):
                     raise ValueError(
                         "net is not finite on these points for some of its weights; rescale them."
                     )
-            yield values
+            yield values.reshape(len(values), len(X), -1)
 
     def _rows(self, values: np.ndarray) -> np.ndarray:
         """By ((point, output), sample); outputs that are copies count as more samples."""

@@ -9,6 +9,7 @@ from sympy import Sum, exp, log
 
 import fcgp_sym as fc
 from fcgp_sym._codegen.indexed import Program
+from fcgp_sym._codegen.network import compiled
 from fcgp_sym._formulas.functions import FUNCTIONS
 
 c, e, s, t = sp.symbols("c e s t", integer=True)
@@ -49,7 +50,7 @@ def check(net, seed=0):
     weights, X = drawn(net, rng)
     expected = forward(net, np.hstack([v.reshape(2, -1) for v in weights.values()]), X)
     free = {} if net.output is None else {net.output[0]: net.output_shape[0]}
-    for program in (Program.of(net), Program(net.expr, free)):
+    for program in (compiled(net).program, Program(net.expr, free)):
         value = check_gradient(program, weights, X, rng)
         np.testing.assert_allclose(np.broadcast_to(value, expected.shape), expected, 1e-9, 1e-11)
 
@@ -166,7 +167,7 @@ Z, seen = Sum(exp(z(e)), E), sp.Heaviside(1 - e, 1)
 def test_large_scores(formula, exact):
     rng = np.random.default_rng(0)
     W, X = rng.normal(size=(4, 3, 2)), rng.normal(size=(6, 2)) * np.logspace(0, 5, 6)[:, None]
-    program = Program.of(fc.Network(formula))
+    program = compiled(fc.Network(formula)).program
     value, gradient = program.with_gradient({"w": W, "x": X})
     np.testing.assert_allclose(value, exact(np.einsum("dcs,ns->dnc", W, X)), 1e-9, 1e-12)
     step = 1e-8 * rng.normal(size=W.shape)
@@ -200,7 +201,7 @@ def test_built_in_layers(net):
 def test_a_hundred_residual_layers():
     net, rng = fc.MLP(2, (2,) * 100, activation="tanh", residual=True), np.random.default_rng(0)
     weights, X = drawn(net, rng)
-    check_gradient(Program.of(net), {name: v / 10 for name, v in weights.items()}, X, rng)
+    check_gradient(compiled(net).program, {name: v / 10 for name, v in weights.items()}, X, rng)
 
 
 @pytest.mark.parametrize(
@@ -212,14 +213,14 @@ def test_a_shared_subexpression_is_computed_once(net, function, monkeypatch):
     counted = row._replace(floats=lambda v: calls.append(0) or row.floats(v))
     monkeypatch.setitem(FUNCTIONS, function, counted)
     weights, X = drawn(net, rng)
-    value, gradient = Program.of(net).with_gradient(weights | {"x": X})
+    value, gradient = compiled(net).program.with_gradient(weights | {"x": X})
     gradient(value, list(weights))
     assert len(calls) == 1
 
 
 def test_a_weight_with_one_draw_is_shared():
     net, rng = fc.MLP(2, (3, 2), activation="tanh"), np.random.default_rng(0)
-    (weights, X), program = drawn(net, rng, draws=4), Program.of(net)
+    (weights, X), program = drawn(net, rng, draws=4), compiled(net).program
     shared = weights | {"w1": weights["w1"][:1]}
     value = check_gradient(program, shared, X, rng)
     repeated = shared | {"w1": np.repeat(shared["w1"], 4, axis=0), "x": X}

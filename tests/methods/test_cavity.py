@@ -9,7 +9,7 @@ from scipy.stats import chi2, norm
 from sklearn.datasets import load_breast_cancer
 
 import fcgp_sym as fc
-from fcgp_sym._codegen.indexed import Program
+from fcgp_sym._codegen.network import compiled
 
 
 def sampled(net, X, y, X_test, noise, draws):
@@ -68,7 +68,7 @@ def test_a_linear_network_against_its_exact_mixture():
 
 def weighted_prior(net, X, y, noise, draws=200_000):
     """Importance sampling, with nothing of the method's: log evidence, weights and their shares."""
-    rng, program = np.random.default_rng(0), Program.of(net)
+    rng, program = np.random.default_rng(0), compiled(net).program
     weights = {
         w.name: float(w.variance) ** 0.5 * rng.normal(size=(draws, *map(int, w.shape)))
         for w in net.weights

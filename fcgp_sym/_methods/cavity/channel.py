@@ -1,15 +1,15 @@
 """One channel of a network, compiled."""
 
-import itertools
 import math
 from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
-from ..._codegen.indexed import Program, definitions_of
+from ..._codegen.channel import gaussian_rest
 from ..._codegen.matrices import times
-from ..._formulas.structure import tensors, total
+from ..._codegen.network import CompiledFormula
+from ..._formulas.structure import total
 from ..._networks.network import Network
 
 MOST_UNITS = 256  # a site integrates out at most this many readout weights
@@ -22,64 +22,38 @@ class Channel:
     All weights are scaled to variance one. H has ``units`` rows, and a column for each point and
     output. If nothing is ``integrated`` out, its one row is g. Where each output has its own
     readout on the same features, H is ``copies`` copies of them, and only one, h, is computed.
+    ``weights`` and ``readout`` turn rows of ``size`` and of ``units`` numbers into tensors.
     """
 
     def __init__(self, net: Network) -> None:
         parts = net.layers.split
         self.net, self.count, self.axes = net, int(parts.count), parts.axes
         self.outputs = math.prod(net.output_shape)
-        own = tensors(parts.links, parts.layers)
-        self.shapes = {w.name: tuple(map(int, w.shape)) for w in own}
-        self.scales = {w.name: math.sqrt(w.variance) for w in own}
-        free = {} if net.output is None else {net.output[0]: self.outputs}
-        program = Program(total(parts.links), free, definitions=definitions_of(parts.layers))
-        units = sum(math.prod(self.shapes[name]) for name in parts.linear_in)
+        part = CompiledFormula(net, total(parts.links), net.layers[-1].channels, parts.layers)
+        self.shapes, self.width = part.shapes, part.program.width
+        units = part.packing(parts.linear_in).size
         most = MOST_UNITS if self.count == 1 else MOST_UNITS // 4
         self.integrated = parts.linear_in if units <= most else ()
-        self._bind = program.bind
-        self._own: dict[str, int] = {}
+        self._bind, own = part.program.bind, {}
         if self.integrated:
-            routine, self._own = program.affine({a: self.scales[a] for a in self.integrated})
+            routine, own = part.program.affine({a: part.scales[a] for a in self.integrated})
             self._bind = routine.bind
         self.units = units if self.integrated else 1
-        self.copies = self.outputs if self._own else 1
-        self._moving = [name for name in self.shapes if name not in self.integrated]
-        sizes = [math.prod(self.shapes[name]) for name in self._moving]
-        self._spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
-        self._scale = np.repeat([self.scales[name] for name in self._moving], sizes)
-        self.size, self.width = sum(sizes), program.width
-        self._beside = Program(total(parts.beside), free) if parts.beside else None
-        self._gaussian = tensors(parts.beside)
-
-    def weights(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        """Rows of ``size`` numbers as tensors, in their own units."""
-        return {
-            name: self.scales[name] * x[:, start:stop].reshape(len(x), *self.shapes[name])
-            for name, (start, stop) in zip(self._moving, self._spans, strict=True)
-        }
-
-    def readout(self, a: np.ndarray) -> dict[str, np.ndarray]:
-        """Rows of ``units`` numbers as the tensors that were integrated out."""
-        found, start = {}, 0
-        for name in self.integrated:
-            shape, stop = list(self.shapes[name]), start + math.prod(self.shapes[name])
-            if name in self._own:
-                shape.append(shape.pop(self._own[name]))
-            part = self.scales[name] * a[:, start:stop].reshape(len(a), *shape)
-            found[name] = np.moveaxis(part, -1, 1 + self._own[name]) if self._own else part
-            start = stop
-        return found
+        self.copies = self.outputs if own else 1
+        self._moving = part.packing(name for name in part.shapes if name not in self.integrated)
+        self.size, self.weights = self._moving.size, self._moving.unpack
+        self.readout = part.packing(self.integrated, own).unpack
 
     def bind(
         self, points: np.ndarray, count: int, *, gradient: bool = True
     ) -> Callable[[np.ndarray], tuple[np.ndarray, Pullback]]:
         """The function from ``count`` rows of weights to h, and to its pullback."""
-        draws = dict.fromkeys(self._moving, count)
+        draws = dict.fromkeys(self._moving.shapes, count)
         run = self._bind({self.net.input.name: points}, draws, gradient=gradient)
         columns, skip = len(points) * self.outputs // self.copies, bool(self.integrated)
 
         def features(x: np.ndarray) -> tuple[np.ndarray, Pullback]:
-            outputs, pull = run(*self.weights(x).values())
+            outputs, pull = run(*self._moving.flat(x))
             values = outputs[skip:]  # the first is the part without the readout, which is zero
             parts = [_spread(value, count, len(points)) for value in values]
             tables = [part.reshape(count, columns, -1).mT for part in parts]
@@ -89,8 +63,7 @@ class Channel:
                 for value, part, table in zip(values, parts, tables, strict=True):
                     piece = force[:, start : (start := start + table.shape[1])]
                     back.append(_summed_like(piece.mT.reshape(part.shape), value))
-                slopes = [slope.reshape(count, -1) for slope in pull(*back)]
-                return np.concatenate(slopes, axis=1) * self._scale
+                return self._moving.gradient(pull(*back))
 
             return np.ascontiguousarray(np.hstack(tables) if tables[1:] else tables[0]), pullback
 
@@ -120,18 +93,8 @@ class Channel:
 
     def beside(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The terms beside the channels: their mean, and F such that F F' is their covariance."""
-        sizes = [math.prod(map(int, w.shape)) for w in self._gaussian]
-        shape = (1 + sum(sizes), len(points), *self.net.output_shape)
-        values = np.zeros(shape)
-        if self._beside is not None:
-            basis = np.split(np.eye(shape[0])[:, 1:], np.cumsum(sizes), axis=1)
-            arrays = {
-                w.name: math.sqrt(w.variance) * part.reshape(shape[0], *map(int, w.shape))
-                for w, part in zip(self._gaussian, basis, strict=False)
-            }
-            values += self._beside(arrays | {self.net.input.name: points})
-        table = values.reshape(shape[0], -1).T
-        return table[:, :1], table[:, 1:] - table[:, :1]
+        mean, F = gaussian_rest(self.net).linear_model(points)
+        return mean.reshape(-1, 1), F.reshape(mean.size, -1)
 
 
 def _spread(value: np.ndarray, draws: int, points: int) -> np.ndarray:

@@ -287,7 +287,10 @@ class TwoLayerModel(KernelModel):
             if not same and (quick := TabulatedUnits(self.net, X, known.reach)).covered:
                 new = quick
             # The part that follows K u is taken exactly, which about halves the variance.
-            u, rest = sources[0].T, [gaussian_rest(self.net).affine(x)[1] for x in (X, self.points)]
+            u, rest = (
+                sources[0].T,
+                [gaussian_rest(self.net).linear_model(x)[1] for x in (X, self.points)],
+            )
             K = self.kernel.matrix(self.kernel.blocks(X), self._blocks)
             total = (K @ u.reshape(-1, self.copies)).reshape(len(X), -1)
             start = share * (total - rest[0] @ np.tensordot(u, rest[1])) / self._channels
@@ -309,6 +312,6 @@ class TwoLayerModel(KernelModel):
         for white, p in itertools.islice(self.nodes.blocks(0), count):
             values = units(self.points, white)
             q = np.einsum("nmu,nmu->m", values, np.tensordot(pairs, values, 1))
-            W = units.weights(white)[sigma.name]
+            W = units.unpack(white)[sigma.name]
             total += sigma.mean(W, p * (q - p @ q) / 2, axes[sigma.name]) / count
         return total

@@ -12,7 +12,7 @@ import sympy as sp
 
 from ..._algebra.wick.tensors import Polynomial
 from ..._algebra.wick.terms import expand
-from ..._codegen.channel import WhiteFormula
+from ..._codegen.channel import ChannelUnits
 from ..._codegen.indexed import Program
 from ..._codegen.tensors import Evaluator
 from ..._networks.network import Network
@@ -56,7 +56,7 @@ def by_diagrams(
 
 
 def by_quadrature(
-    units: WhiteFormula,
+    units: ChannelUnits,
     rest: tuple[np.ndarray, np.ndarray],
     coefficients: tuple[sp.Expr, sp.Expr],
     points: np.ndarray,

@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
-from ..._codegen.channel import WhiteFormula, gaussian_rest
+from ..._codegen.channel import ChannelUnits, gaussian_rest
 from ..._networks.network import Network
 from .cumulant import cumulant_polynomial
 from .forms import fitted_tensors
@@ -31,8 +31,10 @@ def _through_the_fourth(net: Network, points: Any, heads: int) -> Contraction:
     require_numbers_in(net, readout.unit, channels.rest, *readout.units)
     variance = readout.entry.base.variance
     coefficients = derived.kernel_coefficient * variance, derived.coefficient * variance**2
-    units = WhiteFormula(readout.unit, readout.units, net.input.name)
-    return by_quadrature(units, gaussian_rest(net).affine(points), coefficients, points, heads)
+    units = ChannelUnits(net, readout.unit, readout.units)
+    return by_quadrature(
+        units, gaussian_rest(net).linear_model(points), coefficients, points, heads
+    )
 
 
 def output_cumulants(net: Network, points: Any, heads: int, highest: int, max_work: float) -> Forms:
