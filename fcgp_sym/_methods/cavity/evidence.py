@@ -1,111 +1,41 @@
 """The evidence: each kind of site is annealed from its prior, in the fields that a fit found."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
-from ..._base.progress import progress
+from ..._base.blocks import blocks
 from ..._base.threads import one_blas_thread
-from .dynamics import Metric
+from ..._numerics.annealing import log_mean
 from .equations import equations
 from .plan import Plan
 from .sites import Sites
 
-WORK = 4000  # evaluations of one population's particles, for each kind of site
-RUNS = 4  # the fewest independent annealings
-LEAPS = 3
-SPREAD = 0.3  # the standard deviation of the log weights of one stage
+ERROR = 0.03  # the standard error that each kind's part of the evidence aims for
+WORK = 4000  # evaluations of one population's particles, after which it settles for more
 
 
-class _Annealing:
-    """Sequential Monte Carlo (Del Moral, Doucet and Jasra, 2006) with Hamiltonian moves.
+def _log_mean(
+    plan: Plan, name: str, b: np.ndarray, D: np.ndarray, odds: np.ndarray, seed: int
+) -> tuple[float, float]:
+    """The log of the prior mean of a site's weight, and its standard error."""
+    kind, label, bind = plan.kinds[name], plan.label(name, odds), cache(plan.bind)
 
-    At the strength t, the fields are t b and t D, and the labels' log probability is times t. A
-    first run chooses the stages and their moves. Only later runs count, and those are unbiased.
-    """
+    def on_some(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        h, pullback = bind(len(z) * kind.channels)(z.reshape(-1, plan.size))
+        sites = Sites(plan.channel, h, kind.channels, D).feel(b)
+        return -sites.log_weight(label), -pullback(sites.force(label)).reshape(z.shape)
 
-    def __init__(self, plan: Plan, name: str, fields: tuple[Any, Any, Any], seed: int) -> None:
-        self._plan, self._kind = plan, plan.kinds[name]
-        self._b, self._D, self._label = fields
-        self._shape = self._kind.copies * self._kind.channels, plan.size
-        self._features = plan.bind(self._shape[0])
-        self._rng = np.random.default_rng([seed, len(name)])
-        self._stages: list[tuple[float, Metric, float]] = []
+    def potential(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parts = [on_some(z[rows]) for rows in blocks(len(z), 1, kind.copies)]
+        loss, gradient = map(np.concatenate, zip(*parts, strict=True))
+        return loss, gradient
 
-    def _by_site(self, rows: np.ndarray) -> np.ndarray:
-        return rows.reshape(self._kind.copies, -1)
-
-    def _sites(self, h: np.ndarray, t: float) -> Sites:
-        return Sites(self._plan.channel, h, self._kind.channels, t * self._D).feel(t * self._b)
-
-    def _weigh(self, h: np.ndarray, t: float) -> np.ndarray:
-        return self._sites(h, t).log_weight(self._label, t)
-
-    def _pulled(self, x: np.ndarray, t: float) -> tuple[Sites, np.ndarray]:
-        h, pullback = self._features(x)
-        sites = self._sites(h, t)
-        return sites, pullback(sites.force(self._label, t)) - x
-
-    def _moved(self, x: np.ndarray, t: float, metric: Metric, step: float) -> tuple[Any, ...]:
-        """One Metropolis move of each site: the new x, the mean chance of it, and the force."""
-
-        def energy(x: np.ndarray, momentum: np.ndarray, sites: Sites) -> np.ndarray:
-            return self._by_site(x**2 + momentum**2).sum(1) / 2 - sites.log_weight(self._label, t)
-
-        channels, (sites, start) = self._kind.channels, self._pulled(x, t)
-        steps = step * self._rng.uniform(0.5, 1.3, self._kind.copies).repeat(channels)[:, None]
-        new, momentum, force = x, self._rng.standard_normal(x.shape), metric(start)
-        before = energy(x, momentum, sites)
-        for _ in range(LEAPS):
-            momentum = momentum + steps / 2 * force
-            new = new + steps * metric(momentum)
-            sites, raw = self._pulled(new, t)
-            force = metric(raw)
-            momentum = momentum + steps / 2 * force
-        chance = np.nan_to_num(np.exp(np.minimum(before - energy(new, momentum, sites), 0)))
-        taken = (self._rng.random(len(chance)) < chance).repeat(channels)
-        return np.where(taken[:, None], new, x), chance.mean(), start
-
-    def _resampled(self, x: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
-        edges = np.cumsum(np.exp(log_weights - logsumexp(log_weights)))
-        marks = (np.arange(len(edges)) + self._rng.random()) / len(edges)
-        return self._by_site(x)[np.searchsorted(edges[:-1], marks)].reshape(x.shape)
-
-    def _choose_stages(self) -> None:
-        x, t, jump = self._rng.standard_normal(self._shape), 0.0, 1.0
-        metric, step = Metric(x.shape[1]), 0.5
-        while t < 1:
-            h = self._features(x)[0]
-            here, jump = self._weigh(h, t), min(2 * jump, 1 - t)
-            # Past the work that is allowed, the stages grow, and the reported error with them.
-            allowed = SPREAD * 2 ** (len(self._stages) * (LEAPS + 2) * RUNS / WORK)
-            while np.std(gain := self._weigh(h, t + jump) - here) > allowed:
-                jump /= 2
-            t = 1.0 if jump == 1 - t else t + jump
-            self._stages.append((t, metric, step))
-            x, chance, force = self._moved(self._resampled(x, gain), t, metric, step)
-            metric, step = metric.learned(force, 0.2), min(step * math.exp(chance - 0.7), 0.7)
-
-    def _run(self) -> float:
-        x, before = self._rng.standard_normal(self._shape), 0.0
-        total, log_weights = 0.0, np.zeros(self._kind.copies)
-        for t, metric, step in self._stages:
-            h = self._features(x)[0]
-            log_weights += self._weigh(h, t) - (self._weigh(h, before) if before else 0)
-            if t == 1 or log_weights.std() > 0.7:
-                total += logsumexp(log_weights) - math.log(len(log_weights))
-                x, log_weights = self._resampled(x, log_weights), 0 * log_weights
-            x, before = self._moved(x, t, metric, step)[0] if t < 1 else x, t
-        return total
-
-    def log_mean(self) -> tuple[float, float]:
-        """The log of the prior mean of the site's weight, and its standard error."""
-        self._choose_stages()
-        runs = max(RUNS, WORK // (3 + (len(self._stages) - 1) * (LEAPS + 2)))
-        logs = np.array([self._run() for _ in progress(range(runs), desc="evidence", unit="run")])
-        return logsumexp(logs) - math.log(runs), logs.std(ddof=1) / math.sqrt(runs)
+    rng, size = np.random.default_rng([seed, len(name)]), kind.channels * plan.size
+    return log_mean(potential, size, kind.copies, rng, error=ERROR / kind.repeats, gradients=WORK)
 
 
 def _count(plan: Plan, kept: dict[str, Any]) -> float:
@@ -136,8 +66,7 @@ def log_evidence(
                 b, D = eq.lead_field(**values), known["D_L"]
             else:
                 total -= C * eq.G(b=b, D=D, **values)
-            annealing = _Annealing(plan, name, (b, D, plan.label(name, kept["odds"])), seed)
-            value, error = annealing.log_mean()
+            value, error = _log_mean(plan, name, b, D, kept["odds"], seed)
             total, variance = total + kind.repeats * value, variance + (kind.repeats * error) ** 2
         total += _count(plan, kept) if len(plan.kinds) > 1 else 0
     return float(total), math.sqrt(variance)

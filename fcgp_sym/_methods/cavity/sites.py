@@ -57,23 +57,23 @@ class Sites:
         """q for each site and channel."""
         return (self._blocks * self.Q).reshape(self.count, self.channels, -1).sum(-1)
 
-    def log_weight(self, label: dict[str, float] | None, strength: float = 1) -> np.ndarray:
-        """L plus ``strength`` times the labels' log probability; ``label`` has its symbols."""
+    def log_weight(self, label: dict[str, float] | None) -> np.ndarray:
+        """L plus the labels' log probability; ``label`` has its symbols."""
         eq = equations()
         values = {"tau": self.tau, "a": self.a, "H": self.H, "J": self.J, "b": self.b}
         total = (eq.L if self.channel.integrated else eq.bare_L)(**values)
         if label is None:
             return total
         odds = (2 * label["e"] - 1) * eq.odds(q=self.sizes(), **label)
-        return total + strength * log_expit(odds).sum(1)
+        return total + log_expit(odds).sum(1)
 
-    def force(self, label: dict[str, float] | None, strength: float = 1) -> np.ndarray:
+    def force(self, label: dict[str, float] | None) -> np.ndarray:
         """The gradient of ``log_weight`` in h."""
         eq, a, Q = equations(), self.a, self.Q
         if label is None:
             return self.channel.folded(eq.force(a=a, b=self.b, Q=Q, J=self.J))
         q = self.sizes()
-        v = strength * eq.label_slope(q=q, p=expit(eq.odds(q=q, **label)), **label)
+        v = eq.label_slope(q=q, p=expit(eq.odds(q=q, **label)), **label)
         v = np.repeat(v, self.channel.units, axis=1)[..., None]
         values = {"tau": self.tau, "a": a, "Lambda": v * self._blocks}
         da = eq.da(**values)
