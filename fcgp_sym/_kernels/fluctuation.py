@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.blocks import CACHED
 from .._base.checks import fits_in_memory, integer, positive
 from .._base.errors import ApproximationWarning
 from .._base.progress import progress
@@ -18,21 +19,14 @@ from .._codegen.activation import compiled
 from .._formulas.activations import z
 from .._formulas.structure.wide import OWN, Field, Node
 from .._networks.network import Network
+from .._numerics.covariance import principal, symmetric_root
 from .._numerics.sobol import REPLICAS, Nodes, standard_error
 from .bias import Values, bias
 from .recursion import Block, recursion
 from .response import Factors, responses
 
 _FIRST_NODES, _CANCELLATION, _SOBOL_AXES = 2**17, 0.01, 24
-_BIAS_ENTRIES = 2**15
 _ALL = slice(None)
-
-
-def principal(K: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """F and W with ``F F' = K`` and ``W' F = I``, on the numerical range of K."""
-    values, vectors = np.linalg.eigh(K)
-    kept = values > max(values[-1], 0) * len(values) * np.finfo(float).eps
-    return vectors[:, kept] * np.sqrt(values[kept]), vectors[:, kept] / np.sqrt(values[kept])
 
 
 class Units:
@@ -126,7 +120,7 @@ class DeepChannels:
         self.size = int(self._ends[-1])
         self.held = max(1, len(self.on_points.responses))
         entries = len(points) ** 2 * self._recursion.plan.widest
-        self.groups = 2 ** int(np.clip(math.log2(_BIAS_ENTRIES / entries), 2, 8))
+        self.groups = 2 ** int(np.clip(math.log2(CACHED / entries), 2, 8))
 
     def _covariances(self, other: Block | None, block: Block | None = None) -> list[np.ndarray]:
         """Each field's, by (position, point) on both axes; or for each point alone."""
@@ -184,8 +178,7 @@ class DeepChannels:
         parts = self._roots, self._covariances(new), self._covariances(None, new)
         for at, ((_, whitening), cross, own) in enumerate(zip(*parts, strict=True)):
             known = (cross.T @ whitening).reshape(len(maps[at]), len(X), -1).swapaxes(0, 1)
-            values, vectors = np.linalg.eigh(own - known @ known.mT)
-            rest = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
+            rest = symmetric_root(own - known @ known.mT)
             maps[at] = np.hstack([maps[at], np.concatenate([known, rest], axis=2).swapaxes(0, 1)])
         return _OnPoints(self, Block(self._recursion, np.vstack([self._points, X])), maps)
 

@@ -7,11 +7,14 @@ import scipy.special
 import scipy.stats.qmc
 import sympy as sp
 
+from .._base.blocks import blocks
 from .._formulas.activations import z
+from .._numerics.covariance import symmetric_root
 from .._numerics.gaussian import expectation
 from .classifier import Classifier
+from .softmax import Softmax
 
-_DRAWS, _POINTS_AT_ONCE = 2**11, 64
+_DRAWS = 2**11
 _SIGMOID = 1 / (1 + sp.exp(-z))
 
 
@@ -27,17 +30,28 @@ def averaged_softmax(mean: np.ndarray, covariances: np.ndarray) -> np.ndarray:
         contrast = np.array([-1, 1])[-mean.shape[1] :]
         variance = np.maximum(covariances @ contrast @ contrast, 0)[:, None]
         return expectation(_SIGMOID, variance, np.outer(mean @ contrast, [-1, 1]))
-    values, vectors = np.linalg.eigh(covariances)
-    roots = vectors * np.sqrt(np.maximum(values, 0))[:, None] @ vectors.mT
-    parts, draws = [], _normal_draws(mean.shape[1])
-    for start in range(0, len(mean), _POINTS_AT_ONCE):
-        rows = slice(start, start + _POINTS_AT_ONCE)
-        parts.append(scipy.special.softmax(mean[rows, :, None] + roots[rows] @ draws, 1).mean(2))
-    return np.vstack(parts)
+    roots, draws = symmetric_root(covariances), _normal_draws(mean.shape[1])
+    logits = (mean[rows, :, None] + roots[rows] @ draws for rows in blocks(len(mean), draws.size))
+    return np.vstack([scipy.special.softmax(f, axis=1).mean(axis=2) for f in logits])
 
 
 class Laplace(Classifier):
-    """The outputs are Gaussian, with the loss's curvature at their mode as a precision."""
+    """The outputs are Gaussian, with the loss's curvature at their mode as a precision.
+
+    One search finds the mode. The curvature is then inverted among the points, for a kernel, or
+    among the features, where the cost must stay linear in the number of points.
+    """
+
+    _softmax: Softmax  # at the mode
+
+    def _log_evidence(self) -> float:
+        """Laplace's estimate of the prior's mean of ``exp(-loss / noise)``."""
+        energy, log_det = self._at_mode()
+        return -energy - self._softmax.loss / self.noise - log_det / 2
+
+    def _at_mode(self) -> tuple[float, float]:
+        """The prior's energy ``u.f - F(u)``, and ``log det(I + K W)`` for the curvature W."""
+        raise NotImplementedError
 
     def _averaged(self, points: np.ndarray) -> np.ndarray:
         mean, covariances = self._at_each(points)

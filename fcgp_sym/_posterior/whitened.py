@@ -11,6 +11,9 @@ class Whitened:
     The weights eta are standard normal, so they count as noise. The v_i are the orthonormal rows
     of ``directions``. Each column of y is a problem of its own. ``log_density`` is what the
     evidence has beside the factors ``exp(-(y_i - s_i v_i . x)^2 / 2)``.
+
+    ``Ridge`` solves for x under one prior. Here x has none yet, so the modes serve a prior of any
+    scale, and one that is not Gaussian.
     """
 
     def __init__(self, table: np.ndarray, b: np.ndarray, y: np.ndarray, noise: float) -> None:

@@ -43,7 +43,7 @@ class Langevin(Sampler):
         self._decay = {name: 2 * noise / scale**2 for name, scale in scales.items() if scale > 0}
         self._gamma = np.zeros(target.size)
         for name, value in self._decay.items():
-            self._gamma[target.spans[name]] = value
+            self._gamma[target.moving.spans[name]] = value
         self._z, self._stiffest = rng.standard_normal((2, 1, target.size))
         self._thin, self._tunes, self._draws = thin, step_size is None, 0
         self._curvatures: list[float] = []

@@ -10,15 +10,11 @@ from .._base.blocks import blocks
 from .._base.checks import fits_in_memory
 from .._codegen.network import Tensors
 from .._kernels.kernel import source_of
+from .._numerics.covariance import modes, symmetric_root
 from .._numerics.gaussian_pair import TOLERANCE
 from .._posterior.softmax import cross_entropy
 from .._posterior.task import Task
 from .target import Given, Target
-
-
-def _root(covariances: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(covariances)
-    return vectors * np.sqrt(np.maximum(values, 0))[..., None, :] @ vectors.mT
 
 
 class Latent(Target):
@@ -33,9 +29,8 @@ class Latent(Target):
         self._outputs = math.prod(task.net.output_shape)
         rows = len(task.points) * self._source.outputs
         fits_in_memory(f"The {rows:,} x {rows:,} kernel's modes", 5 * rows**2, "use fewer points")
-        values, vectors = np.linalg.eigh(self._source.matrix(self._blocks))
-        seen = values >= TOLERANCE * values[-1]
-        self._roots, self._modes = np.sqrt(np.maximum(values[seen], 1e-300)), vectors[:, seen]
+        values, self._modes = modes(self._source.matrix(self._blocks), TOLERANCE)
+        self._roots = np.sqrt(values)
         self._mean = self._source.mean(self._blocks)
         self._copies = task.rows // rows
         self.size = self._copies * len(self._roots)
@@ -52,7 +47,7 @@ class Latent(Target):
 
     def _along_modes(self, z: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """By (draw, row of the kernel, copy)."""
-        flat = (z.reshape(-1, len(scales)) * scales) @ self._modes.T
+        flat = (z.reshape(len(z) * self._copies, len(scales)) * scales) @ self._modes.T
         return flat.reshape(len(z), self._copies, -1).mT
 
     def _evaluated(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,11 +84,13 @@ class Latent(Target):
     def outputs(self, kept: Tensors, points: np.ndarray, *, jointly: bool = True) -> np.ndarray:
         means = self.means(kept, points)
         if jointly:
-            root = _root(self.covariance(kept, points))
+            root = symmetric_root(self.covariance(kept, points))
             rng = np.random.default_rng(self.task.seed)
             rest = rng.standard_normal((len(means), len(root))) @ root
         else:
-            rest = np.tensordot(kept["draws/open"], _root(self._open_at_each(points)), (1, 2))
+            rest = np.tensordot(
+                kept["draws/open"], symmetric_root(self._open_at_each(points)), (1, 2)
+            )
         return means + rest.reshape(means.shape)
 
     def given(self, kept: Tensors, points: np.ndarray) -> Given:

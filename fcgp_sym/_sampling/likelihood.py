@@ -23,8 +23,8 @@ class Likelihood(Target):
     def __init__(self, task: Task, net: Network, integrated: Sequence[str] = ()) -> None:
         super().__init__(task)
         self.net, model = net, compiled(net)
-        self.spans = model.spans([name for name in model.shapes if name not in integrated])
-        self.size = sum(span.stop - span.start for span in self.spans.values())
+        self.moving = model.packing(name for name in model.shapes if name not in integrated)
+        self.size = self.moving.size
         self.shapes = {f"draws/{name}": shape for name, shape in model.shapes.items()}
         self.work = len(task.points) * model.program.width + 4 * model.size
         self._integrates = bool(integrated)
@@ -38,26 +38,20 @@ class Likelihood(Target):
     def _bind(self, points: np.ndarray, count: int, gradient: bool = False) -> Callable:
         """The function from ``count`` draws of the moving tensors to f, and to its pullback."""
         routine = self.model.affine.routine if self._integrates else self.model.program
-        draws = dict.fromkeys(self.spans, count)
+        draws = dict.fromkeys(self.moving.spans, count)
         return routine.bind(self.model.arrays({}, points), draws, gradient=gradient)
 
     @cached_property
     def _on_training_points(self) -> Callable[[int], Callable]:
         return lru_cache(8)(lambda count: self._bind(self.task.points, count, gradient=True))
 
-    @cached_property
-    def _scales(self) -> np.ndarray:
-        sizes = [span.stop - span.start for span in self.spans.values()]
-        return np.repeat([self.model.scales[name] for name in self.spans], sizes)
-
     def _evaluated(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        theta = self._scales * z
         run = self._on_training_points(len(z))
-        values, pullback = run(*[theta[:, span] for span in self.spans.values()])
+        values, pullback = run(*self.moving.flat(z))
         loss, cotangents = self._loss(*values)
         if not self.size:
             return loss.repeat(len(z)), z
-        return loss, np.concatenate(pullback(*cotangents), axis=1) * self._scales
+        return loss, self.moving.gradient(pullback(*cotangents))
 
     def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         y, noise = self.task.targets, self.task.noise
@@ -69,8 +63,7 @@ class Likelihood(Target):
         return np.vecdot(error, slope) / 2, [slope.reshape(f.shape)]
 
     def weights(self, z: np.ndarray) -> Tensors:
-        theta, shapes = self._scales * z, self.model.shapes
-        return {name: theta[:, at].reshape(-1, *shapes[name]) for name, at in self.spans.items()}
+        return self.moving.unpack(z)
 
     def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:
         return {f"draws/{name}": tensor for name, tensor in self.weights(z).items()}
@@ -149,24 +142,15 @@ class Collapsed(Likelihood):
     def _fitted(self, weights: Tensors, rows: np.ndarray) -> tuple[Ridge, np.ndarray]:
         """For some draws, the readout's linear model, and the targets that are left to it."""
         run = self._on_training_points(len(rows))
-        f, *features = run(*[weights[name][rows] for name in self.spans])[0]
+        f, *features = run(*[weights[name][rows] for name in self.moving.spans])[0]
         J = self._matrix(f, features)
         ridge = Ridge(np.broadcast_to(J, (len(rows), *J.shape[1:])), self._ridge)
         return ridge, self._y - f.reshape(-1, *self._y.shape)
 
     def _tensors(self, v: np.ndarray) -> Tensors:
         """The readout's tensors, from matrices with one row for each column of J."""
-        model, tensors, start = self.model, {}, 0
-        for name in model.readout:
-            shape, axis = model.shapes[name], self._own.get(name)
-            stop = start + math.prod(shape) // self._columns
-            own, start = v[:, start:stop], stop
-            if axis is not None:
-                own = own.reshape(len(v), *shape[:axis], *shape[axis + 1 :], -1)
-                own = np.moveaxis(own, -1, 1 + axis)
-            unit = model.scales[name] / math.sqrt(self._variance)
-            tensors[name] = unit * own.reshape(len(v), *shape)
-        return tensors
+        readout = self.model.packing(self.model.readout, self._own)
+        return readout.unpack(v.reshape(len(v), -1) / math.sqrt(self._variance))
 
     def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:
         """With the readout's mean, and a draw of it by Matheron's rule."""
@@ -185,7 +169,9 @@ class Collapsed(Likelihood):
         return found | {f"means/{name}": tensor for name, tensor in mean.items()}
 
     def _roots(self, ridge: Ridge, weights: Tensors, rows: np.ndarray, X: np.ndarray) -> np.ndarray:
-        f, *features = self._bind(X, len(rows))(*[weights[name][rows] for name in self.spans])[0]
+        f, *features = self._bind(X, len(rows))(
+            *[weights[name][rows] for name in self.moving.spans]
+        )[0]
         return math.sqrt(self._variance) * ridge.root(self._matrix(f, features))
 
     def given(self, kept: Tensors, points: np.ndarray) -> Given:

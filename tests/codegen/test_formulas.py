@@ -178,7 +178,7 @@ def test_large_scores(formula, exact):
 
 def test_a_mask_guards_a_logarithm_and_a_norm_of_zero_has_a_gradient():
     guarded = Sum(w[0, s] * sp.Piecewise((log(x[s]), x[s] > 0), (0, True)), S)
-    program = Program.of(fc.Network(guarded + sp.sqrt(Sum(z(c) ** 2, C))))
+    program = compiled(fc.Network(guarded + sp.sqrt(Sum(z(c) ** 2, C)))).program
     value, gradient = program.with_gradient({"w": np.ones((1, 3, 2)), "x": np.zeros((1, 2))})
     assert not value.any()
     assert not gradient(np.ones((1, 1)), ["w"])["w"].any()

@@ -152,7 +152,7 @@ def test_integrated_likelihood_is_the_gaussian_of_the_written_out_formula(name, 
     (found, *_), (gradient, *_) = loss(z)
 
     # The columns of J are the outputs with one readout weight at its prior deviation.
-    spans, rows = model.spans(list(model.shapes)), [np.zeros(model.size)]
+    spans, rows = model.spans, [np.zeros(model.size)]
     for tensor, value in loss.weights(z[:1]).items():
         rows[0][spans[tensor]] = value.ravel()
     for tensor in model.readout:

@@ -126,7 +126,7 @@ def test_conditional_is_the_gaussian_of_the_written_out_formula(name, n):
     model = compiled(net)
     weights = model.prior(rng)
     for tensor in model.shapes:
-        span = model.spans(list(model.shapes))[tensor]
+        span = model.spans[tensor]
         size = span.stop - span.start
         theta = np.repeat(flat(weights), size + 2, axis=0)
         theta[:, span] = np.vstack([np.zeros(size), rng.normal(size=size), np.eye(size)])

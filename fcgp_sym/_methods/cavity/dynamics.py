@@ -1,4 +1,9 @@
-"""Particles under Langevin dynamics with momentum, which set their own step."""
+"""Particles under Langevin dynamics with momentum, which set their own step.
+
+The sampler's leapfrog cannot serve here. It needs one potential for a whole trajectory, and a
+Metropolis test at its end, but the fields on a particle change at every step. Without that test
+only a scheme that is exact in a quadratic well, as this one is, can take long steps.
+"""
 
 import copy
 import math

@@ -1,6 +1,7 @@
 """The evidence: each kind of site is annealed from its prior, in the fields that a fit found."""
 
 import math
+import time
 from functools import cache
 from typing import Any
 
@@ -10,12 +11,14 @@ from scipy.special import expit
 from ..._base.blocks import blocks
 from ..._base.threads import one_blas_thread
 from ..._numerics.annealing import log_mean
+from ..._posterior.posterior import SECONDS
 from .equations import equations
 from .plan import Plan
 from .sites import Sites
 
-ERROR = 0.03  # the standard error that each kind's part of the evidence aims for
-WORK = 4000  # evaluations of one population's particles, after which it settles for more
+# The annealing stops at this standard error for each kind of site, or where it is as good as this
+# many independent draws of each particle. These set its cost; the error is measured.
+_ERROR, _DRAWS = 0.05, 400
 
 
 def _log_mean(
@@ -35,7 +38,10 @@ def _log_mean(
         return loss, gradient
 
     rng, size = np.random.default_rng([seed, len(name)]), kind.channels * plan.size
-    return log_mean(potential, size, kind.copies, rng, error=ERROR / kind.repeats, gradients=WORK)
+    spread = min(potential(rng.standard_normal((kind.copies, size)))[0].std(), 1)
+    error = max(_ERROR / kind.repeats, spread / math.sqrt(_DRAWS * kind.copies))
+    deadline = time.monotonic() + SECONDS
+    return log_mean(potential, size, kind.copies, kind.copies, rng, error=error, deadline=deadline)
 
 
 def _count(plan: Plan, kept: dict[str, Any]) -> float:

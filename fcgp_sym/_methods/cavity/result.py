@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base.blocks import CACHED, blocks
 from ..._base.checks import integer
 from ..._codegen.matrices import times
 from ..._posterior.posterior import Posterior
@@ -16,9 +17,8 @@ from .evidence import log_evidence
 from .plan import Plan
 from .sites import Sites
 
-BLOCK = 2**17  # how many features are computed at once
+_GROUP = 2**17  # features in one batch; a stored result's draws are seeded by batch
 BOTH = (0, 1)  # the halves of the particles, which come from different populations
-POINTS = 512  # how many points are predicted at once
 
 
 def rms(values: np.ndarray) -> float:
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     Q: np.ndarray
 
 
-class Moments(NamedTuple):
+class SiteMoments(NamedTuple):
     """A site's mean on some points, its covariance with the training points, and among them."""
 
     mean: np.ndarray
@@ -42,7 +42,7 @@ class Moments(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Sums over some ``sites`` that give ``Moments``; ``centre`` is the mean in training."""
+    """Sums over some ``sites`` that give ``SiteMoments``; ``centre`` is the mean in training."""
 
     sites: int
     mean: Any
@@ -51,15 +51,15 @@ class Sums(NamedTuple):
     corner: Any
 
 
-def _moments(parts: list[Sums], spread: str | None) -> Moments:
+def _moments(parts: list[Sums], spread: str | None) -> SiteMoments:
     totals: list[Any] = [sum(column) for column in zip(*parts, strict=True)]
     m, centre, side, corner = (total / totals[0] for total in totals[1:])
     if not spread:
-        return Moments(m, None, None)
+        return SiteMoments(m, None, None)
     side = side - m @ centre.T
     if spread == "diagonal":
-        return Moments(m, side[:, None], corner - m[..., None] ** 2)
-    return Moments(m, side, corner - m @ m.T if spread == "full" else None)
+        return SiteMoments(m, side[:, None], corner - m[..., None] ** 2)
+    return SiteMoments(m, side, corner - m @ m.T if spread == "full" else None)
 
 
 class Cavity(Posterior):
@@ -115,8 +115,8 @@ class Cavity(Posterior):
         plan, channels = self._plan, self._plan.kinds[name].channels
         each = channels * max(plan.rows * plan.channel.units, plan.channel.width * plan.rows // 8)
         count = len(self._kept[name])
-        step = channels * min(max(BLOCK // each, 16), count // channels // 2)
-        return (slice(start, min(start + step, count)) for start in range(0, count, step))
+        step = channels * min(max(_GROUP // each, 16), count // channels // 2)
+        return blocks(count, 1, step)
 
     def _features(self, name: str, rows: slice, points: np.ndarray) -> np.ndarray:
         rng = np.random.default_rng([self._task.seed, len(name), rows.start])
@@ -241,8 +241,8 @@ class Cavity(Posterior):
         self, points: np.ndarray, with_variance: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
         spread = "diagonal" if with_variance else None
-        step = max(POINTS // self._plan.channel.outputs, 1)
-        parts = [self._estimate(points[i : i + step], spread) for i in range(0, len(points), step)]
+        some = blocks(len(points), 64 * self._plan.channel.outputs, CACHED)
+        parts = [self._estimate(points[part], spread) for part in some]
         means, variances = zip(*parts, strict=True)
         return np.concatenate(means), np.concatenate(variances) if with_variance else None
 

@@ -3,15 +3,15 @@
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import scipy.linalg
 
+from ..._base.blocks import LARGE, blocks
 from ..._base.checks import fits_in_memory, integer
 from ..._codegen.features import Features
 from ..._kernels.kernel import Sampled
 from ..._numerics.gaussian_pair import TOLERANCE
+from ..._posterior.factor import Factor
 from ..._posterior.on_kernel import OnKernel
 from ..._posterior.posterior import LIMIT, Posterior, Validity, ratio
 from ..._posterior.task import CROSS_ENTROPY, MSE, Task
@@ -19,37 +19,8 @@ from .. import saddle
 from ..method import Method
 from .classifier import GPClassifier
 
-_BLOCK_ENTRIES, _FEW_FEATURES, _MANY_ROWS = 2**24, 1024, 3000
+_FEW_FEATURES, _MANY_ROWS = 1024, 3000
 _INTERPOLATES = 1e-6
-
-
-class Factor:
-    """``whiten(K)' whiten(K') = K' (kernel + noise)^-1 K'`` for columns in the kernel's range.
-
-    Cholesky's factor does it, unless rounding would spoil that. Then the kernel's eigenvalues that
-    rounding has lost count as zero, and it is ``singular``.
-    """
-
-    def __init__(self, kernel: np.ndarray, noise: float) -> None:
-        n, scale = len(kernel), kernel.diagonal().copy()
-        kernel[np.diag_indices(n)] += noise
-        self._lower, failed = scipy.linalg.lapack.dpotrf(kernel, lower=True)
-        pivots = self._lower.diagonal() ** 2
-        self.singular = bool(failed) or bool(np.any(pivots < 100 * TOLERANCE * scale))
-        if self.singular:
-            kernel[np.diag_indices(n)] = scale
-            values, vectors = np.linalg.eigh(kernel)
-            kept = values > values[-1] * n * np.finfo(float).eps
-            self.range, pivots = vectors[:, kept], np.where(kept, values, 0) + noise
-            self._whitening = (self.range / np.sqrt(pivots[kept])).T
-        self.log_det = float(np.log(pivots).sum()) if pivots.all() else -math.inf
-
-    def whiten(self, array: np.ndarray, back: bool = False) -> np.ndarray:
-        if self.singular:
-            return (self._whitening.T if back else self._whitening) @ array
-        return scipy.linalg.solve_triangular(
-            self._lower, array, int(back), True, check_finite=False
-        )
 
 
 class GaussianProcess(OnKernel):
@@ -65,7 +36,7 @@ class GaussianProcess(OnKernel):
         ).reshape(n, -1)
         factor = self._factor
         white = factor.whiten(excess)
-        self._u = factor.whiten(white, back=True)
+        self._u = factor.solve(excess)
         unfitted = (
             excess - factor.range @ (factor.range.T @ excess) if factor.singular else 0 * excess
         )
@@ -109,7 +80,7 @@ class GaussianProcess(OnKernel):
         explain, times its ``u . f``.
         """
         share, n = self.info["kernel_error"], len(excess)
-        precision = np.maximum(np.sum(self._factor.whiten(np.eye(n)) ** 2, axis=0), 1e-300)
+        precision = np.maximum(np.sum(self._factor.whitening() ** 2, axis=0), 1e-300)
         variance = np.maximum(1 / precision - self.noise, 0).sum()
         power = max(np.vdot(self._u, excess - self.noise * self._u), 0)
         left_out = excess - self._u / precision[:, None] if n > 1 else excess
@@ -119,41 +90,29 @@ class GaussianProcess(OnKernel):
             "std": share / math.sqrt(2) + share**2 * (n - self.noise * precision.sum()) / 2,
         }
 
-    def _at(self, points: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
-        """Some points' blocks, their kernel with the training points, and their mean."""
-        blocks = self._source.blocks(points)
-        cross = self._source.matrix(self._blocks, blocks)
-        return (
-            blocks,
-            cross,
-            self._source.mean(blocks) + (cross.T @ self._u).reshape(len(points), -1),
-        )
-
     def _moments_at(
         self, points: np.ndarray, with_variance: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
         means, variances = [], []
-        step = max(1, _BLOCK_ENTRIES // (len(self._u) * self._source.outputs))
-        for start in range(0, len(points), step):
-            blocks, cross, mean = self._at(points[start : start + step])
+        for part in blocks(len(points), len(self._u) * self._source.outputs, LARGE):
+            new, cross, mean = self._at(points[part])
             means.append(mean)
             if with_variance:
                 explained = np.sum(self._factor.whiten(cross) ** 2, axis=0)
-                variances.append(self._source.variance(blocks) - explained)
+                variances.append(self._source.variance(new) - explained)
         copies = self._u.shape[1]
         return np.vstack(means), np.concatenate(variances).repeat(copies) if variances else None
 
     def _mean_and_covariance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        blocks, cross, mean = self._at(points)
+        new, cross, mean = self._at(points)
         white = self._factor.whiten(cross)
-        covariance = self._source.matrix(blocks) - white.T @ white
+        covariance = self._source.matrix(new) - white.T @ white
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
         return mean, np.kron(covariance, np.eye(self._u.shape[1]))
 
     def _training_covariance(self) -> np.ndarray:
         """``noise (K + noise)^-1 K``: this form does not cancel, whatever the noise."""
-        white = self._factor.whiten(self._source.matrix(self._blocks))
-        covariance = self.noise * self._factor.whiten(white, back=True)
+        covariance = self.noise * self._factor.solve(self._source.matrix(self._blocks))
         return np.kron((covariance + covariance.T) / 2, np.eye(self._u.shape[1]))
 
     def _log_evidence(self) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
+from ..._base.blocks import LARGE, blocks
 from ..._base.checks import fits_in_memory
 from ..._codegen.forms import affine_form
 from ..._kernels.kernel import source_of
@@ -21,7 +22,6 @@ from ..gp import regression as gp
 from ..method import Method
 from .scale import compiled, rule
 
-_BLOCK_ENTRIES = 2**23
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray, Any]  # features, b, the prior mean, and blocks
 
 
@@ -46,7 +46,11 @@ class _FirstLayer:
 
 
 class _Kernel:
-    """Features from a pivoted Cholesky factor of the kernel, less the terms beside the layers."""
+    """Features from a pivoted Cholesky factor of the kernel, less the terms beside the layers.
+
+    A ``Factor`` solves at one noise. These features serve every scale, and for a kernel of low rank
+    they cost far less than its eigenvectors.
+    """
 
     def __init__(self, task: Task) -> None:
         self._source = source_of(task.net, seed=task.seed)
@@ -65,25 +69,23 @@ class _Kernel:
     def _b_at(self, points: np.ndarray, name: str) -> np.ndarray:
         return self._beside(points, name)[1][:: self.copies]
 
-    def _mean(self, blocks: Any, rows: int) -> np.ndarray:
-        return self._source.mean(blocks).reshape(rows, -1)
+    def _mean(self, some: Any, rows: int) -> np.ndarray:
+        return self._source.mean(some).reshape(rows, -1)
 
     def __call__(self, points: np.ndarray, name: str) -> Rows:
-        blocks, b = self._source.blocks(points), self._b_at(points, name)
+        new, b = self._source.blocks(points), self._b_at(points, name)
         table = np.zeros((len(b), 1))
         if self._pivots.size:
-            cross = (self._source.matrix(self._blocks, blocks) - self._b @ b.T)[self._pivots]
+            cross = (self._source.matrix(self._blocks, new) - self._b @ b.T)[self._pivots]
             table = scipy.linalg.solve_triangular(self._factor, cross, lower=True).T
-        return table, b, self._mean(blocks, len(b)), blocks
+        return table, b, self._mean(new, len(b)), new
 
     def unseen(self, rows: Rows, whole: bool) -> np.ndarray:
         """The part of the kernel, or of its diagonal, that the features leave out."""
-        table, b, _, blocks = rows
+        table, b, _, new = rows
         if whole:
-            return self._source.matrix(blocks) - b @ b.T - table @ table.T
-        return np.maximum(
-            self._source.variance(blocks) - np.vecdot(b, b) - np.vecdot(table, table), 0
-        )
+            return self._source.matrix(new) - b @ b.T - table @ table.T
+        return np.maximum(self._source.variance(new) - np.vecdot(b, b) - np.vecdot(table, table), 0)
 
 
 class Renormalised(Posterior):
@@ -159,9 +161,8 @@ class Renormalised(Posterior):
 
     def _blocks(self, points: np.ndarray) -> Iterator[Rows]:
         each = (self._features.width + len(self._c)) * math.prod(self.net.output_shape)
-        step = max(1, _BLOCK_ENTRIES // each)
-        for start in range(0, len(points), step):
-            yield self._features(points[start : start + step], "X_test")
+        for part in blocks(len(points), 2 * each, LARGE):
+            yield self._features(points[part], "X_test")
 
     def _moments_at(
         self, points: np.ndarray, with_variance: bool

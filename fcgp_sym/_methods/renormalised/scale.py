@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import scipy.special
-import sympy as sp
 from scipy.optimize.elementwise import find_root
-from sympy.utilities.lambdify import implemented_function
 
+from ..._base.blocks import blocks
 from ..._base.errors import ConvergenceError
 from ..._codegen.scalar import lambdify
 from ...derive._narrow import mixture as theory
@@ -20,7 +19,6 @@ _WIDEST = 1e16  # a layer wider than this is as good as infinite
 _STIRLING = 1e3
 _SPACING, _CURVATURE, _NEGLIGIBLE = 0.25, 0.3, 32.0
 _CONTOUR_STEP, _CONTOUR_NODES, _CONTOUR_BEND = 0.08, 70, 0.5
-_BLOCK_ENTRIES = 2**20
 
 
 @cache
@@ -32,8 +30,7 @@ def compiled(name: str) -> Callable[..., Any]:
         return lambdify([a, b, theory.s, theory.ell], theory.log_moment_of_wide())
     # SymPy would print the real log gamma function.
     formula = moment.diff(b, ("value", "slope", "curvature").index(name))
-    complex_one = implemented_function("log_gamma", scipy.special.loggamma)
-    return lambdify([a, b], formula.replace(sp.loggamma, complex_one))
+    return lambdify([a, b], formula)
 
 
 class Prior:
@@ -88,8 +85,8 @@ class Prior:
 
 def _log_likelihood(t: np.ndarray, sigma: np.ndarray, y: np.ndarray) -> np.ndarray:
     size, copies = np.sqrt(np.mean(y**2, axis=1)), y.shape[1]
-    blocks = np.array_split(t, 1 + t.size * sigma.size // _BLOCK_ENTRIES)
-    parts = (compiled("log_density")(np.exp(block)[:, None], sigma, size) for block in blocks)
+    scales = (np.exp(t[part, None]) for part in blocks(len(t), sigma.size))
+    parts = (compiled("log_density")(c, sigma, size) for c in scales)
     return copies * np.concatenate([part.sum(axis=1) for part in parts])
 
 

@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.blocks import blocks
+from ..._base.blocks import CACHED, blocks
 from ..._base.checks import fits_in_memory
 from ..._codegen.channel import TabulatedUnits, gaussian_rest, parts_of, scaled_units
-from ..._kernels.fluctuation import principal
 from ..._kernels.kernel import source_of
 from ..._networks.network import Network
+from ..._numerics.covariance import principal
 from ..._numerics.sobol import MANY_AXES, REPLICAS, Nodes
 from ..._posterior.posterior import ratio
 from ..._posterior.sigma_w import SigmaW
@@ -30,7 +30,6 @@ from ...derive._cumulants.fourth_cumulant import quartic_slope
 
 _TABLE_ENTRIES = 2**23
 _MOST_NODES, _NODES_PER_ROW = 2**16, 32
-_CACHED_ENTRIES = 2**16
 _COPIES = 6  # of the table, at the solver's peak
 _PRODUCTS_PER_EVALUATION = 250
 _ROUGHEST = 0.01  # the noise that tabulated units may add to one block's shift; it averages out
@@ -97,7 +96,7 @@ class _KernelDerivatives:
     def hessian(self, V: np.ndarray) -> np.ndarray:
         product = np.zeros(V.shape)
         product[:, self._gaussian] = V[:, self._gaussian]
-        for rows in blocks(len(V), V.shape[1], _CACHED_ENTRIES) if self._quartic else ():
+        for rows in blocks(len(V), V.shape[1], 2 * CACHED) if self._quartic else ():
             part = self._quartic.hessian(self._shaped(V[rows]))
             product[rows, self._columns] += part.reshape(len(part), -1)
         return product

@@ -9,7 +9,7 @@ from ..._posterior.laplace import Laplace
 from ..._posterior.posterior import Posterior
 from ..._posterior.softmax import Softmax
 from ..._posterior.task import Task
-from . import cross_entropy
+from .cross_entropy import CrossEntropy
 from .fluctuations import Fluctuations
 from .model import Model
 from .mse import Design
@@ -27,16 +27,11 @@ class SaddleClassifier(Laplace, Saddle):
     _training_covariance = Posterior._training_covariance
 
     def __init__(self, task: Task, model: Model, table: np.ndarray) -> None:
-        discrepancy, solution = cross_entropy.saddle(model, table, task.targets, task.noise)
+        discrepancy, solution = CrossEntropy(task, table).saddle(model)
         super().__init__(task, model, Design(table), solution, discrepancy)
         self._u = discrepancy / task.noise
-        assert task.classes is not None
-        self.classes, self._outputs = task.classes, len(table) // len(task.points)
-
-    @cached_property
-    def _softmax(self) -> Softmax:
-        f = self._design.table @ self._slope
-        return Softmax(f.reshape(-1, self._outputs), self._task.targets)
+        f = (table @ solution.slope).reshape(len(task.points), -1)
+        self._softmax, self._outputs = Softmax(f, task.targets), f.shape[1]
 
     @cached_property
     def _fluctuations(self) -> Fluctuations:
@@ -64,12 +59,10 @@ class SaddleClassifier(Laplace, Saddle):
         means, blocks = map(np.concatenate, zip(*parts, strict=True))
         return means.reshape(len(points), -1), blocks
 
-    def _log_evidence(self) -> float:
-        """Laplace's estimate of the prior's mean of ``exp(-loss / noise)``."""
+    def _at_mode(self) -> tuple[float, float]:
         fluctuations = self._fluctuations
-        prior = self._saddle_T @ self._slope - fluctuations.point.value + self._surplus
-        log_det = fluctuations.log_det(len(fluctuations.table))
-        return -prior - self._softmax.loss / self.noise - log_det / 2
+        energy = self._saddle_T @ self._slope - fluctuations.point.value + self._surplus
+        return energy, fluctuations.log_det(len(fluctuations.table))
 
     def _judge(self) -> None:
         """The network's terms at one loop, and the loss's, on stand-ins for new points."""

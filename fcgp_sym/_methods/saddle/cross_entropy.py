@@ -4,27 +4,48 @@ The solution minimises ``F*(f) + loss(f) / noise``, where ``F*(f) = u.f - F(u)``
 """
 
 import numpy as np
+from numpy.linalg import norm
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
 
 from ..._base.checks import fits_in_memory
 from ..._numerics.newton import UnstableError
+from ..._posterior.gain import Gain, times
 from ..._posterior.softmax import Softmax
+from ..._posterior.task import Task
 from ...derive._shift.losses import class_pull
-from .model import Model
+from .model import Prior
 from .mse import kernel
 from .newton import Newton, Solution, State
 
+_CG_FROM_ROWS = 300
+
 
 class CrossEntropy:
-    """The equations in u, or in T where that has fewer entries."""
+    """The equations in u, or in T where that has fewer entries.
 
-    def __init__(self, table: np.ndarray, numbers: np.ndarray, noise: float) -> None:
-        rows, width = table.shape
-        fits_in_memory("The Newton system", 3 * table.size, "use fewer points or outputs")
+    A Gaussian process passes its ``kernel``, and has no table: then T is u.
+    """
+
+    def __init__(
+        self, task: Task, table: np.ndarray | None = None, kernel: np.ndarray | None = None
+    ) -> None:
+        self._numbers, self._noise, self._kernel = task.targets, task.noise, kernel
+        self._outputs = task.rows // len(task.points)
         # The table is left @ right, with the unknowns in between.
-        self._left = table if rows > width else np.eye(rows)
-        self._right = np.eye(width) if rows > width else table
-        self._numbers, self._noise, self._outputs = numbers, noise, rows // len(numbers)
-        self.size = len(self._right)
+        self._left = self._right = sparse.eye_array(task.rows, format="csr")
+        self._among_points = table is None or len(table) <= table.shape[1]
+        if table is not None:
+            fits_in_memory("The Newton system", 3 * table.size, "use fewer points or outputs")
+            if self._among_points:
+                self._right = table
+            else:
+                self._left, self._right = table, np.eye(table.shape[1])
+
+    def saddle(self, model: Prior) -> tuple[np.ndarray, Solution]:
+        """The discrepancy, and the solution."""
+        solution = Newton(model, self, self._right.shape[0]).solve()
+        return self.discrepancy(solution.slope), solution
 
     def _softmax(self, slope: np.ndarray) -> Softmax:
         f = self._left @ (self._right @ slope)
@@ -42,14 +63,21 @@ class CrossEntropy:
     def residual(self, z: np.ndarray, slope: np.ndarray, t: float) -> tuple[np.ndarray, float]:
         u = t * self.discrepancy(slope) / self._noise
         residual = u @ self._left - z
-        scale = np.linalg.norm(np.abs(u) @ np.abs(self._left))
-        return residual, float(np.linalg.norm(residual) / (scale or 1.0))
+        scale = norm(np.abs(u) @ abs(self._left))
+        return residual, float(norm(residual) / (scale or 1.0))
 
     def step(self, state: State, t: float, residual: np.ndarray, rtol: float) -> np.ndarray:
-        root = self._softmax(state.slope).root
-        weighted = (root @ self._left.reshape(*root.shape[:2], -1)).reshape(-1, self.size)
-        curvature = weighted.T @ weighted * (t / self._noise)
-        jacobian = np.eye(self.size) + curvature @ kernel(self._right, state.point)
+        softmax, noise = self._softmax(state.slope), self._noise / t
+        K = kernel(self._right, state.point) if self._kernel is None else self._kernel
+        if self._among_points:
+            pull = times(K, residual)
+            found = None
+            if self._kernel is not None and len(K) > _CG_FROM_ROWS:
+                found = _iterated(K, softmax.root / noise**0.5, pull, rtol * norm(residual))
+            return residual - (Gain(K, softmax, noise).times(pull) if found is None else found)
+        root = softmax.root
+        weighted = (root @ self._left.reshape(*root.shape[:2], -1)).reshape(-1, len(K))
+        jacobian = np.eye(len(K)) + weighted.T @ weighted / noise @ K
         if not np.linalg.slogdet(jacobian).sign > 0:
             raise UnstableError("The Newton system is singular; rescale X or raise noise.")
         return np.linalg.solve(jacobian, residual)
@@ -63,10 +91,16 @@ class CrossEntropy:
         return (state.T - self.sources(u @ self._left)) @ state.point.hessian(dT[None])[0]
 
 
-def saddle(
-    model: Model, table: np.ndarray, numbers: np.ndarray, noise: float
-) -> tuple[np.ndarray, Solution]:
-    """The discrepancy, and the solution."""
-    problem = CrossEntropy(table, numbers, noise)
-    solution = Newton(model, problem, problem.size).solve()
-    return problem.discrepancy(solution.slope), solution
+def _iterated(K: np.ndarray, root: np.ndarray, f: np.ndarray, error: float) -> np.ndarray | None:
+    """The gain times f by conjugate gradients; None if they cost more than a factorisation."""
+
+    def up(v: np.ndarray) -> np.ndarray:
+        return np.einsum("nab,na->nb", root, v.reshape(len(root), -1)).ravel()
+
+    def down(f: np.ndarray) -> np.ndarray:
+        return np.einsum("nab,nb->na", root, f.reshape(len(root), -1)).ravel()
+
+    B = LinearOperator(2 * f.shape, lambda v: v + down(times(K, up(v))), dtype=float)
+    atol = error / (20 * abs(root).max() or 1)
+    v, unfinished = cg(B, down(f), rtol=1e-13, atol=atol, maxiter=len(K) // 4)
+    return None if unfinished else up(v)

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
 from ..._base.errors import ConvergenceError
+from ..._posterior.factor import Factor
 from ...derive._shift.loops import RESPONSE, TADPOLE, mean_diagrams
 from .model import Derivatives
-from .mse import Design, cholesky, kernel
+from .mse import INDEFINITE, Design, kernel
 
 _ROUNDING = 1e-9
 
@@ -52,24 +52,21 @@ class Fluctuations:
         self.point, self._noise = point, noise
         self.table = self._design.table
         self._kernel = kernel(self.table, point)
-        self._factor = cholesky(self._kernel, noise)
+        self._factor = Factor(self._kernel, noise, INDEFINITE)
 
     def solve(self, array: np.ndarray) -> np.ndarray:
         """``H^-1 array``."""
-        return scipy.linalg.cho_solve((self._factor, True), array, check_finite=False)
+        return self._factor.solve(array)
 
     def log_det(self, rows: int) -> float:
         """Of H on all of the rows; outside the design's range it is the noise."""
         outside = rows - len(self.table)
-        return 2 * np.log(self._factor.diagonal()).sum() + (
-            outside and outside * np.log(self._noise)
-        )
+        return self._factor.log_det + (outside and outside * np.log(self._noise))
 
     @cached_property
     def modes(self) -> np.ndarray:
         """Rows Y such that T fluctuates with covariance ``-Y'Y``."""
-        Y = scipy.linalg.solve_triangular(self._factor, self.table, lower=True, check_finite=False)
-        return np.ascontiguousarray(Y)
+        return np.ascontiguousarray(self._factor.whiten(self.table))
 
     def covariance(self) -> np.ndarray:
         """Eq. 10, as ``noise H^-1 Hess F``: this form does not cancel when the noise is large."""

@@ -27,12 +27,19 @@ class Derivatives(Protocol):
         """The third derivative contracted twice with each row of V, summed over the rows."""
 
 
-class Model(Protocol):
-    """``F(u) = G(T)`` with ``T = table(X)' u``. A model is ``Stateful``."""
+class Prior(Protocol):
+    """A generating function G: all that Newton's method needs."""
 
     @property
     def convex(self) -> bool:
         """Whether G is convex on all of its domain."""
+
+    def at(self, T: np.ndarray) -> Derivatives:
+        """G at T. Raises OutsideDomainError beyond a pole."""
+
+
+class Model(Prior, Protocol):
+    """``F(u) = G(T)`` with ``T = table(X)' u``. A model is ``Stateful``."""
 
     @property
     def hessian_flops(self) -> int:
@@ -40,9 +47,6 @@ class Model(Protocol):
 
     def table(self, X: np.ndarray, name: str = "X") -> np.ndarray:
         """The features of checked points: one row for each point and output."""
-
-    def at(self, T: np.ndarray) -> Derivatives:
-        """G at T. Raises OutsideDomainError beyond a pole."""
 
     def term_gradients(self, T: np.ndarray) -> dict[int, np.ndarray]:
         """For a truncated series, the gradient of each order from 2 on that is not zero."""

@@ -13,13 +13,18 @@ import scipy.sparse.linalg
 
 from ..._base.checks import fits_in_memory
 from ..._base.errors import ConvergenceError, NoRootError
+from ..._posterior.factor import Factor
 from .model import Derivatives, Model
-from .newton import TOLERANCE, Newton, Solution, State, UnstableError
+from .newton import TOLERANCE, Newton, Solution, State
 
 _EPS = np.finfo(float).eps
 _NARROW_TABLE = 512
 _MIN_CG_ITERATIONS = 8
 _MOST_BEND = 0.5
+INDEFINITE = (
+    "noise I + Hess F is not positive definite in double precision; raise noise, or rescale y to "
+    "the size of the network's prior."
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Design:
 
     Outside the basis the network cannot fit the targets, so there u is just y over the noise.
     Leaving that part out makes the cost linear in n, and avoids its cancellation at tiny noise.
+    It solves nothing: the features' prior changes at each of Newton's steps, unlike a ``Ridge``'s.
     """
 
     table: np.ndarray
@@ -58,17 +64,6 @@ def kernel(table: np.ndarray, point: Derivatives) -> np.ndarray:
     return point.hessian(table) @ table.T
 
 
-def cholesky(kernel: np.ndarray, noise: float) -> np.ndarray:
-    """The lower factor of ``noise I + kernel``."""
-    try:
-        return np.linalg.cholesky(kernel + noise * np.eye(len(kernel)))
-    except np.linalg.LinAlgError:
-        raise UnstableError(
-            "noise I + Hess F is not positive definite in double precision; raise noise, or "
-            "rescale y to the size of the network's prior."
-        ) from None
-
-
 class SquaredLoss:
     """The equations in ``z``, which is u in the design's basis."""
 
@@ -85,7 +80,7 @@ class SquaredLoss:
         # products run about ten times slower per flop, and each has a fixed overhead.
         factoring = rows * model.hessian_flops + 2 * rows**2 * width + rows**3 / 3
         self._budget = int(factoring / (3 * model.hessian_flops + 40 * table.size + 5e6))
-        self._factor: np.ndarray | None = None
+        self._factor: Factor | None = None
 
     @property
     def iterative(self) -> bool:
@@ -115,7 +110,7 @@ class SquaredLoss:
                 return step * self._scale
         if rows > width:
             raise ConvergenceError("The table must be reduced before it is factored.")
-        self._factor = cholesky(kernel(self._table, state.point), self._noise)
+        self._factor = Factor(kernel(self._table, state.point), self._noise, INDEFINITE)
         step = self._back_substitute(residual)
         return self._bent(state.point, step, residual) if self._convex else step
 
@@ -141,7 +136,7 @@ class SquaredLoss:
 
     def _back_substitute(self, vector: np.ndarray) -> np.ndarray:
         assert self._factor is not None
-        return scipy.linalg.lapack.dpotrs(self._factor.T, vector)[0]
+        return self._factor.solve(vector)
 
     def _conjugate_gradients(
         self, point: Derivatives, residual: np.ndarray, rtol: float

@@ -12,7 +12,7 @@ import numpy as np
 from ..._base.errors import ConvergenceError
 from ..._codegen.tensors import OutsideDomainError
 from ..._numerics.newton import TOLERANCE, BranchEndsError, NewtonProblem, UnstableError, newton
-from .model import Derivatives, Model
+from .model import Derivatives, Prior
 
 __all__ = ["TOLERANCE", "Newton", "Solution", "State", "UnstableError"]
 
@@ -65,7 +65,7 @@ class Newton(NewtonProblem):
         "raise the weights' variances."
     )
 
-    def __init__(self, model: Model, loss: Loss, size: int) -> None:
+    def __init__(self, model: Prior, loss: Loss, size: int) -> None:
         self._model, self._loss, self._size, self.convex = model, loss, size, model.convex
 
     def solve(self) -> Solution:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 
-from ..._base.blocks import blocks
+from ..._base.blocks import LARGE, blocks
 from ..._posterior.posterior import Posterior, ratio
 from ..._posterior.task import Task
 from .fluctuations import Fluctuations
@@ -15,7 +15,6 @@ from .model import Model
 from .mse import Design
 from .newton import Solution
 
-_TABLE_FLOATS = 2**24  # each block of new points draws the quadrature nodes again
 SHRINKING = 0.5  # past this ratio, a geometric series' tail is larger than its last term kept
 WEAK = 1e-4  # a nonlinearity below this is integrated along the path from 0 to T, by this rule:
 PATH = [(0.5 + node / 2, weight / 2) for node, weight in zip(*leggauss(3), strict=True)]
@@ -51,7 +50,7 @@ class Saddle(Posterior):
         return self._design.up(self._design.table @ slope).reshape(self.discrepancy.shape)
 
     def _tables(self, points: np.ndarray) -> Iterator[np.ndarray]:
-        for rows in blocks(len(points), len(self._slope) * self.discrepancy[0].size, _TABLE_FLOATS):
+        for rows in blocks(len(points), len(self._slope) * self.discrepancy[0].size, LARGE):
             yield self._model.table(points[rows], "X_test")
 
     def _moments_on(self, table: np.ndarray, with_variance: bool) -> list[np.ndarray]:

@@ -16,9 +16,12 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
+from ..._base.blocks import CACHED, blocks
 from ..._base.errors import ConvergenceError
 from ..._codegen.forms import Contractions, Sizes
+from ..._numerics.covariance import symmetric_root
 from ..._numerics.newton import NewtonProblem, newton
+from ..._posterior.factor import Factor
 from ...derive._narrow.self_consistent import A, Z, pieces
 
 _TOLERANCE = 1e-3  # on the relative change of the covariances, as a Frobenius norm
@@ -26,12 +29,12 @@ _MEMORY = 6  # steps that Anderson mixing looks back
 _PATIENCE, _MOST_STEPS = 25, 400
 _FLAT = 1e-2  # a fall of the free energy over so many steps, which no posterior resolves
 _LENGTHS = (0.7, 0.3, 0.1, 0.02, 3e-3, 3e-4, 1e-5)  # of a plain step
-_CACHED_ENTRIES = 2**15
 _CG_ITERATIONS, _CG_FROM_FLOPS = 25, 1e7
 _ADVICE = (
     "The self-consistent equations are out of reach when many precise data pin the output very far "
     "from the prior's scale; rescale X and y, raise noise, or use fc.sample."
 )
+INDEFINITE = f"The kernel lost its sign to rounding. {_ADVICE}"
 
 
 @cache
@@ -78,8 +81,7 @@ class Forms:
     @property
     def _chunks(self) -> list[slice]:
         """Few enough observations for a contraction's temporaries to stay in the cache."""
-        size = max(1, _CACHED_ENTRIES // self.R[0].size)
-        return [slice(start, start + size) for start in range(0, len(self.R), size)]
+        return list(blocks(len(self.R), self.R[0].size, CACHED))
 
 
 class Fields(NamedTuple):
@@ -90,7 +92,7 @@ class Fields(NamedTuple):
     h: np.ndarray
 
 
-class Moments(NamedTuple):
+class ChannelMoments(NamedTuple):
     """Each kind's ``G``, the mean, ``sum_c <theta_c theta_c'>`` and the output, at some fields.
 
     ``barrier`` has the terms of the convex function of u whose gradient is that output.
@@ -106,15 +108,15 @@ class Moments(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """Moments, and what they make: the next ``Sigma`` and ``h``, and the inner Hessian's factor."""
+    """ChannelMoments, and what they make: the next ``Sigma`` and ``h``, and the inner Hessian's factor."""
 
-    moments: Moments
+    moments: ChannelMoments
     Sigma: np.ndarray
     h: np.ndarray
     free_energy: float
     rounding: float
     D: np.ndarray
-    factor: tuple[np.ndarray, bool]
+    factor: Factor
     steps: int = 0
 
 
@@ -151,7 +153,7 @@ class Channels:
             change = np.append(Sigma - fields.Sigma, h - fields.h)
 
             # Measure a change by its effect: in units of each channel's own spread.
-            roots = np.array([_root(G) for G in moments.G])
+            roots = np.array([symmetric_root(G) for G in moments.G])
             force = h - fields.h - (Sigma[0] - fields.Sigma[0]) @ moments.m
             effect = np.append(roots @ (Sigma - fields.Sigma) @ roots, roots[0] @ force)
             if flat or np.linalg.norm(effect) < _TOLERANCE:
@@ -193,7 +195,7 @@ class Channels:
         Sigma[0] += self.A("stiffness", J=self.A("J", m=self.pinned), D=symmetric.D)
         return Fields(u, Sigma, Sigma[0] @ self.pinned - h)
 
-    def moments(self, fields: Fields) -> Moments | None:
+    def moments(self, fields: Fields) -> ChannelMoments | None:
         """None where a covariance would not be positive."""
         u, Sigma, h = fields
         V = self.A("source", u=u)
@@ -208,9 +210,9 @@ class Channels:
         log_det = -2 * np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(1) @ self.counts
         total = np.outer(m, m) + (G.T @ self.counts).T
         barrier = [log_det / 2, -m @ precision[0] @ m / 2, h @ m]
-        return Moments(fields, G, m, total, self.A("mean", M=total), barrier, log_det)
+        return ChannelMoments(fields, G, m, total, self.A("mean", M=total), barrier, log_det)
 
-    def _fit(self, fields: Fields, near: Solution | None) -> Moments:
+    def _fit(self, fields: Fields, near: Solution | None) -> ChannelMoments:
         """Solve for u at fixed Sigma and h."""
         for shrink in [0, *np.geomspace(1e-3, 1, 11)]:
             if start := self.moments(fields._replace(u=(1 - shrink) * fields.u)):
@@ -218,21 +220,21 @@ class Channels:
         raise ConvergenceError(f"A covariance turned negative. {_ADVICE}")
 
     def factors(
-        self, moments: Moments, t: float = 1
-    ) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, bool]]:
+        self, moments: ChannelMoments, t: float = 1
+    ) -> tuple[np.ndarray, np.ndarray, Factor]:
         """``t I + K``, J, and the factor of the inner Hessian ``t I + K + J G J'``."""
         kernel = self.A.flat @ self.A.response(self.counts, moments.G).T + t * np.eye(len(self.y))
         J = self.A("J", m=moments.m)
-        return kernel, J, factor_of(kernel + J @ moments.G[0] @ J.T)
+        return kernel, J, Factor(kernel + J @ moments.G[0] @ J.T, failure=INDEFINITE)
 
-    def _feedback(self, moments: Moments) -> Solution:
+    def _feedback(self, moments: ChannelMoments) -> Solution:
         G, m, u = moments.G, moments.m, moments.fields.u
         kernel, J, hessian = self.factors(moments)
-        factor = factor_of(kernel)
-        D = linalg.cho_solve(factor, np.eye(len(u)), check_finite=False)
+        factor = Factor(kernel, failure=INDEFINITE)
+        D = factor.solve(np.eye(len(u)))
         stiffness = self.A("stiffness", J=J, D=D)
         # Far from the solution W can have negative directions; keep it a covariance.
-        root = _root(G[0])
+        root = symmetric_root(G[0])
         explained, directions = np.linalg.eigh(root @ stiffness @ root)
         capped = root @ directions / np.sqrt(np.maximum(explained, 1))
         Sigma = self.A.feedback(self.A("W", D=D, J=J, G=capped @ capped.T), G)
@@ -240,7 +242,7 @@ class Channels:
         h = Sigma[0] @ m - self.A("force", Y=self.A("Y", D=D, J=J, G=G[0]))
         # The misfit is written with u, so that an error in u enters only at the second order.
         energy = (np.trace(moments.total) - moments.log_det) / 2 + u @ (self.y - moments.f - u / 2)
-        loop = np.log(factor[0].diagonal()).sum() + np.vdot(stiffness, G[0]) / 2
+        loop = (factor.log_det + np.vdot(stiffness, G[0])) / 2
         rounding = 1e-7 + 1e-13 * (np.trace(moments.total) + abs(u) @ abs(self.y))
         return Solution(moments, Sigma, h, float(energy + loop), rounding, D, hessian)
 
@@ -254,23 +256,22 @@ class _Misfit(NewtonProblem):
 
     has_strength, patience, tolerance, advice = True, 50, 1e-5, _ADVICE
 
-    def __init__(self, channels: Channels, start: Moments, near: Solution | None) -> None:
+    def __init__(self, channels: Channels, start: ChannelMoments, near: Solution | None) -> None:
         self._channels, self._tilt = channels, start.f
         self._factor = near.factor if near else channels.factors(start)[2]
         self._scale = min(1, linalg.norm(channels.y)) or 1
 
-    def _force(self, point: Moments, t: float) -> np.ndarray:
+    def _force(self, point: ChannelMoments, t: float) -> np.ndarray:
         return t * (self._channels.y - point.fields.u) + (1 - t) * self._tilt - point.f
 
-    def _preconditioned(self, vector: np.ndarray) -> np.ndarray:
-        return linalg.cho_solve(self._factor, vector, check_finite=False)
-
-    def residual(self, point: Moments, t: float) -> tuple[np.ndarray, float]:
+    def residual(self, point: ChannelMoments, t: float) -> tuple[np.ndarray, float]:
         residual = self._force(point, t)
         size = residual / self._scale
-        return residual, np.sqrt(abs(size @ self._preconditioned(size)))
+        return residual, np.sqrt(abs(size @ self._factor.solve(size)))
 
-    def step(self, point: Moments, t: float, residual: np.ndarray, rtol: float) -> np.ndarray:
+    def step(
+        self, point: ChannelMoments, t: float, residual: np.ndarray, rtol: float
+    ) -> np.ndarray:
         channels, A = self._channels, self._channels.A
         if len(residual) * A.R.size > _CG_FROM_FLOPS:
             J = A("J", m=point.m)
@@ -281,32 +282,22 @@ class _Misfit(NewtonProblem):
 
             H, M = (
                 LinearOperator(2 * residual.shape, times, dtype=float)
-                for times in (product, self._preconditioned)
+                for times in (product, self._factor.solve)
             )
             step, unfinished = cg(H, residual, rtol=min(rtol, 1e-2), maxiter=_CG_ITERATIONS, M=M)
             if not unfinished:
                 return step
         self._factor = channels.factors(point, t)[2]
-        return self._preconditioned(residual)
+        return self._factor.solve(residual)
 
-    def moved(self, point: Moments, step: np.ndarray, fraction: float) -> Moments | None:
+    def moved(
+        self, point: ChannelMoments, step: np.ndarray, fraction: float
+    ) -> ChannelMoments | None:
         return self._channels.moments(point.fields._replace(u=point.fields.u + fraction * step))
 
-    def merit(self, point: Moments, t: float) -> list[float]:
+    def merit(self, point: ChannelMoments, t: float) -> list[float]:
         u, y = point.fields.u, self._channels.y
         return [*point.barrier, t * u @ u / 2, -t * y @ u, (t - 1) * self._tilt @ u]
 
-    def incline(self, point: Moments, t: float, step: np.ndarray) -> float:
+    def incline(self, point: ChannelMoments, t: float, step: np.ndarray) -> float:
         return -self._force(point, t) @ step
-
-
-def factor_of(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
-    factor, failed = linalg.lapack.dpotrf(matrix)
-    if failed:
-        raise ConvergenceError(f"The kernel lost its sign to rounding. {_ADVICE}")
-    return factor, False
-
-
-def _root(G: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(G)
-    return vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T

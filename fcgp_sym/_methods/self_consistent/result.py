@@ -9,23 +9,24 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
+from ..._base.blocks import blocks
 from ..._base.checks import fits_in_memory
 from ..._base.errors import ConvergenceError
 from ..._base.progress import progress
 from ..._codegen.forms import channel_form
 from ..._networks.network import Network
+from ..._posterior.factor import Factor
 from ..._posterior.posterior import Posterior
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.task import Task
 from ..._posterior.whitened import Whitened
 from ..method import Method
-from .channels import Channels, Fields, Forms, Solution, factor_of
+from .channels import INDEFINITE, Channels, Fields, Forms, Solution
 
 _NEGLIGIBLE = math.log(1e3)  # a node of the quadrature this far below the best ends it
 _REACH, _ATTEMPTS = 60, 12  # nodes to each side, and spacings to try
 _CROWDED = 0.25
 _SQUEEZED, _STRETCHED = 0.3, 1.5  # variances over the prior's
-_BLOCK_ENTRIES = 2**22
 
 
 def _whitened(task: Task) -> tuple[Whitened, Forms]:
@@ -80,10 +81,8 @@ class SelfConsistent(Posterior):
         return A, A("mean", M=self._total) + mean[:, 0] + offset, spread
 
     def _blocks(self, points: np.ndarray) -> Iterator[np.ndarray]:
-        step = max(
-            1, _BLOCK_ENTRIES // (self._data[1].R[0].size * math.prod(self.net.output_shape))
-        )
-        return (points[start : start + step] for start in range(0, len(points), step))
+        each = self._data[1].R[0].size * math.prod(self.net.output_shape)
+        return (points[part] for part in blocks(len(points), each))
 
     def _factors(self, A: Forms, spread: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Pairs (L, R) whose ``L R'`` add up to the covariance of f.
@@ -96,8 +95,8 @@ class SelfConsistent(Posterior):
         yield spread, spread
         for p, m, G, total in zip(self._p, self._m, self._G, self._totals, strict=True):
             response = known.response(self._counts, G)
-            kernel = factor_of(response @ known.flat.T + np.eye(len(response)))
-            best = scipy.linalg.cho_solve(kernel, response @ A.flat.T, check_finite=False).T
+            kernel = Factor(response @ known.flat.T, 1, INDEFINITE)
+            best = kernel.solve(response @ A.flat.T).T
             missed = Forms(A.R - known.mixed(best), A.sizes)
             J, shift = missed("J", m=m), A("mean", M=total - self._total)[:, None]
             yield p * missed.flat, missed.response(self._counts, G)
