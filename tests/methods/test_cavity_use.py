@@ -7,10 +7,12 @@ from multiprocessing import get_context
 
 import numpy as np
 import pytest
+import scipy.linalg
 import sympy as sp
 from cavity_cases import NETWORKS, data, error, typed
 
 import fcgp_sym as fc
+from fcgp_sym._codegen.scalar import matrix_function
 from fcgp_sym._fitting.state import restore, state
 from fcgp_sym._methods.cavity.channel import compiled
 from fcgp_sym._methods.cavity.sites import Sites
@@ -102,7 +104,7 @@ def test_tiny_noise_and_repeated_points():
     post = cavity(X=X[[0, 1, 2, 3, 0]], y=Y[[0, 1, 2, 3, 0]], noise=1e-12)
     mean, std = post.predict(X[:4], return_std=True)
     assert mean == pytest.approx(Y[:4], abs=1e-4)
-    assert std.max() < 1e-4
+    assert std.max() < 1e-3  # rounding, at a condition number of 1e11
     assert post.predict(X_TEST, return_std=True)[1].mean() > 0.1
 
 
@@ -144,3 +146,33 @@ def test_inputs_that_turn_the_units_into_steps_warn():
     X = 1e6 * np.random.default_rng(0).normal(size=(3, 2))
     with pytest.warns(fc.ApproximationWarning, match="a step"):
         fc.solve(fc.FCN(2, 12, activation="erf"), X, np.ones(3), noise=0.3, method="cavity")
+
+
+def test_units_that_are_nearly_always_off_warn():
+    """The channels' sizes then differ by many orders."""
+    X = np.random.default_rng(1).normal(size=(4, 3))
+    net = fc.FCN(3, 64, activation=30 * sp.Max(sp.Symbol("z") - 3, 0))
+    with pytest.warns(fc.ApproximationWarning, match="not settled"):
+        cavity(net, X, [1.2, -0.7, 0.4, 1.0], noise=0.3)
+
+
+def test_the_answer_meets_the_printed_equations():
+    """The stored fields, against those that the stored particles give; both are Monte Carlo."""
+    post = fitted()
+    printed = {str(e.lhs): matrix_function(e.rhs) for e in fc.derive.cavity_equations(NET).expr}
+    fields, (_, means, u) = state(post)["found"], post._solution
+    Sigma, S, C = post._training["bulk"], post._training["S"], 16 - post.info["leaders"]
+    N, y, D = 0.2 * np.eye(len(Y)), Y[:, None], fields["bulk_D"]
+
+    D_L = printed["D_L"](K=C * S, N=N)
+    assert error(fields["leaders_D"], D_L) < 0.03
+    b_L = printed["b_L"](D_L=D_L, C=C, mu=means["bulk"] - S @ u, y=y)
+    assert error(fields["leaders_b"], b_L) < 0.05
+    R = np.eye(len(Y)) * C - N @ D
+    b = printed["b"](R=R, A=0 * N, N=N, m_0=means["bulk"], l=means["leaders"], y=y)
+    assert error(fields["bulk_b"], b) < 0.05
+    S_L = np.linalg.inv(np.linalg.inv(post._training["leaders"]) - D_L)
+    sigma, V = scipy.linalg.eigh(Sigma, N + S_L)
+    d = printed["d"](C=C, sigma=sigma)
+    assert error(D, V * d @ V.T) < 0.05
+    assert error(V.T @ S @ V, np.diag(printed["s"](sigma=sigma, d=d))) < 0.05

@@ -17,7 +17,7 @@ import fcgp_sym as fc
 from fcgp_sym._methods.renormalised.scale import Prior
 from fcgp_sym.derive._narrow.mixture import scale_mixture
 
-quiet = pytest.mark.filterwarnings("ignore:Method .* may be off")
+quiet = pytest.mark.filterwarnings("ignore:The fit strains the weights")
 
 
 def solve(net, X, y, **options):
@@ -204,7 +204,7 @@ def test_any_spelling_against_quadrature_over_the_weights(name):
 @pytest.mark.parametrize("name", spellings()[1])
 def test_other_formulas_are_not_called_exact(name):
     net = fc.Network(spellings()[1][name])
-    if fc._fitting.table.applicable(net)["renormalised"] is None:
+    if net.layers.why_not("renormalised") is None:
         post = solve(net, np.eye(2), [1, 2])
         assert not post.info["exact"]
         assert min(post.info["error"].values()) > 0
@@ -239,6 +239,24 @@ def test_any_scale(x, y):
         post = solve(fc.DeepLinearFCN(3, (2, 50)), X, y * np.ones(6), noise=1e-6)
     assert np.isfinite([*post.predict(X + 1, return_std=True), np.full(6, post.log_evidence)]).all()
     assert np.linalg.norm(post.discrepancy) <= y * 6**0.5 * (1 + 1e-9)
+
+
+def test_the_answer_is_the_integral_of_the_printed_formulas():
+    net, noise, rng = fc.DeepLinearFCN(3, (5,)), 0.3, np.random.default_rng(0)
+    X, y = rng.normal(size=(3, 3)), rng.normal(size=3)
+    post, printed = solve(net, X, y, noise=noise), scale_mixture(net).lambdify()
+    values, modes = np.linalg.eigh(fc.kernel(net, X) / noise)
+    c, step = np.linspace(1e-6, 15, 30_000, retstep=True)
+    given = {"c": c[:, None], "sigma": values**0.5, "y": y @ modes / noise**0.5}
+    _, log_density, mean, variance = printed(s=0, **given)
+    prior = 5 * scipy.stats.chi2.pdf(5 * c, 5) * step
+    assert np.log(prior @ c**2) == pytest.approx(printed(s=2, **given)[0][0, 0], abs=1e-6)
+    p = prior * np.exp(log_density.sum(axis=1))
+    assert post.log_evidence == pytest.approx(np.log(p.sum()) - 1.5 * np.log(2 * np.pi * noise))
+    p /= p.sum()
+    np.testing.assert_allclose(post.predict(X) @ modes, noise**0.5 * p @ mean, rtol=1e-6)
+    spread = noise * (p @ (variance + mean**2) - (p @ mean) ** 2)
+    np.testing.assert_allclose((modes.T @ post.covariance @ modes).diagonal(), spread, rtol=1e-6)
 
 
 def test_derivation():

@@ -108,7 +108,7 @@ def felt_directions(task: Task) -> np.ndarray | None:
     """
     channel, rng = compiled(task.net), np.random.default_rng(0)
     count = min(channel.size, 3 * task.rows) + 16
-    if channel.count == 1 or channel.size < max(1.5 * task.rows, 32):
+    if channel.size < max(1.5 * task.rows, 32):
         return None
     # Small weights too, since a saturated unit hides its points.
     x = rng.standard_normal((count, channel.size)) * 10 ** rng.uniform(-4, 0, (count, 1))

@@ -73,13 +73,12 @@ class Population:
 
     def _start(self) -> None:
         """The bulk's moments under the prior give the first fields."""
-        if "bulk" in self.particles:
-            shape, looks = self.particles["bulk"].x.shape, 4
-            for _ in range(looks):
-                h = self._on["bulk"](self._rng.standard_normal(shape))[0]
-                sites = self._sites("bulk", h).feel(self.b["bulk"])
-                self._Sigma["bulk"] = self._Sigma["bulk"] + sites.covariance() / looks
-                self._m["bulk"] = self._m["bulk"] + sites.mean() / looks
+        shape, looks = self.particles["bulk"].x.shape, 4
+        for _ in range(looks):
+            h = self._on["bulk"](self._rng.standard_normal(shape))[0]
+            sites = self._sites("bulk", h).feel(self.b["bulk"])
+            self._Sigma["bulk"] = self._Sigma["bulk"] + sites.covariance() / looks
+            self._m["bulk"] = self._m["bulk"] + sites.mean() / looks
         self._set_fields()
 
     def _step(self) -> None:
@@ -89,18 +88,16 @@ class Population:
             sites[name] = self._sites(name, h)
         rate = 7 / (100 + min(self.steps, 900))  # of the averages over time
         lead = sites["leaders"].feel(self.b["leaders"]).mean() if "leaders" in sites else 0
-        if bulk := sites.get("bulk"):
-            if plan.channel.integrated:
-                A, m_0 = bulk.response(), 0 * plan.y
-            else:
-                A = self._Sigma["bulk"] / 2
-                m_0 = bulk.feel(self._steering).mean() - A @ self._steering
-            b = eq.bulk_field(R=self._R, A=A, N=plan.N, m_0=m_0, l=lead, y=plan.y)
-            self._steering = self._steering + self.particles["bulk"].step / 10 * (
-                b - self._steering
-            )
-            self.b["bulk"] = self.b["bulk"] + rate * (b - self.b["bulk"])
-            self._m["bulk"] = self._m["bulk"] + rate * (bulk.feel(b).mean() - self._m["bulk"])
+        bulk = sites["bulk"]
+        if plan.channel.integrated:
+            A, m_0 = bulk.response(), 0 * plan.y
+        else:
+            A = self._Sigma["bulk"] / 2
+            m_0 = bulk.feel(self._steering).mean() - A @ self._steering
+        b = eq.bulk_field(R=self._R, A=A, N=plan.N, m_0=m_0, l=lead, y=plan.y)
+        self._steering = self._steering + self.particles["bulk"].step / 10 * (b - self._steering)
+        self.b["bulk"] = self.b["bulk"] + rate * (b - self.b["bulk"])
+        self._m["bulk"] = self._m["bulk"] + rate * (bulk.feel(b).mean() - self._m["bulk"])
         pause = EVERY if self.steps < 32 * EVERY else 2 * EVERY  # between looks at the covariances
         if self.steps % pause == 0:
             self._look(sites, pause * rate)
@@ -112,12 +109,12 @@ class Population:
                 raise _diverged()
             particles.move(pull)
         self.steps += 1
-        if bulk and self.steps % (3 * pause) == 0:
+        if self.steps % (3 * pause) == 0:
             self._set_fields()
 
     def _look(self, sites: dict[str, Sites], rate: float) -> None:
         """Update the covariances, and set the odds so that the labels give k leaders on average."""
-        for name in sites if "bulk" in sites else ():
+        for name in sites:
             self._Sigma[name] = (1 - rate) * self._Sigma[name] + rate * sites[name].covariance()
         if (label := self.plan.label("bulk", self.odds)) is None:
             return
@@ -133,30 +130,31 @@ class Population:
         odds = eq.odds(q=q, theta=theta, nu=0)
         if not np.isfinite(odds).all():
             raise _diverged()
+        # Sizes can differ by hundreds of orders, and then the search needs as many halvings.
+        ends = -2 * odds.max() - 10, 10
         nu = scipy.optimize.brentq(
-            lambda nu: share @ expit(odds + nu) - label["k"], -odds.max() - 10, 10, xtol=1e-2
+            lambda nu: share @ expit(odds + nu) - label["k"], *ends, xtol=1e-2, maxiter=4000
         )
         self.odds = np.array([theta, self.odds[1] + rate * (nu - self.odds[1])])
 
     def _set_fields(self) -> None:
         """One round of the equations between the sites. Each is scalar in its own basis."""
-        plan, eq, C = self.plan, equations(), 0
-        if "bulk" in self.D:
-            C, seen = plan.kinds["bulk"].repeats, plan.N
-            if "leaders" in self.D:
-                around = plan.N + self._K
-                sigma, V = scipy.linalg.eigh(self._Sigma["leaders"], around)
-                # Where the leaders spread as far as their cavity, they have no Gaussian stand-in.
-                seen = seen + _symmetric(around @ V, eq.site(sigma=np.clip(sigma, 0, 0.95), d=1))
-            sigma, V = scipy.linalg.eigh(self._Sigma["bulk"], seen)
-            sigma = np.maximum(sigma, 0)
-            d = eq.cavity(C=C, sigma=sigma)
-            u = eq.source(b=self.b["bulk"], D=self.D["bulk"], m=self._m["bulk"])
-            S = _symmetric(seen @ V, eq.site(sigma=sigma, d=d))
-            self._mu, self._K = eq.centre(m=self._m["bulk"], S=S, u=u), C * S
-            self.b["bulk"] = self.b["bulk"] + (_symmetric(V, d) - self.D["bulk"]) @ self._m["bulk"]
-            self.D["bulk"] = _symmetric(V, d)
-            self._R = eq.of_mean(C=C, N=plan.N, D=self.D["bulk"])
+        plan, eq = self.plan, equations()
+        C, seen = plan.kinds["bulk"].repeats, plan.N
+        if "leaders" in self.D:
+            around = plan.N + self._K
+            sigma, V = scipy.linalg.eigh(self._Sigma["leaders"], around)
+            # Where the leaders spread as far as their cavity, they have no Gaussian stand-in.
+            seen = seen + _symmetric(around @ V, eq.site(sigma=np.clip(sigma, 0, 0.95), d=1))
+        sigma, V = scipy.linalg.eigh(self._Sigma["bulk"], seen)
+        sigma = np.maximum(sigma, 0)
+        d = eq.cavity(C=C, sigma=sigma)
+        u = eq.source(b=self.b["bulk"], D=self.D["bulk"], m=self._m["bulk"])
+        S = _symmetric(seen @ V, eq.site(sigma=sigma, d=d))
+        self._mu, self._K = eq.centre(m=self._m["bulk"], S=S, u=u), C * S
+        self.b["bulk"] = self.b["bulk"] + (_symmetric(V, d) - self.D["bulk"]) @ self._m["bulk"]
+        self.D["bulk"] = _symmetric(V, d)
+        self._R = eq.of_mean(C=C, N=plan.N, D=self.D["bulk"])
         if "leaders" in self.D:
             D_L = eq.lead_precision(K=self._K, N=plan.N)
             self.D["leaders"] = D_L = (D_L + D_L.T) / 2

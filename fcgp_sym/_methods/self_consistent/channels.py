@@ -108,7 +108,7 @@ class ChannelMoments(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """ChannelMoments, and what they make: the next ``Sigma`` and ``h``, and the inner Hessian's factor."""
+    """Moments, and what they make: the next ``Sigma`` and ``h``, and the inner Hessian's factor."""
 
     moments: ChannelMoments
     Sigma: np.ndarray
