@@ -18,10 +18,13 @@ _WIDENING = 3
 
 
 class Integrand(Protocol):
-    """A function of points and of ``size`` normal numbers, which holds ``held`` for each pair."""
+    """A function of points and of ``size`` normal numbers."""
 
     size: int
-    held: int
+
+    @property
+    def held(self) -> int:
+        """How many numbers it holds for each point and node."""
 
     def directions(self, X: np.ndarray) -> np.ndarray:
         """Orthonormal rows along which the values on X vary, the strongest first."""

@@ -34,7 +34,8 @@ class Channel:
         units = part.packing(parts.linear_in).size
         most = MOST_UNITS if self.count == 1 else MOST_UNITS // 4
         self.integrated = parts.linear_in if units <= most else ()
-        self._bind, own = part.program.bind, {}
+        self._bind = part.program.bind
+        own: dict[str, int] = {}
         if self.integrated:
             routine, own = part.program.affine({a: part.scales[a] for a in self.integrated})
             self._bind = routine.bind
