@@ -14,9 +14,11 @@ net, y = fc.LinearCNN(S, S, 8), 3 * a @ X @ w
 
 post = fc.solve(net, X, y)
 print(f"fc.solve(LinearCNN({S}, {S}, 8), X, y) on {n} points. {post.info['why']}")
-print("Its errors are {mean:.1%} in the mean and {std:.1%} in the std.".format(**post.info["error"]))
+error = post.info["error"]
+print(f"Its errors are {error['mean']:.1%} in the mean and {error['std']:.1%} in the std.")
 mean = post.predict(X_test)
 for method in ("gp", "saddle", "one-loop", "self-consistent"):
     with warnings.catch_warnings(record=True, action="always") as seen:
         gap = np.linalg.norm(fc.solve(net, X, y, method=method).predict(X_test) - mean)
-    print(f"{method:16}{gap / np.linalg.norm(mean):6.1%} from it in the mean" + ", and warns" * bool(seen))
+    note = ", and warns" if seen else ""
+    print(f"{method:16}{gap / np.linalg.norm(mean):6.1%} from it in the mean{note}")

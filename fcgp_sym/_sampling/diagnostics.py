@@ -63,8 +63,8 @@ class Average(NamedTuple):
     error: np.ndarray
 
 
-def average(series: np.ndarray, mixed: bool) -> Average:
-    """The mean, and its standard error from the scatter between chains, or parts of a few chains.
+def _scatter(series: np.ndarray, mixed: bool) -> np.ndarray:
+    """Rows that vary as the mean's error does: from the chains, or from parts of a few chains.
 
     Chains that have not mixed may weigh the modes wrongly, which more of them would not mend. So
     for those the error is the scatter between chains itself.
@@ -72,8 +72,13 @@ def average(series: np.ndarray, mixed: bool) -> Average:
     chains, draws = series.shape[:2]
     count = min(math.ceil((_PARTS if mixed else 2) / chains), draws)
     means = np.concatenate([some.mean(axis=1) for some in np.array_split(series, count, axis=1)])
-    error = means.std(axis=0, ddof=1) / math.sqrt(len(means) if mixed else 1)
-    return Average(series.mean(axis=(0, 1)), error)
+    scatter = (means - means.mean(axis=0)) / math.sqrt(max(len(means) - 1, 1))
+    return scatter if mixed else scatter * math.sqrt(len(means))
+
+
+def average(series: np.ndarray, mixed: bool) -> Average:
+    """The mean, and its standard error."""
+    return Average(series.mean(axis=(0, 1)), np.sqrt(np.mean(_scatter(series, mixed) ** 2, axis=0)))
 
 
 def squares(given: Given, temperature: float) -> np.ndarray:
@@ -122,8 +127,9 @@ def diagnose(watched: Tensors, temperature: float, centred: bool) -> dict:
     info["standard_error"] = float(mean.error.max())
     info["error"] = relative_errors(mean, variance, centred)
     if "probabilities" in watched:
-        errors = average(watched["probabilities"][:, :, finite[:STAND_INS]], mixed).error
-        info["probability_error"] = SIGMAS * float(errors.sum()) / max(2 * len(errors), 1)
+        errors = _scatter(watched["probabilities"][:, :, finite[:STAND_INS]], mixed)
+        distances = np.abs(errors).sum(axis=(1, 2)) / max(2 * errors.shape[1], 1)
+        info["probability_error"] = float(distances.mean() + SIGMAS * distances.std())
     return info
 
 

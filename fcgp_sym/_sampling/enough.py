@@ -24,6 +24,7 @@ _CHEAP = 10**10  # numbers handled
 _NEARLY_MIXED, _APART = 1.2, 1.5  # R-hat
 _WALKING = 0.15  # effective draws for each move
 _PATIENCE, _LADDERS = 400, 8
+_FEWEST_CLIMBERS = 16  # a target that allows fewer is too large to temper
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def enough(
 
     Chains that are far from mixed are still warming up, and their draws are dropped. If three times
     the length brings them no nearer, they are stuck in separate modes: a ``free`` run then turns
-    from Gibbs to Hamiltonian chains, and from those to tempered ones.
+    from Gibbs to Hamiltonian chains, and from those to tempered ones if the target is small.
     """
     run = Run(target, setting, task.executor)
     moves, before = _first_length(setting, aim), math.inf
@@ -99,7 +100,7 @@ def enough(
             if info["mixed"]:
                 moves, before = math.ceil(moves * np.clip(1.15 * lacking / gain, 1.25, 6)), math.inf
                 continue
-            stuck = moves >= _PATIENCE and apart > before / 2
+            stuck = apart > before / 2 and (moves >= _PATIENCE or info["rhat"] > _NEARLY_MIXED)
             if stuck and (other := _stronger(task, run, free)):
                 dropped, run = [result], other
                 moves, before = _first_length(run.setting, aim), math.inf
@@ -123,7 +124,7 @@ def _stronger(task: Task, run: Run, free: bool) -> Run | None:
         except TooLargeError:
             return None
         return Run(target, default_setting(target, "nuts"), task.executor)
-    if setting.method == "nuts" and not setting.tempered:
+    if setting.method == "nuts" and not setting.tempered and target.climbers >= _FEWEST_CLIMBERS:
         chains = min(setting.chains, _LADDERS) if free else setting.chains
         return Run(target, replace(setting, chains=chains, tempered=True), task.executor)
     return None

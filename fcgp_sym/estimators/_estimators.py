@@ -33,6 +33,7 @@ from .._networks.network import Network, require_network
 from .._posterior.labels import checked_labels
 from .._posterior.posterior import SECONDS, Posterior
 from .._posterior.task import CROSS_ENTROPY, MSE, Task
+from .._sampling.enough import Aim
 from ._noise import best_noise
 
 _WIDTH = 10**6
@@ -102,7 +103,7 @@ class _NetworkEstimator(BaseEstimator):
     def _solved(self, task: Task) -> Posterior:
         if self._at_infinite_width:
             deadline = time.monotonic() + float(positive("seconds", self.seconds))
-            post = with_error(wide_limit(task, replace(AIM, mean=math.inf), deadline))
+            post = with_error(wide_limit(task, Aim(probability=AIM.probability), deadline))
         else:
             post = self._fitted(task, self.method)
         post._announce(stacklevel=4)

@@ -5,13 +5,13 @@ widths. An average keeps its mean, and is scaled by the ratio itself.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import sympy as sp
 
 from ..symbols import Weights
 from .groups import Group
-from .layer import Activity, Layer, Limits, Link, entries, renamed, total
+from .layer import Activity, Layer, Link, entries, renamed, total
 from .reading import Reading
 
 
@@ -62,54 +62,81 @@ def _has_mean_zero(link: Link, group: Group, below: Sequence[Layer]) -> bool:
 
 
 def _is_average(link: Link, group: Group) -> bool:
+    """Whether a sum's scale is that of its mean: it has a factor 1/width, or terms of one sign."""
     small = link.gain.is_number and abs(link.gain) * group.size <= 1
-    return bool(small or (link.weight is None and link.reads.is_nonnegative))
+    real = link.reads.xreplace({inner: sp.Dummy(real=True) for inner in link.reads.atoms(sp.Sum)})
+    return bool(small or (link.weight is None and real.is_nonnegative))
+
+
+class _NoCopyError(Exception):
+    """A sum has both a mean and fluctuations that matter, and no one factor keeps the two."""
+
+
+class _Narrowing:
+    """Rewrites the links of one layer after another."""
+
+    def __init__(self, wide: list[Group], width: int) -> None:
+        self._wide, self._width = wide, width
+        self.below: list[Layer] = []
+        self.centred = True
+
+    def link(self, link: Link, is_output: bool = False) -> Link:
+        over, factor = link.over, sp.S.One
+        for group in self._wide:
+            units = _indices(link.body, group) & {limits[0] for limits in link.over}
+            if not units:
+                continue
+            over = tuple(sp.Tuple(i, 0, self._width - 1 if i in units else n) for i, _, n in over)
+            random = _has_mean_zero(link, group, self.below)
+            if not (random or is_output or _is_average(link, group)):
+                raise _NoCopyError
+            self.centred &= random or not is_output
+            power = sp.S.Half if random or is_output else 1
+            factor *= (group.size / self._width) ** (power * len(units))
+        return Link(link.weight, over, factor * link.gain, self._inner_sums(link.reads))
+
+    def _inner_sums(self, expr: sp.Expr) -> sp.Expr:
+        if isinstance(expr, sp.Sum):
+            gain, reads = expr.function.as_coeff_Mul()
+            return total([self.link(Link(None, tuple(expr.limits), gain, reads))])
+        return expr.func(*map(self._inner_sums, expr.args)) if expr.has(sp.Sum) else expr
+
+    def resized(self, expr: sp.Expr) -> sp.Expr:
+        """With the tensors' new shapes."""
+        rule = {}
+        for base in {entry.base for entry in entries(expr)}:
+            axes = {a for g in self._wide for a in (g.axes | g.layers).get(base.name, ())}
+            if axes:
+                shape = [self._width if at in axes else n for at, n in enumerate(base.shape)]
+                rule[base] = base.func(base.label, tuple(shape), *base.args[2:])
+        return renamed(expr, rule)
+
+
+def _is_self_averaging(layers: Reading, wide: list[Group]) -> bool:
+    def units(expr: sp.Expr) -> set[sp.Symbol]:
+        return {index for group in wide for index in _indices(expr, group)}
+
+    for layer in layers[:-1]:
+        own = units(layer.entry)
+        if not own or any(k.weight is not None and not k.weight.has(*own) for k in layer.links):
+            return False
+    channels = (link for link in layers[-1].links if link not in layers.beside)
+    return all(units(link.body) & {limits[0] for limits in link.over} for link in channels)
 
 
 def narrower(layers: Reading, width: int, ratio: int) -> Narrower | None:
     """With ``width`` units in each group that has ``ratio`` times as many or more; or None."""
-    wide = [g for g in layers.groups if g.split == 1 and g.size >= ratio * width]
-    axes: dict[str, set[int]] = {}
-    for group in wide:
-        for name, own in (group.axes | group.layers).items():
-            axes.setdefault(name, set()).update(own)
-
-    def resized(expr: sp.Expr) -> sp.Expr:
-        rule = {}
-        for base in {entry.base for entry in entries(expr) if entry.base.name in axes}:
-            shape = [width if at in axes[base.name] else n for at, n in enumerate(base.shape)]
-            rule[base] = base.func(base.label, tuple(shape), *base.args[2:])
-        return renamed(expr, rule)
-
-    steps, averaging, centred = {}, True, True
-    for number, layer in enumerate(layers):
-        links, is_output = [], number == len(layers) - 1
-        units = {index for group in wide for index in _indices(layer.entry, group)}
-        for link in layer.links:
-            over: Limits = link.over
-            factor, free = sp.S.One, {limits[0] for limits in (*layer.channels, *layer.patches)}
-            for group in wide:
-                summed = _indices(link.body, group) - free
-                if summed - {limits[0] for limits in link.over}:  # a sum inside a function
-                    return None
-                over = tuple(sp.Tuple(i, 0, width - 1 if i in summed else n) for i, _, n in over)
-                if not summed:
-                    continue
-                random = _has_mean_zero(link, group, layers[:number])
-                if not (random or is_output or _is_average(link, group)):
-                    return None
-                centred &= random or not is_output
-                power = sp.S.Half if random or is_output else 1
-                factor *= (group.size / width) ** (power * len(summed))
-            if is_output:
-                averaging &= link in layers.beside or over != link.over
-            else:
-                averaging &= bool(units) and (link.weight is None or link.weight.has(*units))
-            links.append(replace(link, over=over, gain=factor * link.gain))
-        indices = (
-            index if index.is_Symbol else sp.Dummy(integer=True) for index in layer.entry.indices
-        )
-        steps[resized(layer.entry.base[*indices])] = resized(total(links))
-    formula = steps.popitem()[1]
-    ratios = tuple(float(group.size / width) for group in wide)
-    return Narrower(formula, steps, ratios, averaging, centred) if wide else None
+    wide = [group for group in layers.groups if group.split == 1 and group.size >= ratio * width]
+    if not wide:
+        return None
+    narrowing, steps = _Narrowing(wide, width), {}
+    for layer in layers:
+        try:
+            links = [narrowing.link(link, layer is layers[-1]) for link in layer.links]
+        except _NoCopyError:
+            return None
+        indices = (i if i.is_Symbol else sp.Dummy(integer=True) for i in layer.entry.indices)
+        steps[narrowing.resized(layer.entry.base[*indices])] = narrowing.resized(total(links))
+        narrowing.below.append(layer)
+    formula, ratios = steps.popitem()[1], tuple(float(group.size / width) for group in wide)
+    return Narrower(formula, steps, ratios, _is_self_averaging(layers, wide), narrowing.centred)
