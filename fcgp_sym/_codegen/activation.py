@@ -13,6 +13,7 @@ from sympy.utilities.lambdify import implemented_function
 from .._formulas.activations import Piece, find_formula, formula, pieces, slope, z
 from .._formulas.formula import Formula
 from .scalar import lambdify
+from .singular import patches, require_moment
 
 _STEP = 1e-6  # of the central difference that stands in for a callable's derivative
 
@@ -39,6 +40,7 @@ def activation(name: str, given: Any) -> Activation:
     on_arrays = callable(given) and not isinstance(given, sp.Basic | Formula)
     if not on_arrays or find_formula(given) is not None:
         f = formula(given, name)
+        require_moment(f, 2, f"{name}, {f},")
         return Activation(name, compiled(f), lambda x: compiled(slope(f))(x), f)
 
     def value(x: np.ndarray) -> np.ndarray:
@@ -57,7 +59,10 @@ def activation(name: str, given: Any) -> Activation:
 
 @lru_cache(maxsize=256)
 def compiled(f: sp.Expr) -> OnArrays:
-    """A formula in z on arrays. It overflows only where its value does, as far as exp goes."""
+    """A formula in z on arrays. It overflows only where its value does, as far as exp goes.
+
+    At a removable point it has its limit.
+    """
     parts = pieces(f) or ((f, -sp.oo, sp.oo),)
     plain = _joined(parts)
 
@@ -74,7 +79,14 @@ def compiled(f: sp.Expr) -> OnArrays:
             with np.errstate(all="ignore"):
                 return guarded()(x)
 
-    return function
+    def patched(x: np.ndarray) -> np.ndarray:
+        values, x = np.array(function(x)), np.asarray(x)
+        for place, radius, coefficients in patches(f):
+            near = abs(x - place) <= radius
+            values[near] = np.polynomial.polynomial.polyval(x[near] - place, coefficients)
+        return values
+
+    return patched if patches(f) else function
 
 
 def _products(f: sp.Expr) -> sp.Expr:

@@ -41,7 +41,7 @@ def _scatter(positions: np.ndarray, size: int) -> sparse.csr_array:
 def _float(number: sp.Expr) -> np.float64:
     """SymPy's own evaluation of a special function would set mpmath's global precision."""
     if number.is_Atom:
-        return np.float64(number)
+        return np.float64(np.nan if number is sp.zoo else number)
     with working(20):
         value = complex(lambdify([], number, "mpmath")())
     return np.float64(np.nan if value.imag else value.real)

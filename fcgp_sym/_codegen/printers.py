@@ -88,6 +88,9 @@ class _Mpmath(_Shared, MpmathPrinter):
         """Python's own integers would divide to a double."""
         return f"mpmath.mpf({number.p})"
 
+    def _print_ComplexRootOf(self, root: Any) -> str:
+        return self._call(partial(to_mpf, root), [])
+
     def _print_Sum(self, expr: Any) -> str:
         text = self._print(expr.function)
         for index, *ends in expr.limits:
@@ -169,7 +172,7 @@ class _NumPy(_Shared, NumPyPrinter):
             return self._call(matrices.log_determinant, expr.args[0].args)
         return super()._print(expr, **options)
 
-    _print_Product = _print_Integral = _other_function = _in_mpmath
+    _print_Product = _print_Integral = _print_ComplexRootOf = _other_function = _in_mpmath
 
 
 def compiled(arguments: Sequence[Any], entries: list[Any], backend: str) -> Callable[..., Any]:

@@ -9,13 +9,15 @@ softmax, log-sum-exp and their relatives do not overflow, however they are spell
 
 import itertools
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import sympy as sp
 from sympy.logic.boolalg import to_nnf
 
+from .._formulas.activations import z
+from .._formulas.structure import renamed
 from .._formulas.symbols import Weights
 from .._formulas.tables import TableEntry
 from . import functions as fn
@@ -33,6 +35,7 @@ from .graph import (
     product,
     sizes_of,
 )
+from .singular import may_be_singular, patches
 
 Scope = dict[sp.Symbol, tuple[Hashable, range]]  # an index's label, and the values it takes
 Exponent = tuple[tuple[Any, View], ...]  # a linear combination
@@ -140,6 +143,38 @@ def _is_partial(expr: sp.Expr) -> bool:
     return expr.has(sp.log) or any(not (p.exp.is_Integer and p.exp > 0) for p in powers)
 
 
+def _variables(expr: sp.Basic) -> set[sp.Basic]:
+    """The entries, sums and symbols that a formula is a function of."""
+    if isinstance(expr, sp.Indexed | sp.Sum | sp.Symbol):
+        return {expr}
+    return set().union(*map(_variables, expr.args))
+
+
+def _removable(factors: Sequence[sp.Expr]) -> Iterator[tuple[sp.Expr, list[sp.Expr], sp.Expr]]:
+    """Each variable whose factors have a removable point; those, and their product in z."""
+    if not any(may_be_singular(node) for f in factors for node in sp.preorder_traversal(f)):
+        return
+    groups = sp.sift(factors, lambda factor: frozenset(_variables(factor)))
+    for variables, group in groups.items():
+        if len(variables) != 1 or (variable := next(iter(variables))).is_Symbol:
+            continue
+        if patches(f := renamed(sp.Mul(*group), {variable: z})):
+            yield variable, group, f
+
+
+def _patched(f: sp.Expr, argument: View) -> View:
+    """A formula in z, with a polynomial in its place around each removable point."""
+    translator = Translator()
+    translator.given = {z: argument}
+    view = translator.view(f, {})
+    for place, radius, coefficients in patches(f):
+        gap, series = add([(1, argument), (-1, number(place))]), ZERO
+        for coefficient in reversed(coefficients):
+            series = add([(1, product([series, gap])), (1, number(coefficient))])
+        view = apply(fn.select, apply(fn.reaches, number(radius), apply(sp.Abs, gap)), series, view)
+    return view
+
+
 class Translator:
     """Reads formulas that may use the tensors given to ``define``. Those in ``zero`` vanish."""
 
@@ -180,6 +215,8 @@ class Translator:
             summed = {label: len(values) for label, values in inner.values()}
             terms = sp.Add.make_args(expr.function)
             return _add([self._product(term, scope | inner, summed) for term in terms])
+        if self._stable and not expr.is_Mul and any(_removable([expr])):
+            return self._product(expr, scope, {})
         if expr.is_Add:
             return _add([self._value(term, scope) for term in expr.args])
         if expr.is_Mul:
@@ -189,8 +226,11 @@ class Translator:
         return (self._stable and self._exponential(expr, scope)) or _plain(self._map(expr, scope))
 
     def _product(self, expr: sp.Expr, scope: Scope, summed: Mapping[Hashable, int]) -> Value:
-        factors = sp.Mul.make_args(expr)
-        values = [self._value(factor, scope) for factor in factors]
+        factors, patched = sp.Mul.make_args(expr), []
+        for variable, group, f in _removable(factors) if self._stable else ():
+            factors = [factor for factor in factors if factor not in group]
+            patched.append(_plain(_patched(f, self.view(variable, scope))))
+        values = [self._value(factor, scope) for factor in factors] + patched
         masks = [self.view(mask, scope) for mask in map(_mask, factors) if mask is not None]
         for mask, (at, factor) in itertools.product(masks, enumerate(factors)):
             if not values[at].exponent and _is_partial(factor):

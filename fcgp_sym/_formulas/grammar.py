@@ -5,8 +5,9 @@ from collections import Counter
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
+from sympy.core.relational import Relational
 from sympy.functions.special.polynomials import OrthogonalPolynomial
-from sympy.logic.boolalg import Boolean
+from sympy.logic.boolalg import BooleanAtom, BooleanFunction
 
 from .functions import row_of
 from .symbols import Inputs, Weights, as_size
@@ -14,7 +15,16 @@ from .tables import TableEntry
 
 Ranges = dict[sp.Symbol, sp.Tuple]
 
-_ALGEBRA = (sp.Add, sp.Mul, sp.Pow, sp.Piecewise, sp.Tuple, sp.UnevaluatedExpr, Boolean)
+_ALGEBRA = (
+    sp.Add,
+    sp.Mul,
+    sp.Pow,
+    sp.Piecewise,
+    sp.Tuple,
+    BooleanAtom,
+    BooleanFunction,
+    Relational,
+)
 _LIFTED = (
     "SymPy lifts a Piecewise out of nested sums, so there write Heaviside or Max in its place, or "
     "name each layer in where=."
@@ -88,10 +98,13 @@ def _check(node: sp.Basic, ranges: Ranges, indices: set[sp.Symbol]) -> None:
     elif node in indices and node not in ranges:
         raise ValueError(f"expr uses the index {node} outside its Sum; sum over it. {_LIFTED}")
     else:
-        if not (isinstance(node, _ALGEBRA) or node.is_Atom or node.is_number):
+        constant = node.is_number and row_of(node) is not None
+        if not (isinstance(node, _ALGEBRA) or node.is_Atom or constant):
             _check_function(node)
-        for argument in node.args:
+        for argument in () if node.is_Atom else node.args:
             _check(argument, ranges, indices)
+        if node.is_number and (node.is_extended_real is False or node.is_finite is False):
+            raise ValueError(f"expr must be real and finite, and its part {node} is not.")
 
 
 def _check_function(node: sp.Basic) -> None:

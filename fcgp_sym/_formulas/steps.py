@@ -14,6 +14,12 @@ from .tables import with_tables
 Steps = dict[sp.Indexed, sp.Expr]
 
 
+def _plain(formula: sp.Expr) -> sp.Expr:
+    """With a symbol for each ``Idx``, and no ``UnevaluatedExpr``."""
+    rule = {index: sp.Symbol(index.name, integer=True) for index in formula.atoms(sp.Idx)}
+    return renamed(formula, rule).replace(sp.UnevaluatedExpr, lambda inside: inside)
+
+
 def named_steps(expr: sp.Expr, where: Mapping[Any, Any]) -> tuple[sp.Expr, Steps]:
     """The formula and its steps, exact, and with each named tensor marked as a layer's values."""
     if not isinstance(where, Mapping):
@@ -25,7 +31,7 @@ def named_steps(expr: sp.Expr, where: Mapping[Any, Any]) -> tuple[sp.Expr, Steps
             raise ValueError(f"where must define {early.pop()} before it is used.")
         rule = {base: bases[base] for base in formula.atoms(sp.IndexedBase) if base in bases}
         exact = renamed(formula, {x: rationalise(x) for x in formula.atoms(sp.Float)})
-        return with_masks(renamed(exact, rule), Weights, Activity)
+        return with_masks(renamed(_plain(exact), rule), Weights, Activity)
 
     given = (symbolic("each formula in where", formula) for formula in where.values())
     expr, *formulas = with_tables([expr, *given])

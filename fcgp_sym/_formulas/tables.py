@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from sympy.core.expr import AtomicExpr
+from sympy.logic.boolalg import BooleanAtom
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from .._base.checks import rationalise
@@ -74,7 +75,8 @@ class Table(AtomicExpr):
         """The entries if they are few, and else their count in words."""
         if len(self.numbers) > _MOST_SHOWN:
             return f"a table of {' x '.join(map(str, self.shape))} numbers"
-        return sp.ImmutableDenseNDimArray([*map(rationalise, self.numbers)], self.shape)
+        numbers = [sp.Float(f"{x:.6g}", "") if x.is_Float else x for x in self.numbers]
+        return sp.ImmutableDenseNDimArray(numbers, self.shape)
 
     def _sympystr(self, printer: Any) -> str:
         return self.name
@@ -140,6 +142,7 @@ def _split(array: Any) -> tuple[Table, dict[tuple[int, ...], sp.Expr]]:
             "its entries as a sympy.Matrix."
         )
     numbers, others = sp.flatten(array.tolist(), cls=list), {}
+    numbers = [sp.Integer(bool(x)) if isinstance(x, BooleanAtom) else x for x in numbers]
     for at, entry in enumerate(numbers):
         if not isinstance(entry, sp.Expr) or (entry.is_number and not _is_real(entry)):
             raise ValueError(f"expr holds a table with the entry {entry}; use finite real numbers.")

@@ -13,6 +13,7 @@ from .._base.errors import ApproximationWarning
 from .._base.frames import columns_of, matched
 from .._base.progress import progress
 from .._codegen.network import Tensors, compiled
+from .._codegen.poles import require_moments
 from .._formulas.structure.wide import COV, NTK
 from .._networks.network import Network, require_network
 from .recursion import recursion
@@ -76,6 +77,7 @@ def kernel(
 
 def source_of(net: Network, kind: str = "nngp", draws: int | None = None, seed: int = 0) -> Any:
     """A ``Recursion``, or else ``Sampled``, which has the same methods."""
+    require_moments(net.layers, 2, tangent=kind == "ntk")
     graph = net.layers.wide(KINDS[kind])
     return Sampled(net, kind, draws, seed) if isinstance(graph, str) else recursion(net, graph)
 

@@ -25,6 +25,7 @@ from .._base.errors import ConvergenceError
 from .._base.precision import mp, to_mpf
 from .._codegen.activation import OnArrays, compiled
 from .._codegen.scalar import lambdify
+from .._codegen.singular import corners, peaks, require_moment, singular_points
 from .._formulas.activations import pieces, z
 
 REACH, _FAR = 12, 37  # in standard deviations; past the second, the density underflows
@@ -92,6 +93,20 @@ def resolve(
     return np.append(table[:, 0], ends[-1]), table[:, 1:]
 
 
+@lru_cache(maxsize=256)
+def integrand(f: sp.Expr) -> OnArrays:
+    """``compiled(f)`` for a rule's nodes. One that falls on a singular point is moved off it."""
+    function = compiled(f)
+
+    def beside(x: np.ndarray) -> np.ndarray:
+        values = function(x)
+        if (on := ~np.isfinite(values)).any():
+            values[on] = function(x[on] + np.spacing(np.maximum(abs(x[on]), 1e-15)))
+        return values
+
+    return beside if singular_points(f) else function
+
+
 class Profile(NamedTuple):
     """Between its ``cuts`` a function is as good as a polynomial. ``kinks`` are among them.
 
@@ -103,8 +118,20 @@ class Profile(NamedTuple):
     graded: bool
 
 
+def require_integrable(f: sp.Expr, power: int) -> None:
+    """Raise unless ``|f|^power`` has a mean, of which the panels miss under a millionth."""
+    require_moment(f, power)
+    for place, order, _ in singular_points(f):
+        if 2 ** (_HALVINGS * (order * power - 1)) > 1e-6:
+            raise ValueError(
+                f"{f} is so nearly a pole at z = {float(place):.8g} that floats cannot integrate "
+                "it; use a function that stays finite there."
+            )
+
+
 def profile(f: sp.Expr, reach: float) -> Profile:
     """The profile of a formula in z, at least as far as ``reach`` from zero."""
+    require_integrable(f, 1)
     if not math.isfinite(reach):
         raise ValueError(f"The argument of {f} overflows; rescale the inputs or the variances.")
     try:
@@ -116,12 +143,17 @@ def profile(f: sp.Expr, reach: float) -> Profile:
 @lru_cache(maxsize=1024)
 def _profile(f: sp.Expr, octave: int) -> Profile:
     # Far from its bend a saturating function looks flat, so panels start out graded around zero.
-    function, powers = compiled(f), 2.0 ** np.arange(min(octave, 0), octave + 1)
+    function, powers = integrand(f), 2.0 ** np.arange(min(octave, 0), octave + 1)
     ends = np.concatenate([-powers[::-1], [0], powers])
     typical = np.nan_to_num(abs(function(powers[0] * np.linspace(-1, 1, 8)))).max()
 
     def allowed(grid: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return np.maximum(_BENDING * np.maximum(abs(values).max(axis=1), typical), 4e-15)
+        bound = np.maximum(_BENDING * np.maximum(abs(values).max(axis=1), typical), 4e-15)
+        if not peaks(f):
+            return bound
+        # Beside a peak, the rounding of the nodes themselves shows in the values.
+        rounding = np.spacing(abs(grid).max(axis=1)) / np.ptp(grid, axis=1)
+        return bound + 8 * rounding * np.ptp(values, axis=1)
 
     if (parts := pieces(f)) is not None:
         kinks = np.array([float(end) for _, _, end in parts[:-1]])
@@ -133,6 +165,7 @@ def _profile(f: sp.Expr, octave: int) -> Profile:
         tiny = np.flatnonzero(width < 1e-6 * powers[0])
         runs = np.split(tiny, 1 + np.flatnonzero(np.diff(middle[tiny]) > 1e-4 * powers[0]))
         kinks = np.array([middle[run[width[run].argmin()]] for run in runs if len(run)])
+    kinks = np.union1d(kinks, peaks(f))
     kinks = kinks[abs(kinks) < powers[-1]]
     ends = np.union1d(ends, kinks)
     cuts = resolve(function, ends, allowed, closed=False)[0]
@@ -155,7 +188,7 @@ def expectation(f: sp.Expr, variance: Any = 1.0, mean: Any = 0.0) -> Any:
             m, s = laws[:, part]
             with np.errstate(all="ignore"):
                 x, p = rule((cuts - m) / s, reach=reach, step=step, nodes=16)
-            terms = p * compiled(f)(m + s * x)
+            terms = p * integrand(f)(m + s * x)
             if not within_reach(x, abs(terms), reach):
                 break
             found.append(terms.sum(axis=1))
@@ -185,6 +218,8 @@ def precise(fs: Sequence[sp.Expr], variance: Any = 1, mean: Any = 0) -> list[Any
 
     The error is that precision's share of ``E |f|``.
     """
+    for f in fs:
+        require_moment(f, 1)
     std, centre = mp.sqrt(to_mpf(variance)), to_mpf(mean)
     if not std:
         return list(lambdify([z], list(fs), "mpmath")(centre))
@@ -204,7 +239,8 @@ def _compiled_pieces(fs: tuple[sp.Expr, ...]) -> list[tuple[Callable[..., Any], 
         if (parts := pieces(f)) is None:
             raise ValueError(f"dps needs a finite list of the kinks of {f}; leave dps out.")
         each.append(parts)
-    ends = sorted({end for parts in each for _, *both in parts for end in both})
+    rough = (sp.Rational(place) for f in fs for place in corners(f))
+    ends = sorted({*rough, *(end for parts in each for _, *both in parts for end in both)})
     return [
         (lambdify([z], [next(g for g, _, e in p if e >= high) for p in each], "mpmath"), low, high)
         for low, high in pairwise(ends)
@@ -217,7 +253,8 @@ def _trapezoid(function: Callable[..., Any], low: Any, high: Any, mean: Any, std
 
     def term(t: Any) -> np.ndarray:
         if mp.isinf(low) and mp.isinf(high):
-            at, dz = mean + 4 * unit * mp.sinh(t), 4 * unit * mp.cosh(t)
+            # The shift keeps the nodes off any removable point at a simple place.
+            at, dz = mean + unit * (4 * mp.sinh(t) + mp.euler / 8), 4 * unit * mp.cosh(t)
         elif mp.isinf(high - low):
             away = unit * mp.exp(t - mp.exp(-t))
             at, dz = high - away if mp.isinf(low) else low + away, away * (1 + mp.exp(-t))

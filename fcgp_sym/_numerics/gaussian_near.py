@@ -12,9 +12,8 @@ from scipy.special import ndtr
 
 from .._base.blocks import blocks
 from .._base.progress import progress
-from .._codegen.activation import compiled
 from .._formulas.activations import slope
-from .gaussian import REACH, panels, profile, rule
+from .gaussian import REACH, integrand, panels, profile, rule
 
 _NODES, _PANEL_NODES = 20, 16
 _AROUND_KINK = np.array([-8, -4, -2, 2, 4, 8])
@@ -35,12 +34,12 @@ def _smoothed(g: sp.Expr, cuts: np.ndarray, centre: np.ndarray, spread: np.ndarr
     """``E g(centre + spread x)`` for a standard normal x."""
     centre, spread = centre[..., None], spread[..., None]
     x, p = rule((cuts - centre) / spread)
-    return np.sum(p * compiled(g)(centre + spread * x), axis=-1)
+    return np.sum(p * integrand(g)(centre + spread * x), axis=-1)
 
 
 def _staircase(g: sp.Expr, cuts: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """The same for a g that is constant between its cuts: each step nearby adds its probability."""
-    levels = compiled(g)(np.hstack([cuts[0] - 1e-9, (cuts[1:] + cuts[:-1]) / 2, cuts[-1] + 1e-9]))
+    levels = integrand(g)(np.hstack([cuts[0] - 1e-9, (cuts[1:] + cuts[:-1]) / 2, cuts[-1] + 1e-9]))
     places, steps = np.append(cuts, np.inf), np.append(np.diff(levels), 0)
     first, last = (cuts.searchsorted(centre + side * REACH * spread) for side in (-1, 1))
     total = levels[first]
@@ -76,8 +75,8 @@ def integrated(
             cuts += [] if parallel else [(kinks + spread * around - m2) / (s2 * rho)]
             x, p = rule(np.hstack(cuts))
             centre = m2 + s2 * rho * x
-            inner = compiled(g)(centre) if parallel else smoothed(centre, spread)
-            found[pairs[part]] = np.sum(p * compiled(f)(m1 + s1 * x) * inner, 1)
+            inner = integrand(g)(centre) if parallel else smoothed(centre, spread)
+            found[pairs[part]] = np.sum(p * integrand(f)(m1 + s1 * x) * inner, 1)
     return found
 
 
@@ -110,7 +109,7 @@ def _cell(f: sp.Expr, g: sp.Expr, tau: int, kappa: int, noise: int, sign: int) -
     m, weights = panels(ends, _PANEL_NODES)
     taus = np.ldexp(OCTAVE, tau)[:, None]
     density = weights * np.exp(-0.5 * (m / taus) ** 2) / (taus * math.sqrt(2 * math.pi))
-    first = compiled(f)(sign * np.ldexp(OCTAVE, kappa)[:, None] * m)
+    first = integrand(f)(sign * np.ldexp(OCTAVE, kappa)[:, None] * m)
     second = np.hstack([_on_panel(g, noise, *panel) for panel in pairwise(ends)])
     return density @ (first[:, None] * second).reshape(_NODES**2, -1).T
 

@@ -21,7 +21,17 @@ from .._codegen import printers
 from .._codegen.activation import compiled
 from .._formulas.activations import pieces, z
 from . import gaussian_near, gaussian_table
-from .gaussian import REACH, Profile, expectation, hermite_coefficients, profile, rule, within_reach
+from .gaussian import (
+    REACH,
+    Profile,
+    expectation,
+    hermite_coefficients,
+    integrand,
+    profile,
+    require_integrable,
+    rule,
+    within_reach,
+)
 from .gaussian_near import OCTAVE, in_octaves
 from .gaussian_table import Orthant, Phi, closed_pair
 
@@ -38,6 +48,7 @@ class Family:
     """A formula ``f`` in z, at each of a flat array of Gaussian variables."""
 
     def __init__(self, f: sp.Expr, variance: np.ndarray, mean: np.ndarray | float = 0.0) -> None:
+        require_integrable(f, 2)
         self.f, self.std = f, np.sqrt(np.maximum(variance, 0))
         self.mean, self.centred = np.broadcast_to(mean, self.std.shape), not np.any(mean)
         if not np.isfinite(self.std).all():
@@ -48,8 +59,11 @@ class Family:
     @cached_property
     def average(self) -> np.ndarray:
         found = expectation(self.f, np.where(self.fixed, 0, self.std**2), self.mean)
-        for place in self.profile.kinks if self.fixed.any() else ():
-            found[self.fixed & (self.mean == place)] = self.f.subs(z, place)
+        if self.fixed.any():
+            found[self.fixed] = compiled(self.f)(self.mean[self.fixed])
+            for place in np.intersect1d(self.profile.kinks, self.mean[self.fixed]):
+                if (value := self.f.subs(z, place)).is_real:
+                    found[self.fixed & (self.mean == place)] = value
         return found
 
     @cached_property
@@ -127,7 +141,7 @@ class Family:
 def _hermite(f: sp.Expr, cuts: np.ndarray, mean: Any, std: np.ndarray, most: int) -> np.ndarray:
     """For each row, ``E f^2`` and then f's coefficients in orthonormal Hermite polynomials."""
     x, p = rule((cuts - mean) / std, step=8 / math.sqrt(most))
-    values = compiled(f)(mean + std * x)
+    values = integrand(f)(mean + std * x)
     with np.errstate(all="ignore"):
         squares = p * values**2
         if not (np.isfinite(squares).all() and within_reach(x, squares)):

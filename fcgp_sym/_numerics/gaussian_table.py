@@ -24,7 +24,7 @@ m1, m2, rho = sp.symbols("m1 m2 rho", real=True)
 s1, s2, sine = sp.symbols("s1 s2 sine", positive=True)
 
 _KNOWN = sp.exp, sp.erf, sp.erfc, sp.sin, sp.cos, sp.sinh, sp.cosh
-_MOST_PRODUCTS = 400
+_MOST_PRODUCTS, _HIGHEST_POWER = 400, 64
 
 
 class Phi(sp.Function):
@@ -59,7 +59,7 @@ class _Entry(NamedTuple):
 
 def _terms(f: sp.Expr) -> Iterator[_Entry]:
     """A formula as its first piece, plus a step times the change at each kink."""
-    if (parts := pieces(f)) is None:
+    if (parts := pieces(f)) is None or any(piece is sp.nan for piece, _, _ in parts):
         raise _NoClosedForm
     before = sp.S.Zero
     for piece, low, _ in parts:
@@ -78,7 +78,7 @@ def _match(term: sp.Expr, steps: tuple) -> Iterator[_Entry]:
         base, times = factor.as_base_exp()
         if base.is_number and base.is_positive:
             exponent += times * sp.log(base)
-        elif not (times.is_Integer and times > 0):
+        elif not (times.is_Integer and 0 < times <= _HIGHEST_POWER):
             raise _NoClosedForm
         elif base == z:
             power = int(times)

@@ -17,9 +17,17 @@ import scipy.special
 import sympy as sp
 
 from .._codegen import printers
-from .._codegen.activation import compiled
 from .._codegen.scalar import lambdify
-from .._numerics.gaussian import REACH, expectation, hermite_coefficients, profile, rule
+from .._codegen.singular import require_moment
+from .._numerics.gaussian import (
+    REACH,
+    expectation,
+    hermite_coefficients,
+    integrand,
+    profile,
+    require_integrable,
+    rule,
+)
 from ..derive._large_data import tilt as theory
 
 _RARE = 1e-13  # the prior's mass beyond the first nodes
@@ -44,9 +52,10 @@ def formulas() -> dict[str, Callable[..., Any]]:
 
 def hermite_table(f: sp.Expr, radii: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
     """For each r: the Hermite coefficients of ``f(r z)`` up to a degree, and its mean square."""
+    require_integrable(f, 2)
     cuts = profile(f, REACH * radii.max()).cuts
     x, weights = rule(cuts / radii[:, None], step=8 / math.sqrt(max(degree, 16)))
-    values = compiled(f)(radii[:, None] * x)
+    values = integrand(f)(radii[:, None] * x)
     table = np.transpose([*islice(hermite_coefficients(x, weights * values), degree + 1)])
     square = np.sum(weights * values**2, axis=1)
     table[abs(table) < 1e-13 * np.sqrt(square)[:, None]] = 0
@@ -55,6 +64,7 @@ def hermite_table(f: sp.Expr, radii: np.ndarray, degree: int) -> tuple[np.ndarra
 
 def link_table(link: sp.Expr, degree: int) -> tuple[np.ndarray, float]:
     """A teacher's Hermite coefficients, and its mean square."""
+    require_moment(link, 2, f"teacher must be finite, and {link}")
     try:
         with np.errstate(all="ignore"):
             square = expectation(link**2)

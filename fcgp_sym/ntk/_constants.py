@@ -11,8 +11,9 @@ import sympy as sp
 from .._base.precision import mp, to_mpf
 from .._codegen import activation as _activation
 from .._codegen.activation import Activation
+from .._codegen.singular import peaks
 from .._formulas.activations import jumps, slope, z
-from .._numerics.gaussian import precise
+from .._numerics.gaussian import expectation, precise
 from .._numerics.gaussian_table import closed_form
 from .._numerics.roots import to_digits
 from ._quadrature import sample
@@ -95,6 +96,9 @@ def _closed_form(f: sp.Expr | None) -> ActivationMoments | None:
 def in_floats(sigma: Activation) -> ActivationMoments:
     if exact := _closed_form(sigma.formula):
         return ActivationMoments(*(float(x.n(20)) for x in exact))
+    if (f := sigma.formula) is not None and peaks(f):  # its slope then has a pole
+        moments = _moments(lambda g: float(expectation(g(z, f, sp.S.Zero))), True)
+        return _without_noise(moments, _NEGLIGIBLE)
     at = sample(sigma)
     broken = at.jumps or (sigma.formula is not None and jumps(sigma.formula))
     moments = _moments(lambda g: float(at.weight @ g(at.z, at.value, at.slope)), broken)

@@ -10,6 +10,7 @@ import sympy as sp
 from .._base.checks import exact, real_array
 from .._base.progress import progress
 from .._codegen.scalar import lambdify
+from .._formulas.formula import Formula
 from ._arrays import named
 from ._spectrum import Spectrum, spectrum
 from ._support import Panel
@@ -33,7 +34,8 @@ def average(f: Any, expr: sp.MatrixExpr | Spectrum, values: Mapping[Any, Any] | 
     given = named(values)
     if isinstance(f, sp.FunctionClass | sp.Lambda):
         f = f(sp.Dummy("z"))
-    if f is None or getattr(f, "is_Matrix", False) or not (isinstance(f, sp.Expr) or callable(f)):
+    usable = isinstance(f, sp.Expr) or (callable(f) and not isinstance(f, Formula))
+    if not usable or getattr(f, "is_Matrix", False):
         raise ValueError(
             f"f must be a SymPy expression such as log(z + 1), or a function, not {f!r}."
         )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
+from formulas import random_network
 from oracles import forward
 from scipy import special
 from sympy import Sum, exp, log
@@ -95,6 +96,15 @@ def test_random_formula(seed):
     check(fc.Network(Sum(a[c] * formula, C) + x[0]), seed)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_random_network_with_tables_and_special_functions(seed):
+    net = random_network(seed, special=True)
+    check(net, seed)
+    weights, _ = drawn(net, np.random.default_rng(seed), draws=1)
+    weights = {name: tensor[0] for name, tensor in weights.items()}
+    assert net([[0, 0]], weights) == pytest.approx(net([[1e-9, 2e-9]], weights), abs=1e-6)
+
+
 @pytest.mark.parametrize(
     "formula",
     [
@@ -125,11 +135,26 @@ def test_awkward_formula(formula):
         (sp.fibonacci(sp.floor(x[0])), "fibonacci has no form"),
         (sp.legendre(sp.S(1) / 3, x[0]), "degree is not an integer"),
         (sp.besselj(z(0), x[0]), "order or parameter of besselj"),
+        (sp.mathieuc(1, 2, 3), "mathieuc has no form"),
+        (sp.sqrt(sp.sqrt(2) - 2), "must be real"),
+        (sp.Piecewise((1, sp.Q.positive(z(0))), (0, True)), "has no form"),
     ],
 )
 def test_what_cannot_run_is_refused_by_name(piece, message):
     with pytest.raises(ValueError, match=message):
         fc.Network(z(1) * piece)
+
+
+def test_other_spellings_of_indices_and_factors():
+    k, X = sp.Idx("k", 2), np.array([[1.0, 2.0]])
+    net = fc.Network(Sum(sp.UnevaluatedExpr(2) * w[0, k] * x[k], k))
+    assert fc.kernel(net, X, kind="ntk") == pytest.approx(20)
+
+
+def test_a_kink_at_the_root_of_a_quintic():
+    u = sp.Symbol("u", real=True)
+    net = fc.FCN(1, 2, activation=sp.Piecewise((1, u**5 - u > 1), (0, True)))
+    assert fc.kernel(net, [[1]]) == pytest.approx(special.ndtr(-1.1673039782614187))
 
 
 Z, seen = Sum(exp(z(e)), E), sp.Heaviside(1 - e, 1)

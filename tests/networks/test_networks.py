@@ -160,3 +160,22 @@ def test_a_call_takes_numbers_lists_and_any_real_type(spell):
 def test_a_call_refuses_bad_weights(weights, message):
     with pytest.raises(ValueError, match=message):
         fc.FCN(2, 1, activation=sp.log)([[1, 1]], weights)
+
+
+@pytest.mark.parametrize("width", [4096, 4097, 10**6])
+def test_a_wide_layer_keeps_its_gamma_function(width):
+    """The second moment of a mean of squares is ``1 + 2 / width``."""
+    mixture = fc.derive.scale_mixture(fc.MLP(784, (width,), activation="relu"))
+    assert len(str(pickle.loads(pickle.dumps(mixture)).expr)) < 400
+    kappa = mixture.lambdify()(s=2, c=1, sigma=1, y=1)[0]
+    assert kappa == pytest.approx(np.log1p(2 / width), abs=1e-14 * width)
+
+
+def test_a_network_is_not_an_activation():
+    net = fc.FCN(1, 2, activation="erf")
+    for work in (fc.ntk.constants, fc.derive.depth_recursion, lambda f: fc.MLP(activation=f)):
+        with pytest.raises(ValueError, match="must be one of"):
+            work(net)
+    G = fc.rmt.gaussian("G", *sp.symbols("n n"))
+    with pytest.raises(ValueError, match="f must be"):
+        fc.rmt.average(net, G * G.T, {"n": 3})

@@ -14,6 +14,7 @@ from sympy.utilities.iterables import multiset_partitions
 from ..._algebra.wick.notation import index_symbols
 from ..._base.errors import ApproximationWarning
 from ..._codegen.channel import scaled_units
+from ..._codegen.poles import require_moments
 from ..._codegen.scalar import lambdify
 from ..._formulas.structure import Channels, Readout, summed
 from ..._formulas.structure.wide import Column
@@ -262,4 +263,5 @@ def fourth_cumulant(net: Network) -> FourthCumulant:
 
     Call the result on four points, or use ``.contract(X, u)``, which is what it lambdifies to.
     """
-    return _fourth_cumulant(require_network(net))
+    require_moments(require_network(net).layers, 4)
+    return _fourth_cumulant(net)

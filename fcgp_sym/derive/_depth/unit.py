@@ -13,6 +13,7 @@ from ..._base.checks import integer, positive
 from ..._base.precision import to_mpf
 from ..._base.progress import progress
 from ..._codegen.scalar import lambdify
+from ..._codegen.singular import require_moment, value_at_zero
 from ..._formulas.activations import formula, jumps, slope, z
 from ..._formulas.symbols import as_variance
 from ..._numerics.gaussian import expectation, precise
@@ -71,6 +72,7 @@ class Unit:
         """Read the arguments. None, or an undefined SymPy function, is any activation."""
         generic = sp.Function("phi") if activation is None else activation
         phi = generic(z) if isinstance(generic, UndefinedFunction) else formula(activation)
+        require_moment(phi, 2, f"The activation {phi}")
         var_b = 0 if var_b is None else var_b
         unit = Unit(phi, as_variance("var_w", var_w), as_variance("var_b", var_b))
         if unit.var_w == 0:
@@ -83,7 +85,7 @@ class Unit:
 
     @property
     def at_zero(self) -> sp.Expr:
-        return self.phi.subs(z, 0)
+        return value_at_zero(self.phi)
 
     @property
     def next_kernel(self) -> sp.Expr:
@@ -115,6 +117,7 @@ class Unit:
                 raise ValueError(
                     f"activation must be continuous to have a slope; {self.phi} jumps."
                 )
+            require_moment(slope(self.phi), 2, f"The derivative of the activation {self.phi}")
             parts[steepness] = slope(self.phi) ** 2
         integrands = {name: monomial.xreplace(parts) for name, monomial in used.items()}
         return _with_averages(state, formulas, integrands, backend)

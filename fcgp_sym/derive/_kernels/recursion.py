@@ -7,6 +7,7 @@ from typing import Any
 import sympy as sp
 
 from ..._base.checks import choice
+from ..._codegen.poles import require_moments
 from ..._formulas.activations import z
 from ..._formulas.structure.wide import (
     COV,
@@ -144,4 +145,5 @@ def kernel_recursion(net: Network, *, kind: str = "nngp") -> KernelRecursion:
     It serves any depth, biases, convolutions, pooling and skip connections. Each nonlinearity
     must be a function of one preactivation, which becomes Gaussian as the widths grow.
     """
-    return _kernel_recursion(require_network(net), choice("kind", kind, KINDS))
+    require_moments(require_network(net).layers, 2, tangent=choice("kind", kind, KINDS) == "ntk")
+    return _kernel_recursion(net, kind)
