@@ -40,6 +40,7 @@ class Ladder:
         self._climbers = Walkers.from_prior(potential, size, max(climbers, count), rng)
         self._climbers.betas = 0 * self._climbers.betas
         self.rungs = self._climbers.some(np.arange(count))
+        self.rungs.steps = np.ones(count)  # the prior alone is followed exactly, at any step
         self._losses, self._top, self._moves = self._climbers.loss, top, 0
 
     @property

@@ -1,5 +1,7 @@
 """Random formulas, on data of any scale: a right answer, a warning, or a ValueError with a cause.
 
+Wherever the formula is finite, the prior, the plain call and the sampler must answer.
+
 The truth is importance sampling on the formula with its sums written out.
 """
 
@@ -15,17 +17,19 @@ from oracles import forward, weight_symbols
 import fcgp_sym as fc
 
 DRAWS = 40_000
-METHODS = [None, "gp", "saddle", "one-loop", "self-consistent", "renormalised", "cavity", "auto"]
+THEORIES = ["gp", "saddle", "one-loop", "self-consistent", "renormalised", "cavity"]
 
 
 @contextlib.contextmanager
-def answer_or_refusal():
+def answer_or_refusal(must_answer):
     """Yields the warnings. An error must be the package's own, and speak of an argument."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", fc.ApproximationWarning)
         try:
             yield caught
         except (ValueError, fc.ConvergenceError) as error:
+            if must_answer:
+                raise
             refusal = error
         else:
             return
@@ -54,16 +58,16 @@ def assert_near(found, samples, slack=0.0):
 def test_the_prior(seed):
     net, X, f = problem(seed)
     products = None if f is None else (f - f.mean(0))[:, :2].prod(axis=1)
-    with answer_or_refusal():
+    with answer_or_refusal(f is not None):
         draws = fc.sample_prior(net, X, draws=DRAWS)
         assert np.isfinite(draws).all()
         if f is not None:
             assert_near(0, draws - f)
             assert_near(0, (draws - f.mean(0))[:, :2].prod(axis=1) - products)
-    with answer_or_refusal():
+    with answer_or_refusal(net.layers.degree <= 4):
         assert_near(fc.derive.cumulant(net, 2)(X[0], X[1]), products)
     for kind in ("nngp", "ntk"):
-        with answer_or_refusal():
+        with answer_or_refusal(f is not None and kind == "nngp" and abs(X).max() < 10):
             K = fc.kernel(net, X, kind=kind)
             assert np.isfinite(K).all()
             assert np.linalg.eigvalsh(K)[0] >= -1e-8 * K.max()
@@ -84,16 +88,20 @@ def test_the_posterior(seed):
         mean = p @ f / p.sum()
         doubt = np.linalg.norm(np.sqrt(p**2 @ (f - mean) ** 2)) / p.sum()
 
-    for method in [*METHODS, "sample"]:
-        with answer_or_refusal() as caught:
+    for method in ["auto", "sample", *THEORIES]:
+        with answer_or_refusal(f is not None and method in ("auto", "sample")) as caught:
             if method == "sample":
-                post = fc.sample(net, X[:2], y, noise=noise, draws=300)
+                post = fc.sample(net, X[:2], y, noise=noise, seconds=4)
+            elif method == "auto":
+                post = fc.solve(net, X[:2], y, noise=noise, seconds=4)
             else:
-                budget = {"seconds": 4} if method == "auto" else {}
-                post = fc.solve(net, X[:2], y, noise=noise, method=method, **budget)
+                post = fc.solve(net, X[:2], y, noise=noise, method=method)
             found, std = post.predict(X, return_std=True)
             assert np.isfinite([found, std]).all()
             assert np.all(std >= 0)
-            if mean is not None and method != "gp" and not caught:
-                allowed = 0.15 * np.linalg.norm(mean) + 4 * doubt
-                assert np.linalg.norm(found - mean) <= allowed, method
+            # The other theories state their error only when asked, and tests of their own ask.
+            share = {"auto": 0.03, "sample": 0.15, "saddle": 0.15, "one-loop": 0.15}.get(method)
+            if mean is not None and share and not caught:
+                assert np.linalg.norm(found - mean) <= share * np.linalg.norm(mean) + 4 * doubt, (
+                    method
+                )

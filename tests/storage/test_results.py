@@ -1,6 +1,6 @@
 """The results of every method survive a file, and the files of this format stay readable.
 
-The samples were written by the first release that had ``fc.save``. Never write one again: a later
+Each sample was written by the first release that had its kind of result. Never write one again: a later
 release must open them as they are. ``python tests/storage/test_results.py`` adds those that are
 missing.
 """
@@ -56,9 +56,10 @@ FITS = {
     ),
     "cavity": lambda: fc.solve(smooth(), X, y, method="cavity"),
     "auto": lambda: fc.solve(fc.FCN(4, 2000, activation="erf"), X, y, method="auto"),
-    "copy": lambda: fc.solve(shared_bias(), X, y),
+    # These two are cut short, to keep their files small.
+    "copy": lambda: fc.solve(shared_bias(), X, y, seconds=1e-6),
     "wide-classes": lambda: fc.solve(
-        fc.MLP(4, (10**6,), activation="erf"), X, LABELS, loss="cross-entropy"
+        fc.MLP(4, (10**6,), activation="erf"), X, LABELS, loss="cross-entropy", seconds=1e-6
     ),
     "second-order": lambda: fc.solve(fc.MLP(4, (3, 3), activation="quadratic"), X, y, order=2),
     "sample-linear": lambda: fc.sample(linear(), X, y, draws=20, chains=2),
