@@ -124,7 +124,8 @@ def _stronger(task: Task, run: Run, free: bool) -> Run | None:
         except TooLargeError:
             return None
         return Run(target, default_setting(target, "nuts"), task.executor)
-    if setting.method == "nuts" and not setting.tempered and target.climbers >= _FEWEST_CLIMBERS:
+    worth_tempering = not target.convex and target.climbers >= _FEWEST_CLIMBERS
+    if setting.method == "nuts" and not setting.tempered and worth_tempering:
         chains = min(setting.chains, _LADDERS) if free else setting.chains
         return Run(target, replace(setting, chains=chains, tempered=True), task.executor)
     return None

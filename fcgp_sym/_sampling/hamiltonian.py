@@ -28,6 +28,8 @@ class Hamiltonian(Sampler):
     def _start(self) -> None:
         self.walkers = Walkers.from_prior(self.target, self.target.size, self.count, self.rng)
         self._tuning = Tuning(self.walkers)
+        if self.target.convex:  # a long trajectory meets no barrier
+            self.lengthen()
         # Cooling from a loss of about one for each target keeps a chain out of poor local optima.
         typical, rows = np.median(require_finite(self.walkers.loss)), self.target.task.rows
         self._hot = min(rows / max(rows, typical), 1 / self.target.temperature)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from .._base.blocks import blocks
 from .._base.checks import fits_in_memory
@@ -24,6 +25,8 @@ class Latent(Target):
     keeps a standard normal number for each output, for what the training points leave open.
     """
 
+    convex = True
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._outputs = math.prod(task.net.output_shape)
@@ -33,6 +36,8 @@ class Latent(Target):
         self._roots = np.sqrt(values)
         self._mean = self._source.mean(self._blocks)
         self._copies = task.rows // rows
+        # The loss ignores the sum of the outputs, so that gets a coordinate and a speed of its own.
+        self._contrasts = scipy.linalg.helmert(self._copies, full=True)
         self.size = self._copies * len(self._roots)
         self.work = task.rows * (12 + len(self._roots) / 16)
         self.shapes = {"draws/u": (rows, self._copies), "draws/open": (self._outputs,)}
@@ -48,13 +53,14 @@ class Latent(Target):
     def _along_modes(self, z: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """By (draw, row of the kernel, copy)."""
         flat = (z.reshape(len(z) * self._copies, len(scales)) * scales) @ self._modes.T
-        return flat.reshape(len(z), self._copies, -1).mT
+        return flat.reshape(len(z), self._copies, -1).mT @ self._contrasts
 
     def _evaluated(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         task = self.task
         f = self._along_modes(z, self._roots).reshape(len(z), len(task.points), -1) + self._mean
         loss, slope = cross_entropy(f, task.targets)
-        rows = slope.reshape(len(z), -1, self._copies).mT.reshape(-1, len(self._modes))
+        rows = self._contrasts @ slope.reshape(len(z), -1, self._copies).mT
+        rows = rows.reshape(-1, len(self._modes))
         return loss / task.noise, (rows @ self._modes * (self._roots / task.noise)).reshape(z.shape)
 
     def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:

@@ -39,6 +39,7 @@ class Target(Stateful):
     shapes: dict[str, tuple[int, ...]]
     constant = 0.0
     temperature = 1.0
+    convex = False  # whether the loss is, so that there is one mode
 
     def __init__(self, task: Task) -> None:
         self.task = replace(task, executor=None)
