@@ -89,10 +89,11 @@ class Walkers:
         turned = np.zeros(rows, bool)
         for taken in range(1, _MOST_STEPS + 1):
             z, loss, gradient = path.step()
-            if not (fine := loss < ceiling).all():
+            stop = time.monotonic() > deadline
+            if np.count_nonzero(fine := loss < ceiling) < rows:
                 lost |= ~fine
                 path.halt(lost)
-            stop = time.monotonic() > deadline or (not fine.all() and lost.all())
+                stop = stop or bool(lost.all())
             if taken == length or (stop and taken < length):
                 momentum = path.momentum
                 after = (np.vecdot(z, z) + np.vecdot(momentum, momentum)) / 2 + betas * loss

@@ -1,7 +1,6 @@
 """The posterior of linear models: ``y = J v + e``, ``v ~ N(0, I)``, ``e ~ N(0, ridge)``."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -23,25 +22,32 @@ class Ridge:
         self._factors = J @ J.mT if self._wide else J.mT @ J
         self._pivots = self._factors.reshape(len(J), -1)[:, :: self._factors.shape[1] + 1]
         self._pivots += ridge
-        least = np.sqrt(_SMALLEST_PIVOT * self._pivots.sum(axis=1))
+        # No pivot is below the ridge, so mostly none needs a look.
+        doubtful = not _SMALLEST_PIVOT * self._pivots.shape[1] * self._pivots.max() < ridge
+        sums = self._pivots.sum(axis=1) if doubtful else None
         for factor in self._factors:  # in place: the upper factor of the transpose is the lower one
             if lapack.dpotrf(factor.T, overwrite_a=True)[1]:
                 factor[0, 0] = 0
-        self._svd = None
-        if ((self._pivots.min(axis=1) < least) & (least < np.inf)).any():
-            finite = np.isfinite(least)
-            U, s, Vt = np.linalg.svd(np.where(finite[:, None, None], J, 0), full_matrices=False)
-            s[s < s[:, :1] * max(J.shape[1:]) * np.finfo(float).eps] = 0
-            s[~finite] = np.nan
-            self._svd = U, s[:, :, None], Vt
+        self._inverses: np.ndarray | None = None
+        self._svd = None if sums is None else self._svd_if_needed(sums)
 
-    @cached_property
+    def _svd_if_needed(self, sums: np.ndarray) -> tuple[np.ndarray, ...] | None:
+        finite = np.isfinite(sums)
+        if not np.any(finite & (self._pivots.min(axis=1) ** 2 < _SMALLEST_PIVOT * sums)):
+            return None
+        U, s, Vt = np.linalg.svd(np.where(finite[:, None, None], self.J, 0), full_matrices=False)
+        s[s < s[:, :1] * max(self.J.shape[1:]) * np.finfo(float).eps] = 0
+        s[~finite] = np.nan
+        return U, s[:, :, None], Vt
+
+    @property
     def _whitening(self) -> np.ndarray:
         """The inverse of each lower factor."""
-        inverses = self._factors.copy()
-        for inverse in inverses:
-            lapack.dtrtri(inverse.T, overwrite_c=True)
-        return inverses
+        if self._inverses is None:
+            self._inverses = self._factors.copy()
+            for inverse in self._inverses:
+                lapack.dtrtri(inverse.T, overwrite_c=True)
+        return self._inverses
 
     def _divided(self, b: np.ndarray) -> np.ndarray:
         if len(self._factors) == 1:
@@ -73,7 +79,8 @@ class Ridge:
         if self._svd is not None:
             U, s, Vt = self._svd
             return U @ (s / (s**2 + self.ridge) * Vt)
-        inverse = self._whitening.mT @ self._whitening
+        whitening = self._whitening
+        inverse = whitening.mT @ whitening
         return inverse @ self.J if self._wide else self.J @ inverse
 
     def root(self, rows: np.ndarray) -> np.ndarray:

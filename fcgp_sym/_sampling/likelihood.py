@@ -113,10 +113,10 @@ class Collapsed(Likelihood):
 
     def _matrix(self, offset: np.ndarray, features: Sequence[np.ndarray]) -> np.ndarray:
         rows = offset[0].size // self._columns
+        if len(features) == 1 and len(features[0]) >= len(offset):
+            return features[0].reshape(len(features[0]), rows, -1)
         parts = [each.reshape(len(each), rows, -1) for each in features]
         count = max(len(offset), *map(len, parts))
-        if len(parts) == 1 and len(parts[0]) == count:
-            return parts[0]
         return np.concatenate([np.broadcast_to(p, (count, *p.shape[1:])) for p in parts], axis=2)
 
     def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
