@@ -127,11 +127,11 @@ class _Diagonal(Cells):
         return ((a * b)[..., None, :, 0, 0] * self.read[j, k]) @ self.written[i, l].T
 
     @cached_property
-    def _written(self) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    def _written(self) -> tuple[Any, np.ndarray]:
         return (used := np.nonzero(self.written.any(axis=-1))), self.written[used]
 
     @cached_property
-    def _read(self) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    def _read(self) -> tuple[Any, np.ndarray]:
         return (used := np.nonzero(self.read.any(axis=-1))), self.read[used]
 
 

@@ -114,9 +114,18 @@ class FixedPoint:
         return self.newton(u, _ITERATIONS, tolerance) if root is None else root
 
     def newton(
-        self, u: np.ndarray, iterations: int, tolerance: float = 0, logarithmic: bool = False
+        self,
+        u: np.ndarray,
+        iterations: int,
+        tolerance: float = 0,
+        logarithmic: bool = False,
+        floor: float = 0,
     ) -> np.ndarray | None:
-        """The root reached from u, or None. A relative step under ``tolerance`` ends it early."""
+        """The root reached from u, or None. A relative step under ``tolerance`` ends it early.
+
+        So does one under ``floor`` that has stopped shrinking: rounding allows no better.
+        """
+        last = np.inf
         eps = mp.mpf(mp.eps) if u.dtype == object else np.finfo(float).eps
         try:
             with np.errstate(all="raise", under="ignore"):
@@ -142,8 +151,10 @@ class FixedPoint:
                         u = np.where(ratio == 1, u + step, u * np.exp(power))
                     else:
                         u = u + step
-                    if (abs(step) <= unit * max(tolerance, eps**0.6)).all():
+                    size = (abs(step) / unit).max(initial=0)
+                    if size <= max(tolerance, eps**0.6) or 0.6 * last < size < floor:
                         return u
+                    last = size
         except (np.linalg.LinAlgError, FloatingPointError, ZeroDivisionError):
             pass
         return None

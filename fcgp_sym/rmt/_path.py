@@ -172,7 +172,7 @@ class Stieltjes:
         if self.work:
             self.work.add(1)
         point = self.at(z, self._quick)
-        if (u := point.newton(guess, iterations + 6 * self.precise)) is None:
+        if (u := point.newton(guess, iterations + 6 * self.precise, floor=self.eps**0.35)) is None:
             return None
         try:
             with np.errstate(all="raise", under="ignore"):

@@ -3,8 +3,8 @@
 The Stieltjes transform s is algebraic, so around any point x it is a series in a root of
 ``z - x``. Close to x the fixed point may be too ill-conditioned to solve, as it is wherever the
 density diverges. So x is only aimed at from above. The series comes from a ring around it, on which
-s is followed until it returns to its value: the number of turns is the order of the root, and a
-Fourier transform gives the coefficients.
+s is followed until it returns to its value: the number of turns is the order of the root, and
+the values on the way give the coefficients.
 """
 
 from collections.abc import Callable, Collection
@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.precision import mp, working
-from ._path import PathPoints, Stieltjes, lost, to_mpmath
+from ._path import ACCURACY, PathPoints, Stieltjes, lost, to_mpmath
 
 _STOPS = 4  # in each turn of a ring, where the walk pauses
 _PER_TURN = 24  # nodes
+_ROW = 12  # points
 _SHRINK = 4  # of the radius, after a ring fails
 
 
@@ -143,9 +144,37 @@ def hunt(
             while radius > last.height:
                 if found := _expand(path, trail, radius):
                     return found
-                widest = radius = radius / _SHRINK
+                # A smaller ring is surer, but where the equation is ill-conditioned it is noisier.
+                small = next((aim for aim in trail if aim.height < radius / _SHRINK**2), last).here
+                clean = small.noise[0] < 1e-13 * abs(small.s[0]) and not small.sharp[0]
+                widest = radius = radius / _SHRINK ** (2 if clean else 1)
         if deepest:
             break
+    return None
+
+
+@np.errstate(all="ignore")
+def zoom(
+    path: Stieltjes, hover: PathPoints, low: float, high: float, known: Collection[Singular]
+) -> PathPoints | None:
+    """A point low above the roughest spot of an interval, for a singularity too weak to aim at.
+
+    Along a row of points, the roughness is the error of Hermite's rule for the integral of s'.
+    """
+    path = path.suited(hover)
+    for _ in range(4):
+        x, h = np.linspace(low, high, _ROW, retstep=True)
+        if (row := path.walk(hover.take([0] * _ROW), x + 1j * h, x, shortest=0.2)) is None:
+            return None
+        slope, bend = row.dv[:, -1], row.ddv[:, -1]
+        rough = abs(np.diff(row.s) - h * (slope[1:] + slope[:-1]) / 2 + h * h * np.diff(bend) / 12)
+        k = int(rough.argmax())
+        hover = row.take([k + int(row.reach[k + 1] < row.reach[k])])
+        if any(abs(other.x - x[k]) < 5 * h for other in known):
+            return None
+        if abs(_ratio(hover)[-1]) < 3 * h:
+            return hover
+        low, high = x[k] - h, x[k + 1] + h
     return None
 
 
@@ -160,7 +189,7 @@ def _widest(trail: list[_Aim]) -> float:
 
 def _ring(path: Stieltjes, top: PathPoints, x: float, per_turn: int) -> PathPoints | None:
     """Follow s anticlockwise around x, over as many sheets as it takes to return."""
-    path, radius, stops = path.suited(top).on_any_sheet(), top.z[0].imag, [top]
+    path, radius, stops = path.on_any_sheet(), top.z[0].imag, [top]
     for k in range(1, 4 * path.pencil.order * _STOPS + 1):
         z = x + 1j * radius * np.exp(2j * np.pi * (k % _STOPS) / _STOPS)
         if (here := path.walk(stops[-1], z, x, shortest=0.2)) is None:
@@ -173,13 +202,10 @@ def _ring(path: Stieltjes, top: PathPoints, x: float, per_turn: int) -> PathPoin
     return None
 
 
-def _coefficients(
-    s: np.ndarray, t: np.ndarray, order: int, offset: Any, powers: np.ndarray | list[int]
-) -> np.ndarray:
-    """Cauchy's integrals on a ring of unit radius, for the series around a point off its centre."""
-    stretch = 1 - offset / t**order
-    root = t * stretch ** ((0 * offset + 1) / order)  # a fraction at the offset's precision
-    return (s / stretch / len(s)) @ root[:, None] ** -np.asarray(powers)
+def _moved(t: np.ndarray, order: int, offset: Any) -> np.ndarray:
+    """The variable t on a ring of unit radius, for the series around a point off its centre."""
+    one = 0 * offset + 1  # at the offset's precision
+    return t * (1 - t**-order * offset) ** (one / order)
 
 
 def _centre(s: np.ndarray, t: np.ndarray, order: int, power: int, steps: int) -> tuple[Any, Any]:
@@ -190,7 +216,9 @@ def _centre(s: np.ndarray, t: np.ndarray, order: int, power: int, steps: int) ->
     """
     offset = 0 * t[0].real
     for _ in range(steps):
-        leading, added = _coefficients(s, t, order, offset, [power, power - order])
+        moved = _moved(t, order, offset)
+        integrand = s * (t / moved) ** order / moved**power  # of Cauchy's integral
+        leading, added = integrand.mean(), (integrand * moved**order).mean()
         offset -= (added / leading).real * order / power
     return offset, leading
 
@@ -198,7 +226,8 @@ def _centre(s: np.ndarray, t: np.ndarray, order: int, power: int, steps: int) ->
 def _series(ring: PathPoints, x: float, offset: float = 0) -> Singular:
     order, radius = len(ring.z) // _PER_TURN, ring.z[0].imag
     powers = np.arange(len(ring.z)) - 4 * order
-    coefficients = _coefficients(ring.s, _roots(order, _PER_TURN), order, offset, powers)
+    t = _moved(_roots(order, _PER_TURN), order, offset)
+    coefficients = np.linalg.solve(t[:, None] ** powers, ring.s)
     rounding = ring.noise + np.spacing(abs(ring.z)) * abs(ring.dv[:, -1])
     noise = 5 * rounding.mean() + 1e-14 * abs(ring.s).max()
     kept, x = abs(coefficients) > noise, x + offset * radius
@@ -213,12 +242,25 @@ def _roots(order: int, per_turn: int, library: Any = np) -> np.ndarray:
 
 def _expand(path: Stieltjes, trail: list[_Aim], radius: float) -> Singular | None:
     """The series from a ring around the end of a trail, if nothing else is singular near it."""
-    last = trail[-1]
-    x, error = _rounded(last.target.real, last.error), last.error
-    above = min(trail, key=lambda aim: abs(np.log(aim.height / radius)))
-    top = path.walk(above.here, x + 1j * radius, x)
-    if not (top and (ring := _ring(path, top, x, _PER_TURN))):
+    x = _rounded(trail[-1].target.real, trail[-1].error)
+    above = min(trail, key=lambda aim: abs(np.log(aim.height / radius))).here
+    if not (top := path.walk(above, x + 1j * radius, x)):
         return None
+    # Floats are quick to show that a ring is too wide, even where they leave few digits.
+    rough = top._replace(sharp=np.array([False]))
+    if ring := _ring(path.in_floats, rough, x, _PER_TURN):
+        found = _fitted(ring, x, trail)
+        if found is None or ring.noise.mean() < ACCURACY * abs(ring.s).max():
+            return found
+    elif not top.sharp[0] and top.noise[0] < ACCURACY * abs(top.s[0]) / 10:
+        return None
+    ring = _ring(path, top, x, _PER_TURN) if path.sharper else ring
+    return ring and _fitted(ring, x, trail)
+
+
+def _fitted(ring: PathPoints, x: float, trail: list[_Aim]) -> Singular | None:
+    """The series on a ring around x, if it converges there and gives the trail within."""
+    last, error, radius = trail[-1], trail[-1].error, ring.z[0].imag
     found = _series(ring, x)
     if (power := found.leading(last.height)) is not None:
         offset, leading = _centre(ring.s, _roots(found.order, _PER_TURN), found.order, power, 4)
@@ -229,11 +271,11 @@ def _expand(path: Stieltjes, trail: list[_Aim], radius: float) -> Singular | Non
             found = _series(ring, x, offset)._replace(x=_rounded(x + offset * radius, error))
     if found.powers.max(initial=0) >= (_PER_TURN - 5) * found.order:
         return None
-    # No term is more singular than an atom's, and the series must give the trail within the ring.
     inside = PathPoints.joined([found.trail, *(aim.here for aim in trail if aim.height < radius)])
     found = found._replace(error=error, trail=inside)
     s, noise = found.at(inside.z - found.x)
     allowed = 10 * (noise + inside.noise + (error + np.spacing(abs(x))) * abs(inside.dv[:, -1]))
+    # No term is more singular than an atom's.
     lawful = found.powers.min(initial=0) >= -found.order and found.mass >= 0
     return found if lawful and (abs(s - inside.s) < allowed).all() else None
 
@@ -256,14 +298,14 @@ def refined(
     order, power, heights = point.order, point.leading(), point.trail.z.imag
     assert power is not None
     # The smaller the ring, the fewer nodes it needs. Floats must still find the way round it.
-    clear = np.flatnonzero(heights > 1e6 * point.error)
+    clear = np.flatnonzero(heights > 1e6 * point.error).tolist()
     k = max((k for k in clear if not point.trail.take([k]).delicate), default=0)
     radius = min(heights[k], point.radius / 10)
     weakness = abs(point.coefficients).max() / abs(point.coefficients[point.powers == power][0])
     digits += int(np.log10(weakness * max(1, radius / (abs(point.x) or radius)))) + 1
     per_turn = int(digits / np.log10(2 * point.radius / radius)) + 3
     top = path.walk(point.trail.take([k]), point.x + 1j * radius, point.x)
-    if not (top and (ring := _ring(path, top, point.x, per_turn))):
+    if not (top and (ring := _ring(path.suited(top), top, point.x, per_turn))):
         raise lost()
     with working(digits + 30):
         t = _roots(order, per_turn, mp)

@@ -17,7 +17,7 @@ from numpy.polynomial import legendre
 from .._base.progress import progress
 from ._law import Law, not_real
 from ._path import ACCURACY, PathPoints, Work, lost
-from ._singular import Singular, hunt
+from ._singular import Singular, hunt, zoom
 
 _NODES = 32
 _X, _W = legendre.leggauss(_NODES)
@@ -117,7 +117,11 @@ class Support:
                 if self._resolve(hover, start, stop):
                     self.bar.update()
                     continue
-                if found := hunt(self.path, hover, left, right, self.singular.values()):
+                place = left, right, self.singular.values()
+                found = hunt(self.path, hover, *place)
+                if not found and (lower := zoom(self.path, hover, *place)):
+                    found = hunt(self.path, lower, *place)
+                if found:
                     self.singular[found.x] = found
                     clear = found.trail.z.imag > 1e-6 * found.radius
                     self._check_real(found.trail.take(clear))
