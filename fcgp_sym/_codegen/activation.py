@@ -1,4 +1,8 @@
-"""An activation as a function on arrays."""
+"""An activation as a function on arrays of any shape.
+
+A ``Program`` is written for one shape, and quadrature meets a new one at nearly every call. So this
+takes each smooth piece through ``lambdify``.
+"""
 
 import math
 from collections.abc import Callable, Sequence

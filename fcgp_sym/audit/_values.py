@@ -3,6 +3,9 @@
 Rational values stay exact, so a step is hit exactly. Other values carry a radius, which each
 function passes on by being evaluated at the ends of its arguments' ranges. So rounding never
 passes for a difference, however large the arguments are or however much cancels.
+
+FLINT's balls would replace only the sums and products here. They would need a table of functions of
+their own, and their precision is one setting for all threads.
 """
 
 import math

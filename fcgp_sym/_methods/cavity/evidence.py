@@ -12,6 +12,7 @@ from ..._base.blocks import blocks
 from ..._base.threads import one_blas_thread
 from ..._numerics.annealing import log_mean
 from ..._posterior.posterior import SECONDS
+from .channel import Pullback
 from .equations import equations
 from .plan import Plan
 from .sites import Sites
@@ -19,6 +20,7 @@ from .sites import Sites
 # The annealing stops at this standard error for each kind of site, or where it is as good as this
 # many independent draws of each particle. These set its cost; the error is measured.
 _ERROR, _DRAWS = 0.05, 400
+_NEAR_PRIOR = 0.3  # log weights that deviate less need no annealing: draws of the prior serve
 
 
 def _log_mean(
@@ -27,9 +29,12 @@ def _log_mean(
     """The log of the prior mean of a site's weight, and its standard error."""
     kind, label, bind = plan.kinds[name], plan.label(name, odds), cache(plan.bind)
 
-    def on_some(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def sites_at(z: np.ndarray) -> tuple[Sites, Pullback]:
         h, pullback = bind(len(z) * kind.channels)(z.reshape(-1, plan.size))
-        sites = Sites(plan.channel, h, kind.channels, D).feel(b)
+        return Sites(plan.channel, h, kind.channels, D).feel(b), pullback
+
+    def on_some(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sites, pullback = sites_at(z)
         return -sites.log_weight(label), -pullback(sites.force(label)).reshape(z.shape)
 
     def potential(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,8 +43,15 @@ def _log_mean(
         return loss, gradient
 
     rng, size = np.random.default_rng([seed, len(name)]), kind.channels * plan.size
-    spread = min(potential(rng.standard_normal((kind.copies, size)))[0].std(), 1)
-    error = max(_ERROR / kind.repeats, spread / math.sqrt(_DRAWS * kind.copies))
+    drawn = (
+        sites_at(rng.standard_normal((kind.copies, size)))[0].log_weight(label)
+        for _ in range(4 * _DRAWS)
+    )
+    if (spread := next(drawn).std()) < _NEAR_PRIOR:
+        weights = np.exp((logs := np.concatenate([*drawn])) - logs.max())
+        mean = weights.mean()
+        return math.log(mean) + logs.max(), weights.std() / mean / math.sqrt(len(weights))
+    error = max(_ERROR / kind.repeats, min(spread, 1) / math.sqrt(_DRAWS * kind.copies))
     deadline = time.monotonic() + SECONDS
     return log_mean(potential, size, kind.copies, kind.copies, rng, error=error, deadline=deadline)
 

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..._base.blocks import blocks
 from ..._kernels.fluctuation import Contribution, DeepChannels
 from ..._networks.network import Network
 from ..._numerics.sobol import REPLICAS, Nodes
@@ -123,7 +124,7 @@ class DeepModel(KernelModel):
         return gradient
 
     def _chunks(self, X: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(X, -(-len(X) // max(len(self.points), _NEW_POINTS)))
+        return [X[part] for part in blocks(len(X), 1, max(len(self.points), _NEW_POINTS))]
 
     def shifter(self, sources: np.ndarray, X: np.ndarray, name: str) -> Shifter:
         n, same, (u, *modes) = len(self.points), np.array_equal(X, self.points), sources.mT

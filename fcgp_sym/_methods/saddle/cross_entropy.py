@@ -33,14 +33,13 @@ class CrossEntropy:
         self._numbers, self._noise, self._kernel = task.targets, task.noise, kernel
         self._outputs = task.rows // len(task.points)
         # The table is left @ right, with the unknowns in between.
-        self._left = self._right = sparse.eye_array(task.rows, format="csr")
         self._among_points = table is None or len(table) <= table.shape[1]
-        if table is not None:
+        if table is None:
+            self._left = self._right = sparse.eye_array(task.rows, format="csr")
+        else:
             fits_in_memory("The Newton system", 3 * table.size, "use fewer points or outputs")
-            if self._among_points:
-                self._right = table
-            else:
-                self._left, self._right = table, np.eye(table.shape[1])
+            unit = np.eye(min(table.shape))
+            self._left, self._right = (unit, table) if self._among_points else (table, unit)
 
     def saddle(self, model: Prior) -> tuple[np.ndarray, Solution]:
         """The discrepancy, and the solution."""
