@@ -4,7 +4,7 @@
     python benchmarks/cavity_method.py cost [N ...]         time and memory, beside HMC and deepbays
     python benchmarks/cavity_method.py remake [NAME ...]    sample the references again
 
-A name is data-activation-widths, with "-mf" for mean-field scaling. The references are Hamiltonian
+A name is data-activation-width, with "-mf" for mean-field scaling. The references are Hamiltonian
 Monte Carlo with the readout integrated out, on up to 200 test points, with their standard errors.
 """
 
@@ -46,11 +46,10 @@ def data(name, n=96):
 
 def problem(name):
     """The network, the noise and the data. Mean-field scaling divides variances by the width."""
-    source, activation, widths, *mean_field = name.split("-")
-    widths, (X, y, X_test) = tuple(map(int, widths.split("x"))), data(source)
-    scale = 1 / widths[-1] if mean_field else 1
-    var_w = 2 if activation == "relu" and len(widths) > 1 else 1
-    net = fc.MLP(X.shape[1], widths, activation=activation, var_a=scale, var_w=var_w)
+    source, activation, width, *mean_field = name.split("-")
+    X, y, X_test = data(source)
+    scale = 1 / int(width) if mean_field else 1
+    net = fc.FCN(X.shape[1], int(width), activation=activation, var_a=scale)
     return net, 0.1 * scale, X, y, X_test
 
 
@@ -62,7 +61,7 @@ def percent(found, reference, standard_error):
 
 def errors(*names):
     references = dict(np.load(FILE))
-    print("| problem | GP: mean | std | cavity: mean | std | its estimate | sampled to | CPU s |")
+    print("| problem | GP: mean | std | cavity: mean | std | sampled to | CPU s |")
     for name in names or references:
         (net, noise, X, y, X_test), cells = problem(name), []
         mean, std, mean_error, std_error = references[name]
@@ -72,7 +71,6 @@ def errors(*names):
             spent, found = time.process_time() - start, post.predict(X_test, return_std=True)
             cells += [f"{percent(found[0], mean, mean_error):.1f}"]
             cells += [f"{percent(found[1], std, std_error):.1f}"]
-        cells.append(", ".join(f"{100 * size:.1f}" for size in post.info["error"].values()))
         own = percent(mean + mean_error, mean, 0 * mean), percent(std + std_error, std, 0 * std)
         print(f"| {name} | {' | '.join(cells)} | {own[0]:.1f}, {own[1]:.1f} | {spent:.0f} |")
 
@@ -111,7 +109,7 @@ def deepbays_mean(name, X, y, X_test):
 
 
 def cost(*sizes):
-    fc.solve(fc.FCN(1, 1, activation="tanh"), [1], [1], method="cavity")  # imports and derives
+    fc.solve(fc.FCN(1, 12, activation="tanh"), [1], [1], method="cavity")  # imports and derives
     for n in map(int, sizes or (100, 300, 1000)):
         X, y, X_test = data("cubic", n)
         for width, scale in [(16, 1), (64, 1 / 64)][: 2 if n <= 100 else 1]:
@@ -134,7 +132,7 @@ def cost(*sizes):
                 f"deepbays, erf 16, n = {n}", deepbays_mean("cubic-erf-16", X, y, X_test)[1], "s"
             )
     for name, (mean, _, own, _) in np.load(FILE).items():
-        if importlib.util.find_spec("deepbays") and "tanh" not in name and "x" not in name:
+        if importlib.util.find_spec("deepbays") and "tanh" not in name:
             found = deepbays_mean(name, *problem(name)[2:])[0]
             report(f"deepbays, {name}: error of the mean", percent(found, mean, own), "%")
 

@@ -228,7 +228,7 @@ def test_foreign_files(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=2), "version 2, which is newer"),
+        (lambda d: d.update(version=99), "version 99, which is newer"),
         (lambda d: d.update(format="other"), "not a file of fcgp_sym"),
         (lambda d: d.pop("formulas"), "damaged"),
         (lambda d: d["formulas"].append(["sympify", 0]), "'sympify', which this version"),
