@@ -143,7 +143,7 @@ def test_bad_input():
         (lambda: found(*X, outputs=[0, 0, 0, 1]), "outputs must list"),
         (lambda: found.contract(X, u[:2]), "u must have shape"),
         (lambda: found.contract(X, u, rtol=0), "rtol must be positive"),
-        (lambda: found.contract(1e3 * X, u), "not finite on X"),
+        (lambda: found.contract(1e3 * X, u), "NaN or overflows"),
         (lambda: found.contract(X, 1e200 * u), "overflows"),
         (lambda: found.lambdify("mpmath")(X, u), "backend must be 'numpy'"),
         (lambda: derive.fourth_cumulant(fc.FCN(d=2, activation="erf"))(*X), "symbolic C"),
