@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import replace
 
 import numpy as np
 
@@ -29,26 +28,41 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
     The clock only ends a run, so a seed fixes the result unless the time runs out.
     """
     deadline, exact = time.monotonic() + seconds, exact_method(task)
-    interpolates = not task.noise and exact != "gp"
-    if interpolates:
-        task = replace(task, noise=_NO_NOISE * (float(np.mean(task.targets**2)) or 1))
+    passes_through = task.exact & (exact != "gp")
+    task = as_run(task)
     if exact:
         post = _told(fit(exact, task), "It is exact for this formula.")
     else:
         post = _measured(task, deadline)
         post._options = {"seconds": seconds}
         attach_evidence(post)
-    if interpolates and task.targets.any() and _missed(post) > _INTERPOLATES:
+    if passes_through.any() and (missed := _missed(post, passes_through)) > _INTERPOLATES:
         raise ValueError(
             "noise must be positive here: net does not pass through these targets, and misses them "
-            f"by {_missed(post):.2%}."
+            f"by {missed:.2%}."
         )
     return post
 
 
-def _missed(post: Posterior) -> float:
+def as_run(task: Task) -> Task:
+    """Only the GP takes zero noise exactly; all else takes its limit."""
+    if not task.exact.any() or exact_method(task) == "gp":
+        return task
+    size = float(np.mean(_scale(task, task.exact) ** 2))
+    return task.with_noise_for_zero(_NO_NOISE * (size or 1))
+
+
+def _scale(task: Task, some: np.ndarray) -> np.ndarray:
+    """The targets that set the scale for some exact points: their own, unless those are zero."""
+    return task.targets[some] if task.targets[some].any() else task.targets
+
+
+def _missed(post: Posterior, some: np.ndarray) -> float:
     targets = post._task.targets
-    return ratio(targets.ravel() - post._moments_at(post._train, False)[0].ravel(), targets)
+    if not targets.any():
+        return 0.0
+    mean = post._moments_at(post._train, False)[0].reshape(targets.shape)
+    return ratio((targets - mean)[some], _scale(post._task, some))
 
 
 def _measured(task: Task, deadline: float) -> Posterior:

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.checks import choice
 from .._base.errors import ConvergenceError
@@ -44,7 +45,7 @@ def compare(
     X_test: Any = None,
     y_test: Any = None,
     *,
-    noise: float = 1.0,
+    noise: ArrayLike = 1.0,
     order: int | None = None,
     self_consistent: bool = False,
     method: str = "auto",

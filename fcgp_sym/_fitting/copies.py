@@ -63,7 +63,7 @@ def in_time(solve: Callable[[Task], object], task: Task, deadline: float) -> boo
     count = _TIMED_FROM
     while count < len(task.points):
         start = time.monotonic()
-        solve(replace(task, points=task.points[:count], targets=task.targets[:count]))
+        solve(task.first(count))
         now, growth = time.monotonic(), min(len(task.points) / count, 2) ** 3
         if now + growth * (now - start) > deadline:
             return False
@@ -94,7 +94,7 @@ def _load(limit: Posterior) -> float:
     fitted = limit._moments_at(task.points, False)[0].ravel() - _prior_mean(task.net, task).ravel()
     if isinstance(limit, Draws):
         return abs(float(limit._kept["draws/u"].mean(axis=(0, 1)).ravel() @ fitted))
-    return abs(float(limit.discrepancy.ravel() @ fitted)) / task.noise
+    return abs(float(task.whitened(limit.discrepancy.ravel()) @ task.whitened(fitted))) / task.noise
 
 
 def _has_limit(task: Task) -> bool:

@@ -21,7 +21,7 @@ def solve(
     X: ArrayLike,
     y: ArrayLike,
     *,
-    noise: float = 1.0,
+    noise: ArrayLike = 1.0,
     method: str | None = None,
     order: int | None = None,
     one_loop: bool = False,
@@ -33,7 +33,8 @@ def solve(
 ) -> Posterior:
     """The posterior of a network on data.
 
-    - ``noise``: the variance of the observation noise. It divides the cross-entropy.
+    - ``noise``: the variance of the observation noise, or one for each point. One number
+      divides the cross-entropy.
     - ``method``: "auto", the default, gives a theory where that is exact or confirmed, and else
       samples the network; ``info["why"]`` says which. The theories have the names "gp", "saddle",
       "one-loop", "self-consistent", "renormalised" and "cavity".
@@ -92,7 +93,9 @@ def by_name(method: str, task: Task, **options: object) -> Posterior:
     return with_error(fit(method, task, **options))
 
 
-def self_consistent(net: Network, X: ArrayLike, y: ArrayLike, *, noise: float = 1.0) -> Posterior:
+def self_consistent(
+    net: Network, X: ArrayLike, y: ArrayLike, *, noise: ArrayLike = 1.0
+) -> Posterior:
     """The posterior with self-consistent fluctuations, for few channels.
 
     This is ``solve(method="self-consistent")``; ``derive.self_consistent_equations`` prints what it

@@ -9,7 +9,7 @@ import numpy as np
 from .._posterior.posterior import Posterior
 from .._posterior.task import Task
 from .._sampling import stored
-from .auto import attach_evidence
+from .auto import as_run, attach_evidence
 from .measured import MeasuredError, with_error
 from .table import METHODS
 
@@ -24,7 +24,7 @@ def state(post: Posterior) -> dict[str, Any]:
         "net": task.net,
         "X": task.points,
         "y": task.targets,
-        "noise": task.noise,
+        "noise": post.noise,
         "loss": task.loss,
         "classes": classes.tolist()
         if classes is not None and classes.dtype.kind in "OT"
@@ -53,6 +53,8 @@ def restore(saved: dict[str, Any]) -> Posterior:
         classes = np.fromiter(classes, dtype=object)
     task = replace(task, classes=classes, columns=columns and tuple(columns))
     task = replace(task, target_columns=saved.get("target columns"))
+    if task.noises is not None and "why" in saved["info"]:
+        task = as_run(task)
     evidence = found.pop("evidence", None)
     options = {key: value for key, value in saved["options"].items() if key != "seconds"}
     rebuild = stored.restore if name == "sample" else METHODS[name].restore

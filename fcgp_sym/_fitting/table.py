@@ -73,8 +73,8 @@ def require(name: str, task: Task, options: dict) -> Method:
             f"method={name!r} does not apply: {reason.rstrip('.')}. "
             f"Use method={' or '.join([*others, repr('auto')])}, or fc.sample."
         )
-    if not (task.noise or method.zero_noise):
-        raise ValueError(f"noise must be positive for method={name!r}, not 0.")
+    if not method.zero_noise:
+        task.require_noise(f"for method={name!r}")
     return method
 
 

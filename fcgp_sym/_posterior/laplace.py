@@ -47,7 +47,7 @@ class Laplace(Classifier):
     def _log_evidence(self) -> float:
         """Laplace's estimate of the prior's mean of ``exp(-loss / noise)``."""
         energy, log_det = self._at_mode()
-        return -energy - self._softmax.loss / self.noise - log_det / 2
+        return -energy - self._softmax.loss / self._task.noise - log_det / 2
 
     def _at_mode(self) -> tuple[float, float]:
         """The prior's energy ``u.f - F(u)``, and ``log det(I + K W)`` for the curvature W."""

@@ -61,7 +61,8 @@ class Posterior(Stateful):
     _anneal: Callable[["Posterior", float], tuple[float, float]] | None = None
 
     def __init__(self, task: Task, method: str) -> None:
-        self.net, self.noise = task.net, task.noise
+        self.net = task.net
+        self.noise = task.noise if task.noises is None else task.noises
         self._task, self._train = replace(task, executor=None), task.points
         self._options: dict[str, Any] = {}
         hidden = task.net.layers.hidden
@@ -75,9 +76,14 @@ class Posterior(Stateful):
 
     def __repr__(self) -> str:
         return (
-            f"Posterior(n={len(self.discrepancy)}, noise={self.noise:g}, "
+            f"Posterior(n={len(self.discrepancy)}, noise={self._noise_text}, "
             f"method={self.info['method']!r})"
         )
+
+    @property
+    def _noise_text(self) -> str:
+        least, most = np.min(self.noise), np.max(self.noise)
+        return f"{least:g}" if least == most else f"{least:g} to {most:g}"
 
     def predict(self, X_test: Any, *, return_std: bool = False, return_cov: bool = False) -> Any:
         """The posterior mean of f, and on request its standard deviation or its covariance.

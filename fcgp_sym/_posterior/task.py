@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .._base.checks import choice, exact, integer, positive
+from .._base.checks import choice, exact, integer, positive, real_array
 from .._base.frames import Names, columns_of
 from .._networks.network import Network, require_network
 from .labels import encode
 
 MSE, CROSS_ENTROPY = "mse", "cross-entropy"
 Value = TypeVar("Value")
+# Rows are scaled by the root of their noise, so past this ratio some keep under six digits.
+_WIDEST_NOISES = 1e20
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Task:
     ``targets`` has the shape ``(n, *net.output_shape)``. For cross-entropy it holds each point's
     place in ``classes``. ``columns`` are the names in X, if that was a data frame, and
     ``target_columns`` those in y.
+
+    ``noises`` is a noise for each point, as it was passed. If they differ, ``noise`` is the
+    smallest positive one, and ``relative`` has each point's over that. A solver then takes either
+    the ``variances``, or ``whitened`` rows, which all have the one ``noise``.
     """
 
     net: Network
@@ -36,6 +42,8 @@ class Task:
     order: int | None = None
     seed: int = 0
     executor: Executor | None = None
+    noises: np.ndarray | None = None
+    relative: np.ndarray | None = None
 
     @classmethod
     def checked(
@@ -53,8 +61,11 @@ class Task:
     ) -> "Task":
         """Check what a user passed."""
         points = require_network(net).points(X)
-        interpolates = zero_noise and loss == MSE and exact("noise", noise) == 0
-        variance = 0.0 if interpolates else float(positive("noise", noise))
+        noises, variance = None, 0.0
+        if isinstance(noise, list | tuple | range) or getattr(noise, "ndim", 0) > 0:
+            noises = _checked_noises(noise, len(points), loss)
+        elif not (zero_noise and loss == MSE and exact("noise", noise) == 0):
+            variance = float(positive("noise", noise))
         order = None if order is None else integer("order", order, minimum=2)
         if choice("loss", loss, (MSE, CROSS_ENTROPY)) == MSE:
             classes, targets = None, net.targets(y, len(points))
@@ -67,7 +78,7 @@ class Task:
                 "Dask client, pass client.get_executor()."
             )
         points, targets = points.copy(), targets.copy()
-        return cls(
+        task = cls(
             net,
             points,
             targets,
@@ -78,7 +89,73 @@ class Task:
             order,
             seed,
             executor,
+            noises,
         )
+        if noises is not None:
+            task = task._with_noises(noises.ravel())
+        if not zero_noise:
+            task.require_noise("here")
+        return task
+
+    def _with_noises(self, each: np.ndarray) -> "Task":
+        if np.all(each == each[0]):
+            return replace(self, noise=float(each[0]), relative=None)
+        least = float(each[each > 0].min())
+        return replace(self, noise=least, relative=each / least)
+
+    def with_noise_for_zero(self, small: float) -> "Task":
+        """The task with a ``small`` noise on its exact points, and no more than any other has."""
+        if self.relative is None:
+            return replace(self, noise=self.noise or small)
+        each = self.noise * self.relative
+        small = min(max(small, each.max() / _WIDEST_NOISES), self.noise)
+        return self._with_noises(np.where(each, each, small))
+
+    def require_noise(self, where: str) -> None:
+        """Refuse exact observations."""
+        if self.noises is None and not self.noise:
+            raise ValueError(f"noise must be positive {where}, not 0.")
+        if self.exact.any():
+            raise ValueError(
+                f"noise must be positive {where}, and noise[{self.exact.argmax()}] is zero; raise "
+                "it, or use fc.solve with method='auto', 'gp', 'saddle' or 'one-loop'."
+            )
+
+    def first(self, count: int) -> "Task":
+        """The task on its first points."""
+        some = replace(self, points=self.points[:count], targets=self.targets[:count], noises=None)
+        if self.relative is None:
+            return some
+        return some._with_noises(self.noise * self.relative[:count])
+
+    @property
+    def exact(self) -> np.ndarray:
+        """Whether each point has no noise."""
+        return np.broadcast_to(self.variances(len(self.points)) == 0, len(self.points))
+
+    def variances(self, rows: int) -> float | np.ndarray:
+        """The noise on each of so many rows, of which a point has one or more; or the only one."""
+        if self.relative is None:
+            return self.noise
+        return (self.noise * self.relative).repeat(rows // len(self.points))
+
+    def whitened(self, array: np.ndarray, axis: int = 0, power: int = 1) -> np.ndarray:
+        """Rows along ``axis``, scaled so that each has the one ``noise``, or is exact as it was.
+
+        The ``power`` -1 undoes that.
+        """
+        if self.relative is None:
+            return array
+        scales = np.where(self.relative, self.relative, 1) ** (-power / 2)
+        scales = scales.repeat(array.shape[axis] // len(self.points))
+        return array * scales.reshape(-1, *[1] * (array.ndim - axis - 1))
+
+    @property
+    def log_jacobian(self) -> float:
+        """The log density of the targets, less that of the whitened targets."""
+        if self.relative is None:
+            return 0.0
+        return float(np.log(self.whitened(np.ones(self.rows))).sum())
 
     @property
     def loss(self) -> str:
@@ -115,3 +192,29 @@ class Task:
             return (points := self.stand_ins(count)), evaluate(points)
         except ValueError:  # the formula is not finite between two points
             return self.points[:count], evaluate(self.points[:count])
+
+
+def _checked_noises(noise: object, n: int, loss: object) -> np.ndarray:
+    if loss == CROSS_ENTROPY:
+        raise ValueError(
+            "noise must be one number with loss='cross-entropy', where it divides the whole loss; "
+            "to weigh a point more, repeat it."
+        )
+    noises = real_array("noise", noise).copy()
+    if noises.shape not in [(n,), (n, 1)]:
+        raise ValueError(
+            f"noise must be one number, or have one entry for each of the {n} points of X, not the "
+            f"shape {noises.shape}."
+        )
+    if noises.min() < 0:
+        raise ValueError(
+            f"noise is a variance and cannot be negative, but noise[{noises.argmin()}] is "
+            f"{noises.min():g}."
+        )
+    if noises.any() and noises.max() / _WIDEST_NOISES > noises[noises > 0].min():
+        raise ValueError(
+            f"The entries of noise differ by more than a factor of {_WIDEST_NOISES:g}, too much "
+            "for double precision; drop the noisiest points, or give exact ones a noise of zero."
+        )
+    noises.flags.writeable = False
+    return noises

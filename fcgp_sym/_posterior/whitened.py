@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from .task import Task
+
 
 class Whitened:
     """``y = table x + b eta + noise`` as independent ``y_i = s_i (v_i . x) + N(0, 1)``.
@@ -16,7 +18,9 @@ class Whitened:
     scale, and one that is not Gaussian.
     """
 
-    def __init__(self, table: np.ndarray, b: np.ndarray, y: np.ndarray, noise: float) -> None:
+    def __init__(self, table: np.ndarray, b: np.ndarray, y: np.ndarray, task: Task) -> None:
+        table, b, y = map(task.whitened, (table, b, y))
+        noise = task.noise
         (rows, width), sigma = table.shape, math.sqrt(noise)
         U, s, self._seen = np.linalg.svd(b, full_matrices=False)
         data, total = np.hstack([table, y]), np.hypot(s, sigma)
@@ -36,7 +40,9 @@ class Whitened:
         self.y = U[:, :rank].T @ data[:, width:] * (self.s[:, None] > 0)
         unfitted = data[:, width:] - U[:, :rank] @ self.y if np.count_nonzero(s) < rows else s[:0]
         volume = rows * math.log(2 * math.pi * noise) / 2 - np.log(self._kept).sum()
-        self.log_density = -volume * y.shape[1] - np.vdot(unfitted, unfitted) / 2
+        self.log_density = (
+            -volume * y.shape[1] - np.vdot(unfitted, unfitted) / 2 + task.log_jacobian
+        )
 
     def elsewhere(self, table: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
         """Other rows, with eta integrated out, as ``table x + mean + spread N(0, I)``."""

@@ -35,7 +35,10 @@ def conditional(
     noise: float,
     rng: np.random.Generator,
 ) -> Conditional:
-    """Draw the tensor ``name``, and return it with a leading axis of length one."""
+    """Draw the tensor ``name``, and return it with a leading axis of length one.
+
+    ``noise`` is that of the whitened rows.
+    """
     shape, y = model.shapes[name], task.targets
     arrays = model.arrays(weights | {name: np.zeros((1, *shape))}, task.points)
     offset = np.broadcast_to(model.program(arrays)[0], y.shape).ravel()
@@ -60,13 +63,14 @@ def conditional(
     J = np.asarray(sum(more, J), dtype=float).reshape(y.size, -1)
 
     prior = model.scales[name] * rng.standard_normal(shape)
-    residual = y.ravel() - offset
+    J, residual = task.whitened(J), task.whitened(y.ravel() - offset)
     perturbed = residual - J @ contract([(prior, axes), *bases], columns).ravel()
     perturbed -= math.sqrt(noise) * rng.standard_normal(y.size)
     ridge = Ridge(J[None], noise / model.scales[name] ** 2)
     solved = ridge.solve(np.stack([residual, perturbed], axis=1)[None])[0][0]
     mean, change = (contract([(v.reshape(seen), columns), *bases], axes) for v in solved.T)
-    return Conditional((prior + change)[None], mean[None], offset + J @ solved[:, 0])
+    fit = offset + task.whitened(J @ solved[:, 0], power=-1)
+    return Conditional((prior + change)[None], mean[None], fit)
 
 
 def _one_draw(term: LinearTerm) -> LinearTerm:

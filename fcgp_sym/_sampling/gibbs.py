@@ -42,7 +42,7 @@ class Gibbs(Sampler):
         poor local optima. The last tensor is averaged exactly, so the second half puts last the one
         whose mean moves least."""
         task, half, before = self.target.task, self._warmup // 2, dict(self._fits)
-        hot = max(task.noise, float(np.mean(task.targets**2)))
+        hot = max(task.noise, float(np.mean(task.whitened(task.targets) ** 2)))
         left = max(1 - (self._warmed + 1) / max(half, 1), 0) if self._cools else 0
         self._sweep(task.noise * (hot / task.noise) ** left)
         for name in before if self._warmed > half else ():

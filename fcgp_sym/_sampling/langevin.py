@@ -3,7 +3,8 @@
     theta <- theta - eta (gamma theta + grad L) + 2 sqrt(noise eta) xi,      L = |f - y|^2
 
 Each tensor's weight decay is ``gamma = 2 noise / variance``, so that the equilibrium is the
-posterior as the step size ``eta`` goes to zero.
+posterior as the step size ``eta`` goes to zero. With a noise for each point, ``noise`` is the
+smallest, and L weighs each point by that over its own.
 """
 
 import math

@@ -29,7 +29,7 @@ class Likelihood(Target):
         self.work = len(task.points) * model.program.width + 4 * model.size
         self._integrates = bool(integrated)
         if task.loss == MSE:
-            self.constant = task.rows * math.log(2 * math.pi * task.noise) / 2
+            self.constant = task.rows * math.log(2 * math.pi * task.noise) / 2 - task.log_jacobian
 
     @cached_property
     def model(self) -> CompiledNetwork:
@@ -59,7 +59,7 @@ class Likelihood(Target):
             loss, slope = cross_entropy(f, y)
             return loss / noise, [slope / noise]
         error = (f - y).reshape(len(f), -1)
-        slope = error / noise
+        slope = error / self.task.variances(error.shape[1])
         return np.vecdot(error, slope) / 2, [slope.reshape(f.shape)]
 
     def weights(self, z: np.ndarray) -> Tensors:
@@ -97,6 +97,7 @@ class Collapsed(Likelihood):
 
     With ``f = offset + J v`` and ``v ~ N(0, variance)``, the targets are Gaussian with the
     covariance ``variance (J J' + ridge)``. Outputs that share J are columns of one problem.
+    On the training points the rows are whitened, so that one ridge serves them all.
     """
 
     def __init__(self, task: Task, net: Network) -> None:
@@ -120,8 +121,9 @@ class Collapsed(Likelihood):
         return np.concatenate([np.broadcast_to(p, (count, *p.shape[1:])) for p in parts], axis=2)
 
     def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        ridge = Ridge(self._matrix(f, features), self._ridge)
-        mean, dual = ridge.solve(self._y - f.reshape(-1, *self._y.shape))
+        whitened = self.task.whitened
+        ridge = Ridge(whitened(self._matrix(f, features), 1), self._ridge)
+        mean, dual = ridge.solve(whitened(self._y - f.reshape(-1, *self._y.shape), 1))
         # As a sum of squares, the misfit loses no digits to a small noise.
         v, u = mean.reshape(len(mean), -1), dual.reshape(len(mean), -1)
         misfit = (np.vecdot(v, v) + self._ridge * np.vecdot(u, u)) / self._variance
@@ -132,7 +134,8 @@ class Collapsed(Likelihood):
             slope += dual * mean.mT
         else:
             slope = self._columns * slope + dual @ mean.mT
-        cotangents, start = [dual], 0
+        slope = whitened(slope, 1)
+        cotangents, start = [whitened(dual, 1)], 0
         for each in features:
             stop = start + each[0].size // len(self._y)
             cotangents.append(slope[:, :, start:stop])
@@ -143,9 +146,9 @@ class Collapsed(Likelihood):
         """For some draws, the readout's linear model, and the targets that are left to it."""
         run = self._on_training_points(len(rows))
         f, *features = run(*[weights[name][rows] for name in self.moving.spans])[0]
-        J = self._matrix(f, features)
+        J = self.task.whitened(self._matrix(f, features), 1)
         ridge = Ridge(np.broadcast_to(J, (len(rows), *J.shape[1:])), self._ridge)
-        return ridge, self._y - f.reshape(-1, *self._y.shape)
+        return ridge, self.task.whitened(self._y - f.reshape(-1, *self._y.shape), 1)
 
     def _tensors(self, v: np.ndarray) -> Tensors:
         """The readout's tensors, from matrices with one row for each column of J."""

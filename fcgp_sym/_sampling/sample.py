@@ -24,7 +24,7 @@ def sample(
     X: ArrayLike,
     y: ArrayLike,
     *,
-    noise: float = 1.0,
+    noise: ArrayLike = 1.0,
     method: str = "auto",
     draws: int | None = None,
     chains: int | None = None,
@@ -38,6 +38,7 @@ def sample(
 ) -> Draws:
     """Draw networks from the posterior ``prior(weights) exp(-|f(X) - y|^2 / (2 noise))``.
 
+    - ``noise``: a positive variance, or for ``loss="mse"`` one for each point.
     - ``method``: ``"gibbs"`` draws one tensor at a time, exactly, and needs a formula that is
       linear in each. ``"nuts"`` is Hamiltonian Monte Carlo; it takes any formula, and integrates
       out a linear readout. ``"auto"`` is the first of these that applies and mixes.

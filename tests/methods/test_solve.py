@@ -261,7 +261,7 @@ X_OK, Y_OK = problem(NET, 5)
         ({"method": "self-consistent", "order": 4}, "order is for the saddle point"),
         ({"particles": 10}, "has no option particles"),
         ({"method": "one-loop", "loss": "cross-entropy", "y": [0, 1, 0, 1, 1]}, "Use.*'saddle'"),
-        ({"noise": [1, 2]}, "noise must be a finite real"),
+        ({"noise": [1, 2]}, "one entry for each"),
         ({"order": 1}, "order must be an integer of at least 2"),
         ({"order": 4.0}, "order must be an integer"),
         ({"loss": "hinge"}, "loss must be one of"),

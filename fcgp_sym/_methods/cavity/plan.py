@@ -62,9 +62,10 @@ class Plan:
                 "drop the points outside the formula's domain."
             )
         # Below these fractions of the prior variance, rounding would swamp the noise.
-        self.noise = max(task.noise, (1e-11 if "bulk" in self.kinds else 1e-7) * float(variance))
+        least = (1e-11 if "bulk" in self.kinds else 1e-7) * float(variance)
+        self.noise = max(task.noise, least)
         self.y = task.targets.reshape(-1, 1) - offset
-        self.N = self.noise * np.eye(task.rows) + F @ F.T
+        self.N = np.maximum(task.variances(task.rows), least) * np.eye(task.rows) + F @ F.T
         self.probes = task.stand_ins(PROBES)
 
     @property

@@ -61,7 +61,7 @@ class GPClassifier(Laplace, OnKernel):
 
     @cached_property
     def _gain(self) -> Gain:
-        return Gain(self._kernel, self._softmax, self.noise)
+        return Gain(self._kernel, self._softmax, self._task.noise)
 
     def _at_mode(self) -> tuple[float, float]:
         return self._energy, self._gain.log_det

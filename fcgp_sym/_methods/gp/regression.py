@@ -40,18 +40,23 @@ class GaussianProcess(OnKernel):
         unfitted = (
             excess - factor.range @ (factor.range.T @ excess) if factor.singular else 0 * excess
         )
-        self.discrepancy = (self.noise * self._u + unfitted).reshape(task.targets.shape)
-        if not self.noise and ratio(unfitted, excess) > _INTERPOLATES:
+        self.discrepancy = (self._noise * self._u + unfitted).reshape(task.targets.shape)
+        if task.relative is not None and ratio(unfitted, excess) > _INTERPOLATES:
+            raise ValueError(
+                "The points whose noise is zero, or nearly, need a kernel of full rank, and theirs "
+                "is singular in double precision; drop repeated points, or raise their noise."
+            )
+        if not task.noise and ratio(unfitted, excess) > _INTERPOLATES:
             raise ValueError(
                 "noise=0 needs a kernel of full rank, and on these points it is singular in double "
                 "precision; drop repeated points, or pass a positive noise."
             )
-        if self.noise and factor.singular and self.noise < 100 * TOLERANCE * self._typical:
+        if task.noise and factor.singular and task.noise < 100 * TOLERANCE * self._typical:
             self.info["warnings"].append(
                 f"The kernel is nearly singular, and noise is close to its relative accuracy of "
                 f"{TOLERANCE:g}; raise noise."
             )
-        misfit = np.sum(white**2) + (np.sum(unfitted**2) / self.noise if self.noise else 0)
+        misfit = np.sum(white**2) + (np.sum(unfitted**2) / task.noise if task.noise else 0)
         self._evidence = (
             -(misfit + excess.shape[1] * (factor.log_det + n * math.log(2 * math.pi))) / 2
         )
@@ -63,6 +68,11 @@ class GaussianProcess(OnKernel):
                     "The kernel's Monte Carlo error is large; raise draws."
                 )
 
+    @property
+    def _noise(self) -> np.ndarray:
+        """A column with the noise of each of the kernel's rows, or with the only one."""
+        return np.reshape(self._task.variances(len(self._u)), (-1, 1))
+
     @cached_property
     def _factor(self) -> Factor:
         if isinstance(self._source, Sampled):
@@ -71,7 +81,7 @@ class GaussianProcess(OnKernel):
         else:
             kernel = self._source.matrix(self._blocks)
         self._typical = float(kernel.diagonal().mean())
-        return Factor(kernel, self.noise)
+        return Factor(kernel, self._task.variances(len(kernel)))
 
     def _sampling_error(self, excess: np.ndarray) -> dict[str, float]:
         """What the kernel's Monte Carlo error does, judged on each point when it is left out.
@@ -80,15 +90,14 @@ class GaussianProcess(OnKernel):
         explain, times its ``u . f``.
         """
         share, n = self.info["kernel_error"], len(excess)
+        noise = self._task.variances(n)
         precision = np.maximum(np.sum(self._factor.whitening() ** 2, axis=0), 1e-300)
-        variance = np.maximum(1 / precision - self.noise, 0).sum()
-        power = max(np.vdot(self._u, excess - self.noise * self._u), 0)
+        variance = np.maximum(1 / precision - noise, 0).sum()
+        power = max(np.vdot(self._u, excess - self._noise * self._u), 0)
         left_out = excess - self._u / precision[:, None] if n > 1 else excess
         mean = share * ratio(np.sqrt([variance * power]), left_out)
-        return {
-            "mean": mean,
-            "std": share / math.sqrt(2) + share**2 * (n - self.noise * precision.sum()) / 2,
-        }
+        unexplained = precision @ noise if np.ndim(noise) else noise * precision.sum()
+        return {"mean": mean, "std": share / math.sqrt(2) + share**2 * (n - unexplained) / 2}
 
     def _moments_at(
         self, points: np.ndarray, with_variance: bool
@@ -112,7 +121,7 @@ class GaussianProcess(OnKernel):
 
     def _training_covariance(self) -> np.ndarray:
         """``noise (K + noise)^-1 K``: this form does not cancel, whatever the noise."""
-        covariance = self.noise * self._factor.solve(self._source.matrix(self._blocks))
+        covariance = self._noise * self._factor.solve(self._source.matrix(self._blocks))
         return np.kron((covariance + covariance.T) / 2, np.eye(self._u.shape[1]))
 
     def _log_evidence(self) -> float:
@@ -127,7 +136,8 @@ class GaussianProcess(OnKernel):
         return prior.reshape(self.discrepancy.shape).copy()
 
     def _validity(self) -> Validity:
-        u = self.discrepancy / self.noise if self.noise else self._u
+        task = self._task
+        u = self.discrepancy / task.noise if task.noise and task.relative is None else self._u
         return Validity(0.0, 0.0, float(np.sum(u**2)))
 
     def _weight_covariance(self) -> np.ndarray:
@@ -148,7 +158,7 @@ def _by_features(task: Task) -> bool:
         return False
     if isinstance(graph, str) or not graph.exact:
         return isinstance(graph, str) and degree <= 3
-    if not task.noise or (degree > 4 and task.rows < _MANY_ROWS):
+    if task.exact.any() or (degree > 4 and task.rows < _MANY_ROWS):
         return False
     return Features(task.net).width <= max(_FEW_FEATURES, task.rows)
 

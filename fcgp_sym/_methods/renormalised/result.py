@@ -121,7 +121,7 @@ class Renormalised(Posterior):
     @cached_property
     def _data(self) -> Whitened:
         table, b, mean, _ = self._rows
-        return Whitened(table, b, self._task.targets.reshape(len(table), -1) - mean, self.noise)
+        return Whitened(table, b, self._task.targets.reshape(len(table), -1) - mean, self._task)
 
     def _weights(self, scaled: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Along each mode, the weights' mean over the target, the variance within a scale, and

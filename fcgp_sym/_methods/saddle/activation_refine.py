@@ -95,7 +95,7 @@ def refine(
         post = _with_more_nodes(post, model, fit, nodes)
     variances = np.sum(model.features**2, axis=0)
     smallest = variances.min() if len(variances) == len(model.features) else 0
-    if post.noise + smallest < 100 * TOLERANCE * variances.sum() / len(model.features):
+    if post._task.noise + smallest < 100 * TOLERANCE * variances.sum() / len(model.features):
         post.info["warnings"].append(
             f"The kernel is nearly singular, and noise is close to its relative accuracy of "
             f"{TOLERANCE:g}; raise noise."
@@ -110,7 +110,8 @@ def _with_more_nodes(
     modes = post._fluctuations.modes if post.info["one_loop"] else np.zeros((0, len(T)))
     sources, rows = model.sources(np.vstack([T, modes])), len(model.features)
     inverse = np.linalg.pinv(
-        model.features @ model.features.T + post.noise * np.eye(rows), hermitian=True
+        model.features @ model.features.T + post._task.variances(rows) * np.eye(rows),
+        hermitian=True,
     )
     leave_one_out = inverse / np.where(inverse.diagonal(), inverse.diagonal(), 1)[:, None]
 
@@ -138,7 +139,7 @@ def _with_more_nodes(
         # As a prior mean the change adds u . change to F. It is the gradient of a quartic, whose
         # value is a quarter of that.
         change = shifts.mean(axis=0).ravel() - model.table(model.points) @ coarse
-        post._surplus = 3 / 4 * float(post._u @ change)
+        post._surplus = 3 / 4 * float(post._task.whitened(post._u) @ change)
     post.info |= {"nodes": stream.blocks * each, "integration_error": error(shifts)}
     if error(shifts) > _DOUBTFUL:
         post.info["warnings"].append(

@@ -35,7 +35,7 @@ class SaddleClassifier(Laplace, Saddle):
 
     @cached_property
     def _fluctuations(self) -> Fluctuations:
-        table, root = self._design.table, self._softmax.root / self.noise**0.5
+        table, root = self._design.table, self._softmax.root / self._task.noise**0.5
         seen = (root @ table.reshape(*root.shape[:2], -1)).reshape(table.shape)
         if len(seen) > seen.shape[1]:
             seen = np.asarray(np.linalg.qr(seen, mode="r"))
@@ -76,7 +76,7 @@ class SaddleClassifier(Laplace, Saddle):
             return
         terms = NextOrder(self._model, self._saddle_T, fluctuations.table, 1.0, fluctuations)
         slopes, variance = terms.slopes(), terms.variance_change(table)
-        force = self._softmax.skew(covariances).ravel() @ known / self.noise
+        force = self._softmax.skew(covariances).ravel() @ known / self._task.noise
         slopes[0] += self._response(force[None])[0]
         variance[0] += self._loss_variance_change(
             mixtures(len(table)) @ table, covariances, known @ slopes[0]
@@ -110,7 +110,7 @@ class SaddleClassifier(Laplace, Saddle):
 
         def curvature(f: np.ndarray) -> np.ndarray:
             root = Softmax(f.reshape(-1, self._outputs), self._task.targets).root
-            return root.mT @ root / self.noise
+            return root.mT @ root / self._task.noise
 
         changes = np.zeros(len(probes))
         for k in np.flatnonzero(spreads):

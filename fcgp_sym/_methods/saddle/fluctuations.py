@@ -13,7 +13,7 @@ from ..._base.errors import ConvergenceError
 from ..._posterior.factor import Factor
 from ...derive._shift.loops import RESPONSE, TADPOLE, mean_diagrams
 from .model import Derivatives
-from .mse import INDEFINITE, Design, kernel
+from .mse import INDEFINITE, Design, Noise, kernel
 
 _ROUNDING = 1e-9
 
@@ -46,9 +46,9 @@ def one_loop(
 
 
 class Fluctuations:
-    def __init__(self, design: Design, point: Derivatives, noise: float) -> None:
+    def __init__(self, design: Design, point: Derivatives, noise: Noise) -> None:
         rows, width = design.table.shape
-        self._design = design.reduced() if rows > width else design
+        self._design = design.reduced() if rows > width and not np.ndim(noise) else design
         self.point, self._noise = point, noise
         self.table = self._design.table
         self._kernel = kernel(self.table, point)
@@ -70,7 +70,7 @@ class Fluctuations:
 
     def covariance(self) -> np.ndarray:
         """Eq. 10, as ``noise H^-1 Hess F``: this form does not cancel when the noise is large."""
-        inner = self._noise * self.solve(self._kernel)
+        inner = np.reshape(self._noise, (-1, 1)) * self.solve(self._kernel)
         covariance = self._design.up(self._design.up(inner).T)
         covariance = (covariance + covariance.T) / 2
         np.fill_diagonal(covariance, _non_negative(covariance.diagonal(), self._noise))
@@ -84,7 +84,10 @@ class Fluctuations:
         """
         best, missed, prior = self._predictor(table)
         variance = np.einsum("ap,ap->a", self.point.hessian(missed), missed)
-        variance += self._noise * np.einsum("ab,ab->a", best, best)
+        if np.ndim(self._noise):
+            variance += best**2 @ self._noise
+        else:
+            variance += self._noise * np.einsum("ab,ab->a", best, best)
         return _non_negative(variance, prior)
 
     def covariance_at(self, table: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Squared loss: ``y - noise u = grad F(u)`` (Naveh & Ringel, Eqs. 5, 7 and 8 together).
 
 This is the minimum of ``F(u) + noise |u|^2 / 2 - y.u``, whose Hessian is ``noise I + Hess F``.
+Rows are whitened to one noise. Only where some of them are exact is it an array, zero on those.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from ..._posterior.factor import Factor
 from .model import Derivatives, Model
 from .newton import TOLERANCE, Newton, Solution, State
 
+Noise = float | np.ndarray
 _EPS = np.finfo(float).eps
 _NARROW_TABLE = 512
 _MIN_CG_ITERATIONS = 8
@@ -65,9 +67,14 @@ def kernel(table: np.ndarray, point: Derivatives) -> np.ndarray:
 
 
 class SquaredLoss:
-    """The equations in ``z``, which is u in the design's basis."""
+    """The equations in ``z``, which is u in the design's basis.
 
-    def __init__(self, model: Model, table: np.ndarray, y: np.ndarray, noise: float) -> None:
+    The rows of a ``graded`` table differ in scale, so a rough step would neglect the small ones.
+    """
+
+    def __init__(
+        self, model: Model, table: np.ndarray, y: np.ndarray, noise: Noise, graded: bool
+    ) -> None:
         rows, width = table.shape
         self._table, self._noise, self._convex = table, noise, model.convex
         self._prior_slope = model.at(np.zeros(width)).gradient
@@ -80,6 +87,8 @@ class SquaredLoss:
         # products run about ten times slower per flop, and each has a fixed overhead.
         factoring = rows * model.hessian_flops + 2 * rows**2 * width + rows**3 / 3
         self._budget = int(factoring / (3 * model.hessian_flops + 40 * table.size + 5e6))
+        if graded:
+            self._budget = 0
         self._factor: Factor | None = None
 
     @property
@@ -108,7 +117,7 @@ class SquaredLoss:
             step, unfinished = self._conjugate_gradients(state.point, residual / self._scale, rtol)
             if not unfinished:
                 return step * self._scale
-        if rows > width:
+        if rows > width and not np.ndim(self._noise):
             raise ConvergenceError("The table must be reduced before it is factored.")
         self._factor = Factor(kernel(self._table, state.point), self._noise, INDEFINITE)
         step = self._back_substitute(residual)
@@ -164,16 +173,18 @@ class SquaredLoss:
         )
 
 
-def saddle(model: Model, table: np.ndarray, y: np.ndarray, noise: float) -> tuple[Design, Solution]:
+def saddle(
+    model: Model, table: np.ndarray, y: np.ndarray, noise: Noise, graded: bool
+) -> tuple[Design, Solution]:
     """Solve on the table as it stands where that is quicker and accurate, else on its range."""
 
     def solve_on(design: Design) -> tuple[Design, Solution]:
-        problem = SquaredLoss(model, design.table, design.down(y), noise)
+        problem = SquaredLoss(model, design.table, design.down(y), noise, graded)
         solution = Newton(model, problem, len(design.table)).solve()
         return replace(design, iterative=problem.iterative), solution
 
     rows, width = table.shape
-    if noise and (rows <= width or width > _NARROW_TABLE):
+    if not np.ndim(noise) and noise and (rows <= width or width > _NARROW_TABLE):
         with contextlib.suppress(ConvergenceError):
             design, solution = solve_on(Design(table))
             typical = (
@@ -183,8 +194,18 @@ def saddle(model: Model, table: np.ndarray, y: np.ndarray, noise: float) -> tupl
             )
             if _EPS * typical <= TOLERANCE * scipy.linalg.norm(solution.T):
                 return design, solution
-    design = Design(table).reduced()
-    if not noise and len(design.table) < rows:
+    design = Design(table)
+    if isinstance(noise, np.ndarray):  # it is not diagonal in another basis
+        exact = table[noise == 0]
+        if (rank := len(Design(exact).reduced().table) * bool(exact.any())) < len(exact):
+            raise ValueError(
+                f"noise must be positive on more points: the kernel has rank {rank} on the "
+                f"{len(exact)} observations where it is zero, so the network cannot pass through "
+                "any targets at them."
+            )
+    else:
+        design = design.reduced()
+    if not np.any(noise) and len(design.table) < rows:
         raise ValueError(
             f"noise must be positive here: the kernel has rank {len(design.table)} on these {rows} "
             "observations, so the network cannot pass through any targets at them."

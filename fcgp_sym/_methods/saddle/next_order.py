@@ -13,6 +13,7 @@ import numpy as np
 from ..._posterior.posterior import ratio
 from .fluctuations import Fluctuations, one_loop
 from .model import Model
+from .mse import Noise
 
 _SKETCH, _PROBES = 8, 2
 _LARGEST = 10.0  # past this a relative size says no more
@@ -31,7 +32,7 @@ class NextOrder:
         model: Model,
         T: np.ndarray,
         table: np.ndarray,
-        noise: float,
+        noise: Noise,
         exact: Fluctuations | None,
     ) -> None:
         self._model, self._saddle, self._noise, self._exact = model, T, noise, exact
@@ -83,7 +84,9 @@ class NextOrder:
         best = self._solve(self._point.hessian(probes) @ self._table.T)
         missed = probes - best @ self._table
         own = np.sum(self._point.hessian(missed) * missed, axis=1)
-        variances = np.abs(own + self._noise * np.sum(best**2, axis=1))
+        noise = self._noise
+        passed = best**2 @ noise if np.ndim(noise) else noise * np.sum(best**2, axis=1)
+        variances = np.abs(own + passed)
         variances[variances == 0] = np.inf
         changes = [self._curvature(m) for m in missed / variances[:, None] ** 0.5]
         if self._model.convex:  # nothing is cut off

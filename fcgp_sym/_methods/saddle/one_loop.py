@@ -21,7 +21,8 @@ class OneLoopPosterior(Regression):
         super().__init__(*arguments)
         loop = self._fluctuations.one_loop
         self._T, self._slope = self._T + loop.T, self._slope + loop.slope
-        self.discrepancy = self.discrepancy + self.noise * loop.u.reshape(self.discrepancy.shape)
+        change = self._discrepancy_of(loop.u).reshape(self.discrepancy.shape)
+        self.discrepancy = self.discrepancy + change
 
         scales = np.linalg.norm(self._design.table, axis=0)
         mean = scales * (self._saddle_slope - self._model.at(np.zeros_like(self._T)).gradient)

@@ -11,7 +11,7 @@ from ..._posterior.task import Task
 from . import mse
 from .model import Model
 from .next_order import NextOrder, estimate
-from .result import PATH, SHRINKING, WEAK, Saddle
+from .result import PATH, SHRINKING, WEAK, Saddle, whitened_noise
 
 
 class Regression(Saddle):
@@ -20,13 +20,17 @@ class Regression(Saddle):
     _advice = "Use method='auto', or a wider network."
 
     def __init__(self, task: Task, model: Model, table: np.ndarray) -> None:
-        targets = task.targets.ravel()
-        design, solution = mse.saddle(model, table, targets, task.noise)
+        table, targets = task.whitened(table), task.whitened(task.targets.ravel())
+        noise = whitened_noise(task)
+        design, solution = mse.saddle(model, table, targets, noise, task.relative is not None)
         self._u = design.up(solution.z)
         if design.basis is not None and len(design.table) < len(table):
             unfitted = targets - table @ solution.slope
             self._u = self._u + (unfitted - design.up(design.down(unfitted))) / task.noise
-        super().__init__(task, model, design, solution, task.noise * self._u)
+        super().__init__(task, model, design, solution, task.whitened(noise * self._u, power=-1))
+
+    def _discrepancy_of(self, u: np.ndarray) -> np.ndarray:
+        return self._task.whitened(whitened_noise(self._task) * u, power=-1)
 
     @property
     def _broken(self) -> bool:
@@ -36,8 +40,9 @@ class Regression(Saddle):
 
     def _validity(self) -> Validity:
         change, fitted = self._fluctuations.one_loop.u, self._task.targets
+        u = self._task.whitened(self._u)
         return Validity(
-            ratio(self.noise * change, fitted), ratio(change, self._u), float(self._u @ self._u)
+            ratio(self._discrepancy_of(change), fitted), ratio(change, self._u), float(u @ u)
         )
 
     def _log_evidence(self) -> float:
@@ -47,17 +52,16 @@ class Regression(Saddle):
         linear, value = origin.hessian(T[None])[0], point.value
         if ratio(point.gradient - origin.gradient - linear, linear) < WEAK:
             value = sum(p * T @ self._model.at(s * T).gradient for s, p in PATH)
-        minimum = (
-            value
-            - self._surplus
-            + self._u @ (self.noise * self._u / 2 - self._task.targets.ravel())
-        )
+        task = self._task
+        misfit = whitened_noise(task) * self._u / 2 - task.whitened(task.targets.ravel())
+        minimum = value - self._surplus + self._u @ misfit + task.log_jacobian
         return minimum - (self._fluctuations.log_det(rows) + rows * math.log(2 * math.pi)) / 2
 
     @cached_property
     def _next(self) -> NextOrder:
         exact = None if self._design.iterative and not self.info["one_loop"] else self._fluctuations
-        return NextOrder(self._model, self._saddle_T, self._design.table, self.noise, exact)
+        noise = whitened_noise(self._task)
+        return NextOrder(self._model, self._saddle_T, self._design.table, noise, exact)
 
     @cached_property
     def _slopes(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from ..._posterior.posterior import Posterior, ratio
 from ..._posterior.task import Task
 from .fluctuations import Fluctuations
 from .model import Model
-from .mse import Design
+from .mse import Design, Noise
 from .newton import Solution
 
 SHRINKING = 0.5  # past this ratio, a geometric series' tail is larger than its last term kept
@@ -20,11 +20,18 @@ WEAK = 1e-4  # a nonlinearity below this is integrated along the path from 0 to 
 PATH = [(0.5 + node / 2, weight / 2) for node, weight in zip(*leggauss(3), strict=True)]
 
 
+def whitened_noise(task: Task) -> Noise:
+    """That of the whitened rows: one number, unless only some of them are exact."""
+    if task.relative is None or task.relative.all():
+        return task.noise
+    return task.noise * (task.variances(task.rows) > 0)
+
+
 class Saddle(Posterior):
     """The mean is ``table(X) @ slope``, and f fluctuates as a GP with the kernel ``Hess F``."""
 
     _name, _method = "Posterior", "saddle"
-    _u: np.ndarray  # the discrepancy over the noise, which stays finite without noise
+    _u: np.ndarray  # the discrepancy over the noise, on whitened rows; finite without noise
     _surplus = 0.0  # by which the model's value at the saddle point exceeds F; see ``refine``
 
     def __init__(
@@ -40,14 +47,17 @@ class Saddle(Posterior):
 
     def __repr__(self) -> str:
         details = ", ".join(f"{key}={self.info[key]!r}" for key in ("loss", "order", "one_loop"))
-        return f"{self._name}(n={len(self.discrepancy)}, noise={self.noise:g}, {details})"
+        return f"{self._name}(n={len(self.discrepancy)}, noise={self._noise_text}, {details})"
 
     @cached_property
     def _fluctuations(self) -> Fluctuations:
-        return Fluctuations(self._design, self._model.at(self._saddle_T), self.noise)
+        return Fluctuations(
+            self._design, self._model.at(self._saddle_T), whitened_noise(self._task)
+        )
 
     def _on_training_points(self, slope: np.ndarray) -> np.ndarray:
-        return self._design.up(self._design.table @ slope).reshape(self.discrepancy.shape)
+        whitened = self._design.up(self._design.table @ slope)
+        return self._task.whitened(whitened, power=-1).reshape(self.discrepancy.shape)
 
     def _tables(self, points: np.ndarray) -> Iterator[np.ndarray]:
         for rows in blocks(len(points), len(self._slope) * self.discrepancy[0].size, LARGE):
@@ -73,7 +83,8 @@ class Saddle(Posterior):
             return table @ self._slope, covariance
 
     def _training_covariance(self) -> np.ndarray:
-        return self._fluctuations.covariance()
+        rows = self._task.whitened(self._fluctuations.covariance(), power=-1)
+        return self._task.whitened(rows, axis=1, power=-1)
 
     def _shift(self) -> np.ndarray:
         T, origin = self._saddle_T, self._model.at(np.zeros_like(self._T))

@@ -36,7 +36,7 @@ def _whitened(task: Task) -> tuple[Whitened, Forms]:
     floats = 8 * task.rows * rows * columns + 8 * min(task.rows, rows * columns) ** 2
     fits_in_memory("The self-consistent solution", floats + 80 * size**2, "use fewer points")
     R, b, offset = form(task.points)
-    data = Whitened(R.reshape(len(R), -1), b, (task.targets.ravel() - offset)[:, None], task.noise)
+    data = Whitened(R.reshape(len(R), -1), b, (task.targets.ravel() - offset)[:, None], task)
     return data, Forms((data.s[:, None] * data.directions).reshape(-1, rows, columns), form.sizes)
 
 
