@@ -35,7 +35,7 @@ def state(post: Posterior) -> dict[str, Any]:
         "seed": task.seed,
         "options": post._options,
         "info": {
-            k: value for k, value in post.info.items() if not isinstance(value, MeasuredError)
+            k: {} if isinstance(value, MeasuredError) else value for k, value in post.info.items()
         },
         "found": post._found() | evidence,
     }
