@@ -49,6 +49,18 @@ power = seconds(lambda: rmt.trace(wishart**18).evaluate(SIZES[4], warn=False), r
 report("(X X')^18: pencil and evaluation", power, "s", at_most=1)
 report("K: the whole spectrum", seconds(lambda: rmt.spectrum(K, SIZES[4]), repeat=1), "s")
 
+squares = [rmt.gaussian(name, 300, 300, variance=sp.Rational(1, 300)) for name in "PQRS"]
+wigner, product = (squares[0] + squares[0].T) / sp.sqrt(2), sp.MatMul(*squares)
+plain = seconds(lambda: rmt.spectrum(wishart, SIZES[7]))
+for name, expr in {
+    "G^2 + G": wigner**2 + wigner,
+    "G^3 - G": wigner**3 - wigner,
+    "Four square factors": product * product.T,
+    "A projection": X.T * (X * X.T).inv() * X,
+}.items():
+    taken = seconds(lambda expr=expr: rmt.spectrum(expr, SIZES[0]))
+    report(f"{name}: the whole spectrum, over Marchenko-Pastur's", taken / plain, "times")
+
 B = sp.MatrixSymbol("B", n0, n0)
 toeplitz = 0.5 ** abs(np.subtract.outer(np.arange(1000), np.arange(1000)))
 ridge = rmt.trace((sp.sqrt(B) * wishart * sp.sqrt(B) + gamma * sp.Identity(n0)).inv())

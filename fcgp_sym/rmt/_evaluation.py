@@ -326,7 +326,11 @@ class Solution:
             with mp.extradps(extra):
                 root = self.in_mpmath()
                 (terms,), u = root.terms, root.point.unknowns(root.G)
-                errors = mp.eps * root.point.spread(u, root.g) + root.point.misfit(u, root.g)
-                if abs(sum(terms)) > 1e10 * (mp.eps * sum(map(abs, terms)) + self._through(errors)):
-                    return sum(terms)
+                total, rounding = sum(terms), mp.eps * sum(map(abs, terms))
+                if abs(total) < mp.eps**0.5 * self._through(0 * root.G + abs(root.G).max()):
+                    # The entries of G may be what cancels.
+                    errors = root.point.spread(u, root.g) * mp.eps + root.point.misfit(u, root.g)
+                    rounding += self._through(errors)
+                if abs(total) > 1e10 * rounding:
+                    return total
         return mp.mpf(0)

@@ -75,8 +75,9 @@ class Cells:
         k: np.ndarray,
     ) -> np.ndarray:
         """The normalised traces of ``a[j, i] b[l, k]``, with a row for each (j, k)."""
-        left, right = (a * self.weights[:, :, None]).take(i, axis=-1), b.mT.take(l, axis=-1)
-        return (left.take(j, axis=-2) * right.take(k, axis=-2)).sum(axis=-3)
+        left = (a.take(i, axis=-1) * self.weights[:, :, None]).take(j, axis=-2)
+        right = b.mT.take(l, axis=-1).take(k, axis=-2)
+        return np.einsum("...cab,...cab->...ab", left, right)
 
     def norms(self, Z: np.ndarray) -> np.ndarray:
         """The largest entry of each block."""

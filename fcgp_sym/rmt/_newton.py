@@ -13,7 +13,7 @@ from .._algebra.pencil import support
 from .._base.precision import mp
 from ._layout import Cells, solve
 
-_ITERATIONS, _USUAL_ITERATIONS = 9, 4
+_ITERATIONS = 9
 _LARGEST_POWER = 4
 
 
@@ -38,10 +38,11 @@ class FixedPoint:
         self.pattern = support(n, map(tuple, entries), table[factors != 0].tolist())
         live = (factors != 0) & self.pattern[table[:, 2], table[:, 3]]
         # Equal links are merged, and all are sorted by the entry of G that they read.
-        merged, which = np.unique(table[live][:, [2, 3, 0, 1]], axis=0, return_inverse=True)
+        keys = np.ravel_multi_index(table[live].T[[2, 3, 0, 1]], (n,) * 4)
+        merged, which = np.unique(keys, return_inverse=True)
         self.Z, self.layout, self.factors = Z, layout, np.zeros(len(merged), dtype=factors.dtype)
         np.add.at(self.factors, which, factors[live])
-        j, k, self.i, self.l = merged.T
+        j, k, self.i, self.l = np.unravel_index(merged, (n,) * 4)
         read, self.firsts, self.reads = np.unique(j * n + k, return_index=True, return_inverse=True)
         self.j, self.k = np.divmod(read, n)
         self.mask = self.pattern[layout.owner[:, None], layout.owner]
@@ -125,15 +126,15 @@ class FixedPoint:
 
         So does one under ``floor`` that has stopped shrinking: rounding allows no better.
         """
-        last = np.inf
+        last, stalled = np.inf, False
         eps = mp.mpf(mp.eps) if u.dtype == object else np.finfo(float).eps
         try:
             with np.errstate(all="raise", under="ignore"):
-                for iteration in range(iterations):
+                for _ in range(iterations):
                     g = self.resolvent(u)
                     image = self.unknowns(self.mean(g))
                     scale, residual = self.unknowns(self.spread(u, g)), image - u
-                    if iteration >= _USUAL_ITERATIONS:
+                    if stalled:
                         scale = scale + self.unknowns(self.misfit(u, g)) / eps
                     if (abs(residual) <= scale * (2 * eps)).all():
                         return u
@@ -154,7 +155,8 @@ class FixedPoint:
                     size = (abs(step) / unit).max(initial=0)
                     if size <= max(tolerance, eps**0.6) or 0.6 * last < size < floor:
                         return u
-                    last = size
+                    moved = abs(step).max() / (abs(u).max() or 1)
+                    last, stalled = size, moved < eps**0.5
         except (np.linalg.LinAlgError, FloatingPointError, ZeroDivisionError):
             pass
         return None

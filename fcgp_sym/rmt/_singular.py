@@ -252,7 +252,7 @@ def _expand(path: Stieltjes, trail: list[_Aim], radius: float) -> Singular | Non
         found = _fitted(ring, x, trail)
         if found is None or ring.noise.mean() < ACCURACY * abs(ring.s).max():
             return found
-    elif not top.sharp[0] and top.noise[0] < ACCURACY * abs(top.s[0]) / 10:
+    elif not top.delicate:
         return None
     ring = _ring(path, top, x, _PER_TURN) if path.sharper else ring
     return ring and _fitted(ring, x, trail)
