@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from .._base.errors import ConvergenceError
+from .._codegen.poles import require_moments
 from .._posterior.posterior import SECONDS, Posterior, ratio
 from .._posterior.task import Task
 from .._sampling.enough import shortfall
@@ -27,6 +28,7 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
 
     The clock only ends a run, so a seed fixes the result unless the time runs out.
     """
+    require_moments(task.net.layers, 2)
     deadline, exact = time.monotonic() + seconds, exact_method(task)
     passes_through = task.exact & (exact != "gp")
     task = as_run(task)
@@ -36,7 +38,8 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
         post = _measured(task, deadline)
         post._options = {"seconds": seconds}
         attach_evidence(post)
-    if passes_through.any() and (missed := _missed(post, passes_through)) > _INTERPOLATES:
+    judged = passes_through.any() and post.info.get("mixed", True)
+    if judged and (missed := _missed(post, passes_through)) > _INTERPOLATES:
         raise ValueError(
             "noise must be positive here: net does not pass through these targets, and misses them "
             f"by {missed:.2%}."
@@ -68,20 +71,22 @@ def _missed(post: Posterior, some: np.ndarray) -> float:
 def _measured(task: Task, deadline: float) -> Posterior:
     """The best result that the time allows. One that misses the aim says so."""
     found: list[Posterior] = []
+    refusals: list[Exception] = []
     for attempt in (_wide_limit, _copy, _network, _series):
         if found and attempt is not _series and time.monotonic() > deadline:
             continue
         try:
             post = attempt(task, deadline)
-        except (ValueError, ConvergenceError):
-            # A theory may refuse what the network's own run takes, such as a pole.
-            if attempt in (_wide_limit, _series) or found:
-                continue
-            raise
+        except (ValueError, ConvergenceError) as error:
+            # A theory may refuse what a run takes, and the series may serve where no run can.
+            refusals += [error] if attempt in (_copy, _network) else []
+            continue
         if post is not None:
             found.append(post)
             if attempt is not _series and _meets(post):
                 return post
+    if not found:
+        raise refusals[-1]
     best = min(found, key=lambda post: AIM.excess(post.info))
     if not best.info["warnings"] and not _meets(best):
         best.info["warnings"].append(shortfall(best.info))
@@ -127,9 +132,10 @@ def _series(task: Task, deadline: float) -> Posterior | None:
         return None
     if not copies.in_time(solve, task, max(deadline, time.monotonic() + 1)):
         return None
-    post = _told(solve(task), "Its next term is smaller than the error that a run was left with.")
+    post = _told(solve(task), "No run has an error as small as its next term.")
     post.info["warnings"].append(
-        "The time ran out before a run of the network could confirm this result. Raise seconds."
+        "No run of the network has confirmed this result in the time and memory allowed. Raise "
+        "seconds, or name the method."
     )
     return post
 

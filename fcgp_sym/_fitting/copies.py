@@ -23,6 +23,7 @@ from .._posterior.posterior import Posterior
 from .._posterior.task import MSE, Task
 from .._sampling.draws import EVIDENCE_ERROR, Draws, annealed
 from .._sampling.enough import Aim, default_setting, enough
+from .._sampling.group import STAND_INS
 from .._sampling.latent import Latent
 from .._sampling.run import target_for
 from .._sampling.target import part
@@ -45,12 +46,19 @@ class Copy(NamedTuple):
     def ratio(self) -> float:
         return min(self.about.ratios)
 
+    @property
+    def power(self) -> float:
+        """Of 1/width, in its first effects: terms with a mean of their own have odd cumulants."""
+        return 1 if self.about.centred else 0.5
+
 
 @lru_cache(maxsize=32)
 def copy_of(net: Network, width: int) -> Copy | None:
     if (found := narrower(net.layers, width, _STEP)) is None:
         return None
-    return Copy(Network(found.formula, output=net.output, where=found.where), width, found)
+    hidden = net.layers.hidden and net.layers.hidden.weights.name
+    copy = Network(found.formula, output=net.output, hidden=hidden, where=found.where)
+    return Copy(copy, width, found)
 
 
 def _width_for(count: float) -> int:
@@ -120,23 +128,33 @@ def against_copy(task: Task, deadline: float) -> Posterior | None:
     if (copy := copy_of(task.net, width)) is None:
         return None
     lessened = max(needed / width, 1)
-    # With terms that have no sign of their own, odd cumulants fall only as the root of the width.
-    shrinks = (copy.ratio / lessened) ** (1 if task.net.layers.has_readout else 0.5)
+    shrinks = (copy.ratio / lessened) ** copy.power
     if shrinks < _STEP:
         return None
-    own = replace(task, net=copy.net)
+    own, own_limit, units = replace(task, net=copy.net), limit, 1.0
     if task.loss == MSE:
         excess = (task.targets - _prior_mean(task.net, task)) / math.sqrt(lessened)
         own = replace(own, targets=excess + _prior_mean(copy.net, task))
-    run = sampled(own, copy.net, AIM.times(min(shrinks / 3, _ROUGHEST)), deadline)
-    found = gaps(fit("gp", own) if task.loss == MSE else limit, run)
-    errors = {name: (found[name] + error) / shrinks for name, error in _errors(run).items()}
+        own_limit = fit("gp", own)
+        # The copy may have another prior mean, and an error is relative to the network's own mean.
+        sizes = _size_of_mean(own_limit) * math.sqrt(lessened), _size_of_mean(limit)
+        units = sizes[0] / sizes[1] if all(sizes) else 1
+    aim = AIM.times(min(shrinks / 3, _ROUGHEST))
+    run = sampled(own, copy.net, replace(aim, mean=aim.mean / units), deadline)
+    found, errors = gaps(own_limit, run), _errors(run)
+    found["mean"], errors["mean"] = units * found["mean"], units * errors["mean"]
+    errors = {name: (found[name] + error) / shrinks for name, error in errors.items()}
     if task.loss == MSE:
         limit.info["error"] = errors
     else:
         _add(limit, errors)
     limit.info["copy"] = {"width": width, "gap": found["mean"], "factor": shrinks}
     return limit
+
+
+def _size_of_mean(post: Posterior) -> float:
+    mean = post._task.on_stand_ins(lambda points: post._moments_at(points, False)[0], STAND_INS)[1]
+    return float(np.linalg.norm(mean))
 
 
 def _modes(task: Task) -> object:
@@ -197,7 +215,7 @@ def as_copy(task: Task, deadline: float) -> Draws | None:
             run = sampled(task, copy.net, aim, deadline, heat := _temperature(copy, task))
         except TooLargeError:
             return best
-        run.info |= {"width": width, "narrowed": copy.ratio}
+        run.info |= {"width": width}
         found = dict.fromkeys(_errors(run), math.inf)
         if before is not None and width >= n and (heat > 1 or _strain(run, copy) <= _MOST_STRAIN):
             # What is left of a term in 1/width is a third of its change over the last step.
@@ -211,42 +229,59 @@ def as_copy(task: Task, deadline: float) -> Draws | None:
     return None
 
 
-def evidence(post: Posterior, deadline: float) -> tuple[float, float]:
-    """The log evidence of ever wider copies, continued in 1/width to the network; and its error.
+class _Evidence(NamedTuple):
+    """A log evidence with its error, at the value ``x`` of the small parameter."""
 
-    The error has the last change of that value, beside the Monte Carlo error.
+    x: float
+    value: float
+    error: float
+
+
+def _annealed_copy(post: Posterior, copy: Copy, deadline: float, error: float) -> _Evidence:
+    task = post._task
+    if not copy.about.centred:
+        shift = _prior_mean(copy.net, task) - _prior_mean(task.net, task)
+        task = replace(task, targets=task.targets + shift)
+    target = target_for(task, copy.net, "nuts")
+    if isinstance(post, Draws) and post._target.temperature > 1:
+        target.temperature = _temperature(copy, task)
+    return _Evidence(copy.width**-copy.power, *annealed(target, deadline, error))
+
+
+def evidence(post: Posterior, deadline: float) -> tuple[float, float]:
+    """The log evidence of ever wider copies, continued to the network's width; and its error.
+
+    The line goes through the wide limit if there is one, and else through the copy before. The
+    error has the last change of the result, beside the Monte Carlo error.
     """
-    task, heated = post._task, isinstance(post, Draws) and post._target.temperature > 1
-    width, last, value, error = _width_for(len(task.points)), None, math.nan, math.inf
+    task, anchor = post._task, None
+    width, value, error = _width_for(len(task.points)), math.nan, math.inf
     if "copy" in post.info:
         width = max(width, _width_for(_load(post) / _MOST_STRAIN))
-        value, error = (
+        own = (
             annealed(post._target, deadline)
             if isinstance(post, Draws)
             else (post._log_evidence(), 0)
         )
-        last, error = (0.0, value, error), math.inf
-    while copy := copy_of(task.net, width):
-        own = task
-        if not copy.about.centred:
-            shift = _prior_mean(copy.net, task) - _prior_mean(task.net, task)
-            own = replace(task, targets=task.targets + shift)
-        target = target_for(own, copy.net, "nuts")
-        target.temperature = _temperature(copy, task) if heated else 1
-        # This copy's share in the line through the last two values, at the network's own width.
-        share = (
-            1.0 if last is None else (1 / (width * copy.ratio) - last[0]) / (1 / width - last[0])
-        )
-        found, spread = annealed(target, deadline, EVIDENCE_ERROR / (2 * abs(share)))
-        if last is None:
-            value = found
-        elif math.isfinite(spread):
-            value, before = share * found + (1 - share) * last[1], value
-            error = math.hypot(share * spread, (1 - share) * last[2], value - before)
-        if error <= 2 * EVIDENCE_ERROR or time.monotonic() > deadline:
-            return value, error
-        if last is None or last[0]:
-            last = 1 / width, found, spread
-        width *= _STEP
-    found, spread = annealed(target_for(task, task.net, "nuts"), deadline)
-    return (found, spread) if spread <= error else (value, error)
+        anchor, value = _Evidence(0, *own), own[0]
+    try:
+        while copy := copy_of(task.net, width):
+            x, wanted = width**-copy.power, (width * copy.ratio) ** -copy.power
+            share = 1.0 if anchor is None else (wanted - anchor.x) / (x - anchor.x)
+            found = _annealed_copy(post, copy, deadline, EVIDENCE_ERROR / (2 * abs(share)))
+            if anchor is None:
+                value = found.value
+            elif math.isfinite(found.error):
+                value, before = share * found.value + (1 - share) * anchor.value, value
+                error = math.hypot(share * found.error, (1 - share) * anchor.error, value - before)
+            if error <= 2 * EVIDENCE_ERROR or time.monotonic() > deadline:
+                return value, error
+            if anchor is None or anchor.x:
+                anchor = found
+            width *= _STEP
+        whole = annealed(target_for(task, task.net, "nuts"), deadline)
+    except TooLargeError:
+        if math.isnan(value):
+            raise
+        return value, error
+    return whole if whole[1] <= error else (value, error)

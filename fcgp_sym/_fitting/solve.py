@@ -2,10 +2,12 @@
 
 import time
 from concurrent.futures import Executor
+from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
 from .._base.checks import choice, integer, positive
+from .._codegen.poles import require_moments
 from .._networks.network import Network
 from .._posterior.posterior import SECONDS, Posterior
 from .._posterior.task import MSE, Task
@@ -77,14 +79,20 @@ def solve(
 
 def by_name(method: str, task: Task, **options: object) -> Posterior:
     """``solve`` for a checked task, with no warning issued."""
-    if method not in SERIES and task.order is not None and (method, task.order) != ("gp", 2):
+    if (
+        method not in (*SERIES, "auto")
+        and task.order is not None
+        and (method, task.order) != ("gp", 2)
+    ):
         raise ValueError(f"order is for the saddle point and one loop, not for method={method!r}.")
     if method == "auto":
         seconds = float(positive("seconds", options.pop("seconds", SECONDS)))
         if options:
             raise ValueError(f"method='auto' has no option {', '.join(options)}; name the method.")
-        return auto(task, seconds)
+        return auto(replace(task, order=None), seconds)
     require(method, task, options)
+    if method == "cavity":
+        require_moments(task.net.layers, 2)
     if method == "cavity" and not has_bulk(task.net):
         integer("populations", options.get("populations", 2), minimum=2)
         post = sampled(task, task.net, AIM, time.monotonic() + SECONDS)

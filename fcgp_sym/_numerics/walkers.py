@@ -5,6 +5,7 @@ trajectory runs for about half of it (compare Wu, Stoehr and Robert's empirical 
 take the same number of steps, so that one array operation moves them all.
 """
 
+import copy
 import math
 import time
 from dataclasses import dataclass, field
@@ -61,7 +62,9 @@ class Walkers:
     def joined(self, other: "Walkers") -> "Walkers":
         """These rungs, followed by the other's."""
         rows = {name: np.concatenate([a, vars(other)[name]]) for name, a in self._rows().items()}
-        return Walkers(**vars(self) | rows)
+        joined = copy.copy(self)
+        vars(joined).update(rows)
+        return joined
 
     def move(
         self,

@@ -14,12 +14,14 @@ import scipy.linalg
 from .._base.checks import fits_in_memory
 from .._base.errors import ApproximationWarning
 from .._base.frames import matched
+from .sigma_w import SigmaW
 from .state import Stateful
 from .task import MSE, Task
 
 LIMIT = 0.1  # an estimated relative error past this gives a warning
 SECONDS = 120.0  # the default limit on a run that chooses its length, and on an annealing
 _EVIDENCE_LIMIT = 0.5
+_AS_GOOD_AS_INFINITE = 50  # a copy's weights move by under a half, so these by under 1%
 _QUANTITIES = {"mean": "mean", "std": "standard deviation"}
 
 
@@ -236,7 +238,15 @@ class Posterior(Stateful):
         return {}
 
     def _weight_covariance(self) -> np.ndarray:
-        raise self._lacks("weight covariance", "use method='cavity' or fc.sample")
+        """At infinite width the data leave the weights as they were."""
+        if "copy" in self.info:
+            unmoved = self.info["copy"]["factor"] >= _AS_GOOD_AS_INFINITE
+        else:
+            unmoved = self.info.get("width") == math.inf
+        if not unmoved:
+            raise self._lacks("weight covariance", "use method='cavity' or fc.sample")
+        sigma = SigmaW(self.net)
+        return sigma.prior * np.eye(sigma.size)
 
     def _log_evidence(self) -> float:
         raise self._lacks("evidence", "use another method")

@@ -159,14 +159,15 @@ class Draws(Posterior):
 
     def _weight_covariance(self) -> np.ndarray:
         """A copy's weights move further from their prior, by the ratio of the widths."""
-        sigma = SigmaW(self.net)
-        prior = sigma.prior * np.eye(sigma.size)
-        if self._sampled_net is None:
-            return prior
+        if (copy := self._sampled_net) is None:
+            return super()._weight_covariance()
         F = np.hstack(list(self._hidden["filters"]))
         found = (self._hidden["sum"].sum(axis=0) + F @ F.T) / self._count
-        share = self._target.temperature / self.info.get("narrowed", 1)
-        return found if share == 1 else prior + share * (found - prior)
+        if copy is self.net:
+            return found
+        ratio = self.net.layers.require_hidden().channels / copy.layers.require_hidden().channels
+        prior = SigmaW(self.net).prior * np.eye(len(found))
+        return prior + self._target.temperature / float(ratio) * (found - prior)
 
     @property
     def _shape(self) -> tuple[int, ...]:

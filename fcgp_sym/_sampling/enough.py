@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._base.checks import fits_in_memory
 from .._base.errors import TooLargeError
 from .._base.progress import progress
 from .._base.resources import free_memory
@@ -12,13 +13,13 @@ from .._posterior.task import Task
 from .diagnostics import MOST_RANKED, complaints
 from .draws import Draws
 from .likelihood import Likelihood
-from .run import Run, Setting, target_for, together
+from .run import Run, Setting, floats_kept, target_for, together
 from .target import Target
 
 # These set the cost of a run, and not what it converges to.
 WARMUP = {"gibbs": 40, "nuts": 80, "langevin": 40}
 _FEWEST_MOVES, _MOST_MOVES = 50, 2**24
-_MOST_FLOATS = 10**8  # that the draws may hold, unless that is less than 25 draws a chain
+_MOST_FLOATS, _FEWEST_KEPT = 10**8, 25  # numbers that the draws may hold, and draws of each chain
 _MOST_THINNING = 4
 _CHEAP = 10**10  # numbers handled
 _NEARLY_MIXED, _APART = 1.2, 1.5  # R-hat
@@ -70,13 +71,16 @@ def enough(
     the length brings them no nearer, they are stuck in separate modes: a ``free`` run then turns
     from Gibbs to Hamiltonian chains, and from those to tempered ones if the target is small.
     """
+    fewest = 3 * _FEWEST_KEPT * setting.chains * floats_kept(target, setting.method)
+    fits_in_memory("The draws of a run", fewest, "use a smaller network")
     run = Run(target, setting, task.executor)
     moves, before = _first_length(setting, aim), math.inf
     dropped: list[Draws] = []
     room = min(_MOST_FLOATS, free_memory() // 32)
     with progress(desc="sampling", unit="draw") as bar:
         while True:
-            most = max(room // (run.setting.chains * run.floats), 25)
+            each = run.setting.chains * floats_kept(run.target, run.setting.method)
+            most = max(room // each, _FEWEST_KEPT)
             in_time = run.extend(moves, bar, deadline, most)
             result = run.result()
             info = result.info

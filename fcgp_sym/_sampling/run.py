@@ -18,7 +18,7 @@ from .._posterior.task import MSE, Task
 from .diagnostics import complaints, diagnose
 from .draws import Draws, draws_of
 from .gibbs import Gibbs
-from .group import Group, advanced, kept_shapes, packed
+from .group import STAND_INS, WATCHED, Group, advanced, kept_shapes, packed
 from .hamiltonian import Hamiltonian, Tempered
 from .langevin import Langevin
 from .likelihood import Likelihood, likelihood
@@ -85,6 +85,12 @@ def _sampler(target: Target, setting: Setting, count: int, rng: np.random.Genera
     return Langevin(target, rng, setting.warmup, setting.thin, setting.step_size)
 
 
+def floats_kept(target: Target, method: str) -> int:
+    """For one draw, with its conditional means and the series that are watched."""
+    own = sum(map(math.prod, kept_shapes(target, method).values())) * (1 + (method == "gibbs"))
+    return own + 4 * (WATCHED + STAND_INS) * math.prod(target.task.net.output_shape)
+
+
 class Run:
     """The chains, in groups that know nothing of each other, and their draws so far."""
 
@@ -99,10 +105,6 @@ class Run:
         ]
         self._pieces: list[list[Tensors]] = [[] for _ in counts]
         self._stride, self._warmup = 1, setting.warmup
-        # With their conditional means, and the series that are watched.
-        shapes = kept_shapes(target, setting.method)
-        self.floats = sum(map(math.prod, shapes.values())) * (1 + (setting.method == "gibbs"))
-        self.floats += 160 * math.prod(target.task.net.output_shape)
 
     @property
     def hurried(self) -> bool:
@@ -139,7 +141,7 @@ class Run:
             self._stride *= 2
             self._pieces = [[_halved(_joined(own))] if own else [] for own in self._pieces]
         draws, warm_by = moves // self._stride, (time.monotonic() + deadline) / 2
-        floats = 3 * self.setting.chains * draws * self.floats
+        floats = 3 * self.setting.chains * draws * floats_kept(self.target, self.setting.method)
         fits_in_memory("Keeping these draws", floats, "lower draws, raise thin")
         thin = self._stride * (1 if self.setting.method == "langevin" else self.setting.thin or 1)
         bar.total = self.setting.chains * draws

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._base.blocks import blocks
 from .._base.checks import choice, exact, positive
 from .._base.frames import columns_of
 from .._fitting.copies import wide_limit
@@ -37,6 +38,7 @@ from .._sampling.enough import Aim
 from ._noise import best_noise
 
 _WIDTH = 10**6
+_SEARCHING = 0.1  # the share of the time left for each fit, and each annealing, that tries a noise
 
 
 @lru_cache(maxsize=32)
@@ -72,8 +74,9 @@ class _NetworkEstimator(BaseEstimator):
         return self.posterior_.log_evidence
 
     def _prepare(self, X: np.ndarray, outputs: int | None, var_a: int) -> np.ndarray:
-        """Set ``net_`` and ``scaler_``, and return the network's inputs."""
+        """Start the clock, set ``net_`` and ``scaler_``, and return the network's inputs."""
         choice("method", self.method, (*METHODS, "auto"))
+        self._deadline = time.monotonic() + float(positive("seconds", self.seconds))
         if self.net is not None:
             self.net_, self.scaler_ = require_network(self.net), None
             return X
@@ -83,7 +86,7 @@ class _NetworkEstimator(BaseEstimator):
 
     @property
     def _at_infinite_width(self) -> bool:
-        return self.net is None and self.method == "auto" and self.order is None
+        return self.net is None and self.method == "auto"
 
     def _chooses_noise(self) -> bool:
         return isinstance(self.noise, str) and bool(choice("noise", self.noise, ["evidence"]))
@@ -93,19 +96,23 @@ class _NetworkEstimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", None)
         return replace(task, columns=None if names is None else tuple(names))
 
-    def _fitted(self, task: Task, method: str) -> Posterior:
-        return by_name(method, task, **{"seconds": self.seconds} if method == "auto" else {})
+    def _fitted(self, task: Task, method: str, share: float = 1) -> Posterior:
+        """With that share of the time that is left."""
+        left = max(self._deadline - time.monotonic(), 1e-3)
+        return by_name(method, task, **{"seconds": share * left} if method == "auto" else {})
 
     def _best_noise(self, task_at: Callable[[float], Task], tried: np.ndarray) -> float:
         method = "gp" if self._at_infinite_width else self.method
-        return best_noise(task_at, self._fitted, method, tried)
+        return best_noise(task_at, partial(self._fitted, share=_SEARCHING), method, tried)
 
     def _solved(self, task: Task) -> Posterior:
         if self._at_infinite_width:
-            deadline = time.monotonic() + float(positive("seconds", self.seconds))
-            post = with_error(wide_limit(task, Aim(probability=AIM.probability), deadline))
+            aim = Aim(probability=AIM.probability)
+            post = with_error(wide_limit(replace(task, order=None), aim, self._deadline))
         else:
             post = self._fitted(task, self.method)
+        if "seconds" in post._options:  # the evidence has a limit of its own
+            post._options["seconds"] = float(self.seconds)
         post._announce(stacklevel=4)
         return post
 
@@ -269,6 +276,6 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
         X, latent = self._inputs(X), self.posterior_.decision_function
         if scores.ndim == 2 or self.net_.output_shape != (2,):
             return scores, latent(X, return_std=True)[1].reshape(scores.shape)
-        parts = (latent(part, return_cov=True)[1] for part in np.array_split(X, 1 + len(X) // 256))
-        blocks = np.vstack([np.einsum("papb->pab", c.reshape(2 * (len(c) // 2, 2))) for c in parts])
-        return scores, np.sqrt(np.maximum(blocks @ [-1, 1] @ [-1, 1], 0))
+        parts = (latent(X[some], return_cov=True)[1] for some in blocks(len(X), 4 * len(X)))
+        own = np.vstack([np.einsum("papb->pab", c.reshape(2 * (len(c) // 2, 2))) for c in parts])
+        return scores, np.sqrt(np.maximum(own @ [-1, 1] @ [-1, 1], 0))

@@ -196,3 +196,32 @@ def test_bad_options():
         fc.solve(net, X, Y, seconds=0)
     with pytest.raises(ValueError, match="has no option particles"):
         fc.solve(net, X, Y, particles=10)
+
+
+@pytest.mark.slow
+def test_a_narrow_layer_below_a_wide_one_keeps_what_it_learns():
+    points = POINTS[:12]
+    wide, narrow = (
+        fc.solve(fc.MLP(3, (2, C), activation="erf"), points, np.tanh(3 * points[:, 0]), noise=0.1)
+        for C in (MILLION, 100)
+    )
+    assert narrow.weight_covariance[0, 0] > 1.5
+    np.testing.assert_allclose(wide.weight_covariance, narrow.weight_covariance, atol=0.2)
+
+
+def test_terms_with_a_mean_leave_an_error_of_the_root_of_one_over_the_width():
+    """One loop is as good as exact here, and far from the GP in the evidence."""
+    M = 10**5
+    net, y, noise = fc.QuadraticFCN(3, M), 6 * X[:, 0] ** 2 * (2 / M) ** 0.5, 1 / M
+    post, loop = (fc.solve(net, X, y, noise=noise, method=m) for m in ("auto", "one-loop"))
+    gap = norm(post.predict(NEW) - loop.predict(NEW)) / norm(loop.predict(NEW))
+    assert post.info["method"] == "gp"
+    assert post.info["error"]["mean"] / 10 < gap < min(3 * post.info["error"]["mean"], 0.02)
+    assert post.log_evidence == pytest.approx(loop.log_evidence, abs=0.1)
+
+
+def test_a_pole_is_refused():
+    net = fc.FCN(3, 16, activation=1 / (sp.Symbol("z") - 30))
+    for method in ("auto", "cavity"):
+        with pytest.raises(ValueError, match="pole"):
+            fc.solve(net, X, Y, method=method)

@@ -41,6 +41,8 @@ NETWORKS = {
     "norm": (lambda: fc.Network(over(a * z / sp.sqrt(other(z**2) / C + 1))), True),
     "softmax": (lambda: fc.Network(over(C * a * sp.exp(z / 2) / other(sp.exp(z / 2)))), True),
     "layer norm": (lambda: fc.Network(over(a * layer_norm())), False),
+    "shared readout": (lambda: fc.Network(fc.weights("g", ()) * over(sp.erf(z)) / 20), False),
+    "rank one": (lambda: fc.Network(over(a * sp.tanh(v * other(sp.tanh(z)) / 20))), False),
     "squashed": (lambda: fc.Network(sp.tanh(over(a * z))), False),
 }
 

@@ -1,8 +1,8 @@
 """The results of every method survive a file, and the files of this format stay readable.
 
-Each sample was written by the first release that had its kind of result. Never write one again: a later
-release must open them as they are. ``python tests/storage/test_results.py`` adds those that are
-missing.
+Each sample was written by the first release that had its kind of result. Never write one
+again: a later release must open them as they are.
+``python tests/storage/test_results.py`` adds those that are missing.
 """
 
 import json

@@ -116,12 +116,16 @@ def _is_self_averaging(layers: Reading, wide: list[Group]) -> bool:
     def units(expr: sp.Expr) -> set[sp.Symbol]:
         return {index for group in wide for index in _indices(expr, group)}
 
-    for layer in layers[:-1]:
+    for layer in layers:
         own = units(layer.entry)
-        if not own or any(k.weight is not None and not k.weight.has(*own) for k in layer.links):
+        for link in (link for link in layer.links if link not in layers.beside or own):
+            meets = own | (units(link.body) & {limits[0] for limits in link.over})
+            # A weight that lacks one of these indices is shared by the units that it counts.
+            if not meets or (link.weight is not None and not meets <= units(link.weight)):
+                return False
+        if not own and layer is not layers[-1]:
             return False
-    channels = (link for link in layers[-1].links if link not in layers.beside)
-    return all(units(link.body) & {limits[0] for limits in link.over} for link in channels)
+    return True
 
 
 def narrower(layers: Reading, width: int, ratio: int) -> Narrower | None:

@@ -41,7 +41,7 @@ class Saddle(Posterior):
         self.discrepancy = discrepancy.reshape(-1, *task.net.output_shape)
         self.info |= {"converged": True, "residual": solution.residual, "steps": solution.steps}
         self.info |= {"order": task.order, "one_loop": self._method == "one-loop"}
-        self._model, self._design, self._saddle_discrepancy = model, design, discrepancy
+        self._model, self._design = model, design
         self._saddle_T = self._T = solution.T
         self._saddle_slope = self._slope = solution.slope
 
