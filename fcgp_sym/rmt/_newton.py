@@ -126,7 +126,7 @@ class FixedPoint:
 
         So does one under ``floor`` that has stopped shrinking: rounding allows no better.
         """
-        last, stalled = np.inf, False
+        last, stalled = np.inf, 0
         eps = mp.mpf(mp.eps) if u.dtype == object else np.finfo(float).eps
         try:
             with np.errstate(all="raise", under="ignore"):
@@ -152,11 +152,14 @@ class FixedPoint:
                         u = np.where(ratio == 1, u + step, u * np.exp(power))
                     else:
                         u = u + step
-                    size = (abs(step) / unit).max(initial=0)
+                    # An entry that is zero by cancellation keeps the rounding of the largest.
+                    largest = abs(u).max(axis=-1, keepdims=True, initial=0)
+                    zero = (stalled > 1) & (abs(u) + abs(step) < largest * (16 * eps))
+                    size = np.where(zero, 0, abs(step) / unit).max(initial=0)
                     if size <= max(tolerance, eps**0.6) or 0.6 * last < size < floor:
                         return u
                     moved = abs(step).max() / (abs(u).max() or 1)
-                    last, stalled = size, moved < eps**0.5
+                    last, stalled = size, stalled + 1 if moved < eps**0.5 else 0
         except (np.linalg.LinAlgError, FloatingPointError, ZeroDivisionError):
             pass
         return None

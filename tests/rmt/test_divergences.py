@@ -94,6 +94,7 @@ def test_products_of_square_matrices_are_fuss_catalan(count):
         (P, [(0, 1 / 2), (1, 1 / 2)]),
         (I - 2 * Q, [(-1, 1 / 3), (1, 2 / 3)]),
         (projection(gaussian("U", N - 1)), [(0, 1 / N), (1, 1 - 1 / N)]),
+        (P * (P * P + I).inv(), [(0, 1 / 2), (1 / 2, 1 / 2)]),
         (P * P + P, [(0, 1 / 2), (2, 1 / 2)]),
         (sp.BlockDiagMatrix(P, 3 * Q), [(0, 7 / 12), (1, 1 / 4), (3, 1 / 6)]),
         (W * (W + I).inv() + (W + I).inv(), [(1, 1)]),
@@ -105,7 +106,7 @@ def test_products_of_square_matrices_are_fuss_catalan(count):
         ((S - 3 * I / 2) ** 2, [(1 / 4, 2 / 3), (49 / 4, 1 / 3)]),
         (sp.BlockDiagMatrix(S, I), [(1, 2 / 3), (2, 1 / 6), (5, 1 / 6)]),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_laws_of_atoms_alone(expr, atoms):
     law = rmt.spectrum(expr)

@@ -5,6 +5,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import sympy as sp
+from sympy.matrices.exceptions import NonInvertibleMatrixError
 from sympy.matrices.expressions.slice import MatrixSlice
 
 from ..._base.checks import rationalise
@@ -82,12 +83,31 @@ def _check(node: Any, matrices: dict[str, sp.MatrixSymbol]) -> None:
             )
 
 
+def _check_inverses(expression: sp.MatrixExpr) -> None:
+    """Refuse the inverse of a constant that is singular, which SymPy raises on even to print."""
+    for power in expression.atoms(sp.MatPow):
+        constant = power.base.has(sp.ZeroMatrix, sp.OneMatrix, sp.ImmutableMatrix)
+        if (
+            constant
+            and power.exp.is_negative
+            and not any(map(is_leaf, power.base.atoms(sp.MatPow)))
+        ):
+            try:
+                sp.Inverse(power.base).doit()
+            except NonInvertibleMatrixError:
+                raise ValueError(
+                    "expr is singular: it inverts a constant matrix that has no inverse. Add a "
+                    "ridge to it."
+                ) from None
+
+
 def prepared(*expressions: sp.MatrixExpr) -> list[sp.MatrixExpr]:
     """Check square expressions, and split each matrix that meets a block matrix into a ``Grid``."""
     matrices: dict[str, sp.MatrixSymbol] = {}
     for expression in expressions:
+        _check_inverses(expression)
         if expression.has(sp.oo, -sp.oo, sp.zoo, sp.nan):
-            raise ValueError(f"expr must have finite coefficients, but it is {expression}.")
+            raise ValueError("expr must have finite coefficients, but one is infinite.")
         _check(expression, matrices)
         same_size(expression, expression.rows, expression.cols, "a trace needs a square matrix")
     if not any(expression.has(sp.BlockMatrix) for expression in expressions):
