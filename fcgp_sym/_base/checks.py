@@ -38,14 +38,8 @@ def symbolic(name: str, value: Any) -> Any:
         return sp.Rational(*value.as_integer_ratio())
     if isinstance(value, numbers.Number):
         return sp.sympify(float(value) if isinstance(value, Decimal) else value, strict=True)
-    raise ValueError(
-        f"{name} must be a number or a SymPy object, not {value!r}"
-        + (
-            "; text is never evaluated, so build it from symbols."
-            if isinstance(value, str)
-            else "."
-        )
-    )
+    advice = "; text is never evaluated, so build it from symbols" if isinstance(value, str) else ""
+    raise ValueError(f"{name} must be a number or a SymPy object, not {value!r}{advice}.")
 
 
 def exact(name: str, value: Any) -> sp.Expr:

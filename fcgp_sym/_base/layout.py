@@ -103,11 +103,8 @@ class _Layout:
 
     def _narrowed(self, sign: str, term: Any) -> Any:
         while self._measure(sign, term) > self._width:
-            if (
-                shorter := _replaced(
-                    term, {term: self._name(term)} if _is_grid(term) else self._rule(term)
-                )
-            ) == term:
+            rule = {term: self._name(term)} if _is_grid(term) else self._rule(term)
+            if (shorter := _replaced(term, rule)) == term:
                 break
             term = shorter
         return term

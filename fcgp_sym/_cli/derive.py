@@ -111,11 +111,10 @@ def derivations(model: str, only: Sequence[str] | None, order: int | None) -> It
         return
     if order is not None and order < 1:
         raise ValueError(f"--order must be at least 1, not {order}.")
-    net, usual = (
-        (MODELS[model].net(), MODELS[model].topics)
-        if model in MODELS
-        else (_users_network(model), "")
-    )
+    if model in MODELS:
+        net, usual = MODELS[model].net(), MODELS[model].topics
+    else:
+        net, usual = _users_network(model), ""
     orders = {topic: own for topic, _, own in (entry.partition(":") for entry in usual.split())}
     any_found = False
     for topic in only or orders or TOPICS:

@@ -3,11 +3,8 @@
 import math
 from dataclasses import replace
 
-from .._methods import cavity, saddle
-from .._methods.gp import regression as gp
+from .._methods import cavity, gp, renormalised, saddle, self_consistent
 from .._methods.method import Method
-from .._methods.renormalised import result as renormalised
-from .._methods.self_consistent import result as self_consistent
 from .._networks.network import Network
 from .._posterior.posterior import Posterior
 from .._posterior.task import MSE, Task

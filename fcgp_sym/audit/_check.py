@@ -237,9 +237,8 @@ def _ruling(arbiter: Measurement, printed: sp.Tuple, derived: sp.Tuple) -> Rulin
             "standard error of zero or more for each or for all."
         )
     error = np.broadcast_to(error, value.shape)
-    slack = _STANDARD_ERRORS * error + float(
-        positive("arbiter.rtol", arbiter.rtol, or_zero=True)
-    ) * abs(value)
+    rtol = float(positive("arbiter.rtol", arbiter.rtol, or_zero=True))
+    slack = _STANDARD_ERRORS * error + rtol * abs(value)
     numbers = [[_number(part, arbiter.at) for part in side] for side in (printed, derived)]
     first, second = (bool(np.all(abs(side - value) <= slack)) for side in numbers)
     supports = [["neither", "derived"], ["printed", "both"]][first][second]

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import sympy as sp
@@ -42,12 +43,12 @@ def _same_factors(first: sp.Expr, second: sp.Expr) -> bool:
 
 def _proportional(first: Any, second: Any, rtol: sp.Expr, symmetric: bool) -> Verdict | None:
     """Test that one residual is a number times the other."""
-    size = second if second.is_Matrix else sp.Add(*map(_magnitude, sp.Add.make_args(second)))
+    size = second
+    if not second.is_Matrix:
+        size = sp.Add(*(sp.Abs(term, evaluate=False) for term in sp.Add.make_args(second)))
     best: tuple[Any, Any] = (0, None)
     points = Points(sp.Tuple(first, second), symmetric)
-    for _, (_, columns) in zip(
-        range(2 * _ROUNDS), evaluated(points, first, second, size), strict=False
-    ):
+    for _, columns in islice(evaluated(points, first, second, size), 2 * _ROUNDS):
         for a, b, whole in zip(*columns, strict=True):
             if all(abs(side.number) > 1e6 * side.error for side in (a, b)):
                 quality = abs(b.number / whole.number) / (1 + 1e9 * a.error / abs(a.number))
@@ -59,10 +60,6 @@ def _proportional(first: Any, second: Any, rtol: sp.Expr, symmetric: bool) -> Ve
     slack = max(rtol, sp.Rational(1, 10**11 if inexact else 10 ** (DIGITS // 2)))
     found = at_points(first / ratio, second, slack, symmetric, size)
     return found if rtol else replace(found, method=found.method.partition(",")[0])
-
-
-def _magnitude(term: sp.Expr) -> sp.Expr:
-    return sp.Abs(term, evaluate=False)
 
 
 def _vanishes(ball: Ball) -> bool:

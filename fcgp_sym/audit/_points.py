@@ -134,11 +134,9 @@ class Points:
         facts = node.assumptions0 or getattr(node.func, "_kwargs", {})
         for wanted in (kind, "ordinary", "edge"):
             pool = _pool(frozenset(facts.items()), wanted, self.complex)
-            if (
-                pool := [v for v in pool if abs(v) < 2000]
-                if self._tensors and wanted == "large"
-                else pool
-            ):
+            if self._tensors and wanted == "large":
+                pool = [v for v in pool if abs(v) < 2000]
+            if pool:
                 return self._rng.choice(pool)
         raise ValueError(f"No finite number has the assumptions of {node}; drop some of them.")
 
@@ -170,11 +168,8 @@ class Points:
         for switch in _switches(self._formulas):
             for symbol in sorted((s for s in named(switch) if not s.is_Matrix), key=str):
                 # A sum meets a step in its index if it runs far enough.
-                moved = (
-                    [symbol]
-                    if symbol in self.symbols
-                    else sorted(self._ends & {*self.symbols}, key=str)
-                )
+                ends = sorted(self._ends & {*self.symbols}, key=str)
+                moved = [symbol] if symbol in self.symbols else ends
                 for kind in ("ordinary", "edge") * min(3, len(self.symbols)):
                     point = self.of(kind)
                     loose = {s: self.draw(s, "edge") for s in sp.ordered(named(switch) - {*point})}

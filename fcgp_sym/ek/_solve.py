@@ -86,9 +86,10 @@ def solve(
 
 def _each(n: Any) -> Any:
     """The numbers in n, with all their digits."""
-    if np.ndim(n):
-        checked_points(n)
-    return progress(np.asarray(n, dtype=object).ravel()) if np.ndim(n) else [n]
+    if not np.ndim(n):
+        return [n]
+    checked_points(n)
+    return progress(np.asarray(n, dtype=object).ravel())
 
 
 def _stacked(results: list[Any], shape: tuple[int, ...]) -> Any:

@@ -37,13 +37,11 @@ def phase_diagram(diagram: PhaseDiagram | SpecialisationDiagram, *, ax: Any = No
         margins, colours = {"channels specialise": (excess, "solid")}, "Blues_r"
     else:
         shown, title = diagram.overlap, "squared overlap of the outlier with $w^*$"
-        margins, colours = (
-            {
-                "an outlier leaves the bulk": (diagram.margin, "solid"),
-                "$Q$ meets the bulk's edge": (np.log(diagram.Q / diagram.edges[1]), "dashed"),
-            },
-            "Blues",
-        )
+        margins = {
+            "an outlier leaves the bulk": (diagram.margin, "solid"),
+            "$Q$ meets the bulk's edge": (np.log(diagram.Q / diagram.edges[1]), "dashed"),
+        }
+        colours = "Blues"
     filled = ax.contourf(*grid, shown, np.linspace(0, 1, 11), cmap=colours)
     ax.figure.colorbar(filled, ax=ax, label=title)
     ax.contourf(*grid, diagram.in_range, [-0.5, 0.5], colors="none", hatches=["/"])

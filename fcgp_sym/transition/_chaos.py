@@ -47,10 +47,8 @@ class FixedPoint:
 @lru_cache(maxsize=64)
 def critical_curve(phi: sp.Expr, backend: str = "numpy") -> Callable[[Any], Any]:
     """``K -> (var_w, var_b, chi_parallel)`` along the edge of chaos."""
-    unit, curve = (
-        Unit(phi, sp.S.One, sp.S.Zero),
-        dict(e.args for e in chaos.edge_of_chaos(phi).expr),
-    )
+    unit = Unit(phi, sp.S.One, sp.S.Zero)
+    curve = dict(e.args for e in chaos.edge_of_chaos(phi).expr)
     formulas = [*curve.values(), chaos.CHI_PARALLEL.xreplace(curve)]
     return unit.compiled([K], [chaos.in_averages(unit, f) for f in formulas], backend)
 
@@ -168,11 +166,10 @@ def fixed_point(activation: Any, *, var_w: Any = 1, var_b: Any = 0, K0: Any = 1)
             raise NoRootError("The kernel grows without bound; lower var_w.")
         if ends is None and (floor := unit.var_b + unit.var_w * unit.at_zero**2) != 0:
             ends = float(floor) / 2, _TINY
-        k = (
-            0.0
-            if ends is None
-            else _root(lambda k: at(k)[0], min(start, ends[0]), max(start, ends[1]))
-        )
+        if ends is None:
+            k = 0.0
+        else:
+            k = _root(lambda k: at(k)[0], min(start, ends[0]), max(start, ends[1]))
     parallel, perp = map(float, at(k)[1:] if k else 2 * [unit.var_w * _at_zero(unit)])
 
     phase = "critical" if abs(perp - 1) < 1e-9 else "ordered" if perp < 1 else "chaotic"

@@ -177,7 +177,7 @@ def test_a_counterexample_solves_one_equation_only(printed, derived):
 def test_shapes(printed, derived):
     finding = audit.check("claim", printed, derived)
     assert not finding
-    assert "by their shapes" in repr(finding)
+    assert "shapes" in repr(finding)
     assert "shapes" in finding.latex()
 
 

@@ -6,7 +6,7 @@ import sympy as sp
 
 import fcgp_sym as fc
 from fcgp_sym.derive._large_data import spectrum as theory
-from fcgp_sym.ek._spectrum import learning_curve
+from fcgp_sym.ek import learning_curve
 
 MODES = np.arange(1, 121)
 LAM, G = 1 / MODES**1.5, np.cos(MODES) / MODES**0.75

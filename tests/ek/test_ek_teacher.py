@@ -300,16 +300,14 @@ def test_a_teacher_that_the_activation_cannot_express():
 
 
 def test_plots():
-    from fcgp_sym.plots._teacher import ek_curve, overlap_density
-
     _, (left, right) = plt.subplots(1, 2)
     curve = fc.ek.solve(ERF, n=[3000, 300], teacher=CUBIC, q=1)
-    network, gp = ek_curve(curve, {300: (0.3, 0.01)}, ax=left).lines[:2]
+    network, gp = fc.plots.ek_curve(curve, {300: (0.3, 0.01)}, ax=left).lines[:2]
     assert network.get_xydata().tolist() == [[300, curve.mse[1]], [3000, curve.mse[0]]]
     assert gp.get_ydata().tolist() == curve.gp_mse[::-1].tolist()
-    at, density = overlap_density(curve, [0.1, -1, 6], ax=right).lines[0].get_data()
+    at, density = fc.plots.overlap_density(curve, [0.1, -1, 6], ax=right).lines[0].get_data()
     assert np.trapezoid(density * at**2, at) == pytest.approx(curve.Q[0], rel=1e-3)
-    for plot in (ek_curve, overlap_density):
+    for plot in (fc.plots.ek_curve, fc.plots.overlap_density):
         with pytest.raises(ValueError, match=r"what ek\.solve returns"):
             plot(fc.ek.solve(fc.LinearCNN(2, 2, 99), n=[500, 600]))
     plt.close("all")

@@ -15,7 +15,7 @@ from sympy import Sum
 
 import fcgp_sym as fc
 from fcgp_sym._methods.renormalised.scale import Prior
-from fcgp_sym.derive._narrow.mixture import scale_mixture
+from fcgp_sym.derive import scale_mixture
 
 quiet = pytest.mark.filterwarnings("ignore:The fit strains the weights")
 

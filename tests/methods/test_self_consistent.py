@@ -12,7 +12,7 @@ import fcgp_sym as fc
 from fcgp_sym import self_consistent
 from fcgp_sym._codegen.forms import channel_form
 from fcgp_sym._methods.self_consistent.channels import Channels, Fields, Forms
-from fcgp_sym.derive._narrow.self_consistent import self_consistent_equations
+from fcgp_sym.derive import self_consistent_equations
 
 quiet = pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")
 
@@ -326,7 +326,7 @@ def test_warns_when_features_outnumber_channels():
     X, _, _, _ = teacher_data(5, 30)
     with pytest.warns(fc.ApproximationWarning) as caught:
         self_consistent(fc.LinearCNN(5, 5, 2), X, 2 * np.trace(X[:, :3, :3], axis1=1, axis2=2))
-    assert "several features from few channels" in str(caught[0].message)
+    assert "crowding" in str(caught[0].message)
 
 
 @pytest.mark.parametrize("name", ["deep FCN", "weights with a mean", "diagonal", "erf"])

@@ -5,7 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from fcgp_sym import ntk
-from fcgp_sym.plots._ntk import ntk_error_map, ntk_errors
+from fcgp_sym.plots import ntk_error_map, ntk_errors
 
 MODEL = {"ridge": 0.1, "noise": 0.2, "activation": "erf"}
 

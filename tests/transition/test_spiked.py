@@ -11,10 +11,10 @@ import sympy as sp
 from oracles import teacher_data
 
 import fcgp_sym as fc
+from fcgp_sym import plots
 from fcgp_sym.derive._matrices.spiked import Q, r, spiked_spectrum
-from fcgp_sym.plots import _phase as plots
-from fcgp_sym.transition._phase import phase_diagram
-from fcgp_sym.transition._spectrum import SpikedSpectrum, bulk_narrowing, spectrum
+from fcgp_sym.transition import SpikedSpectrum, phase_diagram, spectrum
+from fcgp_sym.transition._spectrum import bulk_narrowing
 
 pytestmark = pytest.mark.filterwarnings("ignore:At n=.* the large-data equations")
 

@@ -51,14 +51,13 @@ class Particles:
 
     The scheme is BAOAB (Leimkuhler and Matthews, 2013). It is exact for the positions in a
     quadratic well at any stable step. The step follows the curvature that the last moves met.
-    ``heat`` is the kinetic energy above its value at equilibrium, as a fraction.
     """
 
     def __init__(self, count: int, size: int, rng: np.random.Generator) -> None:
         self.x, self._momentum = rng.standard_normal((2, count, size))
         self.step, self._metric, self._rng = 0.05, Metric(size), rng
         self._last: tuple[np.ndarray, np.ndarray] | None = None
-        self._stiffness, self._moves, self.heat = np.zeros(2), 0, 0.0
+        self._stiffness, self._moves = np.zeros(2), 0
 
     def move(self, pull: np.ndarray) -> None:
         """One step under the prior and ``pull``, the gradient of the log weight."""
@@ -81,6 +80,5 @@ class Particles:
         kicked, kept = self._momentum + kicks[:, None] * force, math.exp(-FRICTION * self.step)
         self._momentum = self._rng.normal(0, math.sqrt(1 - kept**2), raw.shape) + kept * kicked
         drift = self.step / 2 * (kicked + self._momentum)
-        self.heat += (np.vdot(self._momentum, self._momentum) / raw.size - 1 - self.heat) / 20
         self.x = self.x + self._metric(drift)
         self._last, self._moves = (force, drift), moves + 1

@@ -1,4 +1,4 @@
-"""The Gaussian process with the network's prior mean and kernel."""
+"""The squared loss on a Gaussian process with the network's prior mean and kernel."""
 
 import math
 from dataclasses import replace
@@ -7,19 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from ..._base.blocks import LARGE, blocks
-from ..._base.checks import fits_in_memory, integer
-from ..._codegen.features import Features
+from ..._base.checks import fits_in_memory
 from ..._kernels.kernel import Sampled
 from ..._numerics.gaussian_pair import TOLERANCE
 from ..._posterior.factor import Factor
 from ..._posterior.on_kernel import OnKernel
-from ..._posterior.posterior import LIMIT, Posterior, Validity, ratio
-from ..._posterior.task import CROSS_ENTROPY, MSE, Task
+from ..._posterior.posterior import LIMIT, Validity, ratio
+from ..._posterior.task import Task
 from .. import saddle
-from ..method import Method
-from .classifier import GPClassifier
 
-_FEW_FEATURES, _MANY_ROWS = 1024, 3000
 _INTERPOLATES = 1e-6
 
 
@@ -145,37 +141,3 @@ class GaussianProcess(OnKernel):
         if self.net.layers.why_not("saddle", 2):
             return super()._weight_covariance()
         return saddle.fit(replace(self._task, order=2)).weight_covariance
-
-
-def _by_features(task: Task) -> bool:
-    """Whether to solve on a polynomial network's table of features, and not on its kernel.
-
-    A narrow table costs less, and keeps its digits at any noise. Where there is no recursion, it
-    also spares the Monte Carlo error of a sampled kernel.
-    """
-    degree, graph = task.net.layers.degree, task.net.layers.wide()
-    if degree == math.inf or degree == 0:
-        return False
-    if isinstance(graph, str) or not graph.exact:
-        return isinstance(graph, str) and degree <= 3
-    if task.exact.any() or (degree > 4 and task.rows < _MANY_ROWS):
-        return False
-    return Features(task.net).width <= max(_FEW_FEATURES, task.rows)
-
-
-def fit(task: Task, *, draws: int | None = None) -> Posterior:
-    draws = None if draws is None else integer("draws", draws, minimum=64)
-    if not _by_features(task):
-        return (GaussianProcess if task.loss == MSE else GPClassifier)(task, draws)
-    post = saddle.fit(replace(task, order=2))
-    post.info["method"], post._task = "gp", replace(task, executor=None)
-    return post
-
-
-METHOD = Method(
-    "gp",
-    fit,
-    options=("draws",),
-    losses=(MSE, CROSS_ENTROPY),
-    zero_noise=True,
-)

@@ -18,8 +18,7 @@ from ..._posterior.posterior import Posterior
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.task import Task
 from ..._posterior.whitened import Whitened
-from ..gp import regression as gp
-from ..method import Method
+from .. import gp
 from .scale import compiled, rule
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray, Any]  # features, b, the prior mean, and blocks
@@ -27,8 +26,6 @@ Rows = tuple[np.ndarray, np.ndarray, np.ndarray, Any]  # features, b, the prior 
 
 class _FirstLayer:
     """The features of a linear network. They keep their digits at any noise, unlike its kernel."""
-
-    copies = 1
 
     def __init__(self, task: Task) -> None:
         found = task.net.layers.scales
@@ -203,9 +200,3 @@ class Renormalised(Posterior):
         gains = compiled("mean")(self._c[:, None], self._data.s, 1)
         load = self._p @ gains**2 @ np.vecdot(self._data.y, self._data.y)
         return float(load * sum(1 / float(layer.width) for layer in self.net.layers[:-1]))
-
-
-METHOD = Method(
-    "renormalised",
-    Renormalised,
-)

@@ -15,11 +15,7 @@ def fit(task: Task, *, nodes: int | None = None, max_work: float = MAX_WORK) -> 
 
 
 METHOD = Method(
-    "saddle",
-    fit,
-    options=("nodes", "max_work"),
-    losses=(MSE, CROSS_ENTROPY),
-    zero_noise=True,
+    "saddle", fit, options=("nodes", "max_work"), losses=(MSE, CROSS_ENTROPY), zero_noise=True
 )
 
 
@@ -27,9 +23,4 @@ def fit_one_loop(task: Task, *, nodes: int | None = None, max_work: float = MAX_
     return on_model(task, OneLoopPosterior, nodes, max_work)
 
 
-ONE_LOOP = Method(
-    "one-loop",
-    fit_one_loop,
-    options=("nodes", "max_work"),
-    zero_noise=True,
-)
+ONE_LOOP = Method("one-loop", fit_one_loop, options=("nodes", "max_work"), zero_noise=True)

@@ -157,11 +157,8 @@ class KernelModel(Stateful):
             return self._blocks, self.features, np.zeros(len(self.features))
         new = self.kernel.blocks(X)
         seen = self.kernel.matrix(new, self._blocks) @ self.whitening
-        return (
-            new,
-            seen,
-            np.sqrt(np.maximum(self.kernel.variance(new) - np.sum(seen**2, 1), 0)),
-        )
+        unseen = np.sqrt(np.maximum(self.kernel.variance(new) - np.sum(seen**2, 1), 0))
+        return new, seen, unseen
 
     def _for_each_output(self, values: np.ndarray) -> np.ndarray:
         """A column for each output, from one value for each row of the kernel."""
@@ -286,10 +283,8 @@ class TwoLayerModel(KernelModel):
             if not same and (quick := TabulatedUnits(self.net, X, known.reach)).covered:
                 new = quick
             # The part that follows K u is taken exactly, which about halves the variance.
-            u, rest = (
-                sources[0].T,
-                [gaussian_rest(self.net).linear_model(x)[1] for x in (X, self.points)],
-            )
+            u = sources[0].T
+            rest = [gaussian_rest(self.net).linear_model(x)[1] for x in (X, self.points)]
             K = self.kernel.matrix(self.kernel.blocks(X), self._blocks)
             total = (K @ u.reshape(-1, self.copies)).reshape(len(X), -1)
             start = share * (total - rest[0] @ np.tensordot(u, rest[1])) / self._channels

@@ -6,12 +6,21 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._base.checks import positive
+from ..._networks.network import Network
 from ..._posterior.posterior import LIMIT, Posterior, ratio
 from ..._posterior.task import Task
-from . import activation
+from .activation_deep import DeepModel
 from .activation_refine import refine
+from .activation_table import KernelModel, TwoLayerModel
 from .model import Model, polynomial_model
 from .result import SHRINKING, Saddle
+
+
+def _activation_model(net: Network, order: int | None, points: np.ndarray) -> KernelModel:
+    if order is None or net.layers.why_not("saddle", order):
+        raise ValueError(f"{net.layers.why_not('saddle', order)}.")
+    kind = TwoLayerModel if net.layers.two_layers else KernelModel if order < 4 else DeepModel
+    return kind(net, order, points)
 
 
 def on_model(
@@ -32,7 +41,7 @@ def on_model(
         return post
 
     if task.net.layers.degree == math.inf:
-        model = activation.activation_model(task.net, task.order, task.points)
+        model = _activation_model(task.net, task.order, task.points)
         post = refine(fit(model), model, fit, nodes)
     elif nodes is None:
         post = fit(polynomial_model(task.net, task.order, float(positive("max_work", max_work))))

@@ -14,9 +14,10 @@ import scipy.sparse.linalg
 
 from ..._base.checks import fits_in_memory
 from ..._base.errors import ConvergenceError, NoRootError
+from ..._numerics.newton import TOLERANCE
 from ..._posterior.factor import Factor
 from .model import Derivatives, Model
-from .newton import TOLERANCE, Newton, Solution, State
+from .newton import Newton, Solution, State
 
 Noise = float | np.ndarray
 _EPS = np.finfo(float).eps

@@ -11,10 +11,8 @@ import numpy as np
 
 from ..._base.errors import ConvergenceError
 from ..._codegen.tensors import OutsideDomainError
-from ..._numerics.newton import TOLERANCE, BranchEndsError, NewtonProblem, UnstableError, newton
+from ..._numerics.newton import BranchEndsError, NewtonProblem, newton
 from .model import Derivatives, Prior
-
-__all__ = ["TOLERANCE", "Newton", "Solution", "State", "UnstableError"]
 
 _LINEAR_REGIME = 1e-5  # a relative change whose square is within the tolerance
 Step = tuple[np.ndarray, np.ndarray]  # in z, and in T

@@ -20,7 +20,6 @@ from ..._posterior.posterior import Posterior
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.task import Task
 from ..._posterior.whitened import Whitened
-from ..method import Method
 from .channels import INDEFINITE, Channels, Fields, Forms, Solution
 
 _NEGLIGIBLE = math.log(1e3)  # a node of the quadrature this far below the best ends it
@@ -249,10 +248,3 @@ def restore(task: Task, found: dict[str, Any]) -> SelfConsistent:
     ):
         raise ValueError(f"The saved moments have the shapes {shapes}, which do not fit net.")
     return SelfConsistent(task, found)
-
-
-METHOD = Method(
-    "self-consistent",
-    fit,
-    restore=restore,
-)
