@@ -75,10 +75,8 @@ class TabulatedUnits:
         readout = parts_of(net)[1]
         ridge, shape = readout.ridge, (len(X), scaled_units(net).width, -1, 1)
         assert ridge is not None
-        free, gain = (
-            (*readout.units, *ridge.pooled),
-            sp.sqrt(readout.entry.base.variance) * ridge.gain,
-        )
+        free = (*readout.units, *ridge.pooled)
+        gain = sp.sqrt(readout.entry.base.variance) * ridge.gain
         mean, slopes = CompiledFormula(net, ridge.z, free).linear_model(X)
         needed = float(np.max(abs(mean) + _DEVIATIONS * np.linalg.norm(slopes, axis=2)))
         self.reach = reach or 2 * needed or 1.0

@@ -1,6 +1,5 @@
 """The data as a table of features: one row for each point and output."""
 
-import itertools
 import math
 from collections.abc import Iterable
 
@@ -34,10 +33,8 @@ class Features:
             free |= dict(zip(indices, shape, strict=False))
             self._programs.append(Program(feature.formula(indices), free, backend))
         edges = np.cumsum([0, *map(math.prod, self._shapes.values())]).tolist()
-        self._slices, self.width = (
-            list(itertools.starmap(slice, itertools.pairwise(edges))),
-            edges[-1],
-        )
+        self._slices = list(map(slice, edges, edges[1:]))
+        self.width = edges[-1]
 
     def __call__(self, X: np.ndarray, name: str = "X") -> np.ndarray:
         """The table for checked points. Where it equals the data it is a view, not a copy."""

@@ -13,8 +13,9 @@ from functools import lru_cache
 import numpy as np
 import sympy as sp
 
-from .._algebra.wick.monomials import Product, multiply_out
+from .._algebra.wick.monomials import Product, products
 from .._algebra.wick.tensors import SYMMETRIC_MATRIX, Letter, Polynomial, einsum
+from .._algebra.wick.terms import summed_over
 from .._formulas.formula import Formula
 from .._formulas.symbols import Weights
 from .indexed import Program
@@ -72,12 +73,6 @@ class Contractions:
         shapes = tuple(arrays[letter.name].shape for letter in self._letters)
         total = self._planned(shapes, sizes)(arrays)
         return (total + total.T) / 2 if self._symmetric else total
-
-
-def products(net: Formula, formula: sp.Expr) -> list[Product]:
-    """A part of the network's formula, multiplied out."""
-    found = multiply_out(formula, {}, set() if net.output is None else {net.output[0]})
-    return [term for term in found if all(w.variance != 0 for w, _ in term.weights)]
 
 
 class Form:
@@ -155,5 +150,4 @@ def _program(net: Formula, product: Product) -> Program:
             name = sp.Dummy(integer=True) if index in free else index
             factors.append(sp.KroneckerDelta(name, index))
             free[name] = int(size)
-    limits = [(index, 0, size - 1) for index, size in summed.items()]
-    return Program(sp.Sum(sp.Mul(*factors), *limits) if limits else sp.Mul(*factors), free)
+    return Program(summed_over(sp.Mul(*factors), summed), free)

@@ -20,8 +20,6 @@ from .functions import select
 from .graph import DRAW, POINT, Node, View, add, fused, number, ordered, product, spread
 from .translate import Translator
 
-__all__ = ["DRAW", "POINT", "Affine", "LinearTerm", "Program", "Routine", "definitions_of"]
-
 Arrays = Mapping[str, np.ndarray]
 Operand = tuple[np.ndarray, Labels]
 Definition = tuple[sp.Indexed, Sequence[Sequence[Any]], sp.Expr]  # an entry, its limits, its value

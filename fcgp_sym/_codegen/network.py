@@ -14,7 +14,8 @@ from .._formulas.formula import Formula
 from .._formulas.structure import Layer, Limits
 from .._formulas.symbols import Weights
 from .einsum import contract
-from .indexed import DRAW, Affine, Program, definitions_of
+from .graph import DRAW
+from .indexed import Affine, Program, definitions_of
 
 Tensors = dict[str, np.ndarray]  # by name, each with a leading axis of draws
 
@@ -109,12 +110,12 @@ class CompiledFormula(Packing):
                     f[draws, points] = self.program(self.arrays(some, part))
         return f
 
-    def linear_model(self, X: np.ndarray, name: str = "X") -> tuple[np.ndarray, np.ndarray]:
+    def linear_model(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For a formula of degree one: its mean by (point, output), and its slopes in z."""
         floats = (self.size + 1) * (self.size + 3 * len(X) * math.prod(self.output_shape))
         fits_in_memory("The covariance of the linear terms", floats, "use fewer points")
         f = self.outputs(self.unpack(np.eye(self.size + 1, self.size, -1)), X)
-        f = np.moveaxis(require_finite(f, name).reshape(len(f), len(X), -1), 0, -1)
+        f = np.moveaxis(require_finite(f).reshape(len(f), len(X), -1), 0, -1)
         return f[..., 0], f[..., 1:] - f[..., :1]
 
 

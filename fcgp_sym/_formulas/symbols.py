@@ -7,6 +7,9 @@ import sympy as sp
 
 from .._base.checks import exact, rationalise, symbolic
 
+Size = int | sp.Expr
+Scalar = float | sp.Expr
+
 
 def as_size(name: str, value: Any) -> sp.Expr:
     """Return a positive integer or a symbolic size."""

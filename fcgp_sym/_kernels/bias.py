@@ -55,15 +55,11 @@ class _Disturbed(Block):
         for p, q in zip(*np.divmod(pairs, len(second)), strict=True):
             a, b = (x.reshape(len(x), *groups).swapaxes(0, 1) for x in (first[p], second[q]))
             if right is None:
-                change, mean = (
-                    (a * b) @ self._weights[..., None],
-                    (first[p] * second[q] @ self._p)[:, None],
-                )
+                change = (a * b) @ self._weights[..., None]
+                mean = (first[p] * second[q] @ self._p)[:, None]
             else:
-                change, mean = (
-                    (a * self._weights[:, None]) @ b.mT,
-                    (first[p] * self._p) @ second[q].T,
-                )
+                change = (a * self._weights[:, None]) @ b.mT
+                mean = (first[p] * self._p) @ second[q].T
             change -= self._weights.sum(axis=1)[:, None, None] * mean
             found.append((change - change.mean(axis=0)).reshape(values.shape[1:]))
         return values + np.array(found) / math.sqrt(path.count)

@@ -174,6 +174,12 @@ def closed_form(f: sp.Expr, variance: Any = 1, mean: Any = 0) -> sp.Expr | None:
     return None if total.has(sp.I, sp.re, sp.im, Orthant) else total
 
 
+def normal_mean(polynomial: sp.Expr, *variables: sp.Symbol) -> sp.Expr:
+    """The mean of a polynomial in independent standard normals."""
+    terms = sp.Poly(polynomial, *variables).terms()
+    return sp.Add(*(c * sp.Mul(*(closed_form(z**k) for k in powers)) for powers, c in terms))
+
+
 @lru_cache(maxsize=256)
 def closed_pair(f: sp.Expr, g: sp.Expr, centred: bool = True) -> sp.Expr | None:
     """``E f(z1) g(z2)`` in s1, s2, rho and sine, and in m1 and m2 unless both are zero.

@@ -13,7 +13,8 @@ import numpy as np
 from .._base.blocks import FLOATS
 from .._base.checks import fits_in_memory
 from .._codegen.einsum import Labels, contract
-from .._codegen.indexed import DRAW, POINT, LinearTerm, Operand
+from .._codegen.graph import DRAW, POINT
+from .._codegen.indexed import LinearTerm, Operand
 from .._codegen.network import CompiledNetwork, Tensors
 from .._posterior.ridge import Ridge
 from .._posterior.task import Task

@@ -8,9 +8,10 @@ only labels the copies, so it gives the factor ``(order - 1)!`` at the end.
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 import sympy as sp
 
@@ -26,6 +27,7 @@ _BITS = 20
 # A tally maps a monomial to how many pairings give it. The monomial's exponents, one for each
 # term of the formula and one for each size, are packed into one integer.
 Tally = Counter[int]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,15 @@ class Alphabet:
             *(w.variance ** (count // 2) for w, count in weights.items()),
             *(self.sizes[number] for number in closed),
         )
+
+
+def matchings(items: Sequence[Item]) -> Iterator[list[tuple[Item, Item]]]:
+    """Every way to pair a few items, connected or not."""
+    if not items:
+        yield []
+    for k in range(1, len(items)):
+        for rest in matchings([*items[1:k], *items[k + 1 :]]):
+            yield [(items[0], items[k]), *rest]
 
 
 class TooMuchWorkError(Exception):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import sympy as sp
 
+from ..._formulas.formula import Formula
 from ..._formulas.grammar import range_of
 from ..._formulas.symbols import Weights
 
@@ -38,7 +39,13 @@ class Product:
         )
 
 
-def multiply_out(
+def products(net: Formula, formula: sp.Expr) -> list[Product]:
+    """The network's formula or a part of it, multiplied out. Weights of variance zero vanish."""
+    found = _multiply_out(formula, {}, set() if net.output is None else {net.output[0]})
+    return [term for term in found if all(w.variance != 0 for w, _ in term.weights)]
+
+
+def _multiply_out(
     expr: sp.Expr, ranges: dict[sp.Symbol, sp.Expr], free: set[sp.Symbol]
 ) -> list[Product]:
     """Expand ``expr``, given the summed indices around it and the ``free`` ones."""
@@ -49,10 +56,10 @@ def multiply_out(
         for limits in expr.limits:
             index = sp.Dummy(limits[0].name, integer=True)
             body, new[index] = body.subs(limits[0], index + limits[1]), range_of(limits)
-        return [term * Product(ranges=new) for term in multiply_out(body, ranges | new, free)]
+        return [term * Product(ranges=new) for term in _multiply_out(body, ranges | new, free)]
     if expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and expr.exp > 0):
         factors = expr.args if expr.is_Mul else [expr.base] * int(expr.exp)
-        parts = [multiply_out(factor, ranges, free) for factor in factors]
+        parts = [_multiply_out(factor, ranges, free) for factor in factors]
         if (count := math.prod(map(len, parts))) > MAX_MONOMIALS:
             raise ValueError(
                 f"net multiplies out to {count:,} terms, over the limit of {MAX_MONOMIALS:,}; "
@@ -62,7 +69,7 @@ def multiply_out(
     if not expr.has(Weights):
         return [Product(data=[expr])]
     if expr.is_Add:
-        return [term for part in expr.args for term in multiply_out(part, ranges, free)]
+        return [term for part in expr.args for term in _multiply_out(part, ranges, free)]
     if isinstance(expr, sp.Indexed):
         return [_weight(expr, ranges)]
     raise NotPolynomialError(

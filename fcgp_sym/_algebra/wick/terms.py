@@ -15,7 +15,7 @@ from ..._formulas.formula import Formula
 from ..._formulas.structure import Group
 from ..._formulas.symbols import Weights
 from .canonical import Graph, Legs, canonical, symmetry_of
-from .monomials import Product, multiply_out
+from .monomials import Product, products
 from .tensors import Letter
 
 _slot = lru_cache(maxsize=None)(lambda number: sp.Dummy(f"slot{number}", integer=True))
@@ -110,11 +110,11 @@ def _data_graph(product: Product, labels: _Labels, number: dict[sp.Symbol, int])
     return graph
 
 
-def _collect(products: list[Product]) -> list[Product]:
+def _collect(found: list[Product]) -> list[Product]:
     """Add up the products whose weights meet the data in the same way."""
     labels = _Labels()
     groups: dict[Any, dict[Any, Any]] = {}
-    for product in products:
+    for product in found:
         number = {index: n for n, index in enumerate(product.ranges)}
         on_weights = {index for _, indices in product.weights for index in indices}
         on_data = sp.Tuple(*product.data).free_symbols
@@ -184,11 +184,9 @@ def _term(
 @lru_cache(maxsize=256)
 def expand(net: Formula) -> Expansion:
     """The terms of a network that is polynomial in its weights; a ValueError for any other."""
-    products = multiply_out(net.expr, {}, set() if net.output is None else {net.output[0]})
-    products = [p for p in products if all(w.variance != 0 for w, _ in p.weights)]
     labels = _Labels()
     features: dict[Graph, Feature] = {}
-    terms = [_term(product, net, labels, features) for product in _collect(products)]
+    terms = [_term(product, net, labels, features) for product in _collect(products(net, net.expr))]
     ordered = sorted(features.values(), key=lambda feature: -len(feature.letter.shape))
     named = {
         feature: replace(feature, letter=feature.letter.renamed(f"T{n + 1 if n else ''}"))

@@ -5,7 +5,7 @@ that program, and ``layers`` says which theories apply. No other code looks for 
 formula.
 """
 
-from .channels import Channels, Readout, Ridge
+from .channels import Channels, Readout
 from .groups import Group
 from .layer import (
     Activity,
@@ -21,20 +21,17 @@ from .layer import (
     total,
 )
 from .layers import Layers
-from .reading import Hidden
 from .windows import Windows
 
 __all__ = [
     "Activity",
     "Channels",
     "Group",
-    "Hidden",
     "Layer",
     "Layers",
     "Limits",
     "Link",
     "Readout",
-    "Ridge",
     "Windows",
     "bound_in",
     "entries",

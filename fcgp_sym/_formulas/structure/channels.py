@@ -57,11 +57,10 @@ def _written_out(links: Iterable[Link], layers: Sequence[Layer]) -> sp.Expr:
 
 def _needed(links: Sequence[Link], layers: Sequence[Layer]) -> list[Weights]:
     """The weights that some links depend on, through any layers."""
-    links, needed = list(links), set()
-    for layer in (None, *reversed(layers)):
-        if layer is None or layer.entry.base in needed:
-            new = links if layer is None else layer.links
-            needed |= {entry.base for link in new for entry in entries(link.body)}
+    needed = {entry.base for link in links for entry in entries(link.body)}
+    for layer in reversed(layers):
+        if layer.entry.base in needed:
+            needed |= {entry.base for link in layer.links for entry in entries(link.body)}
     return sorted((base for base in needed if isinstance(base, Weights)), key=str)
 
 

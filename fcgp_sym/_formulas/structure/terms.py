@@ -1,7 +1,7 @@
 """Summed products, and how to tell that two spellings of one are the same."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
@@ -97,11 +97,11 @@ class Summand:
         idle = sp.Mul(*(size for index, size in self.over.items() if index not in used))
         over = {index: size for index, size in self.over.items() if index in used}
         term = replace(self, scale=self.scale * idle, over=over)
-        for slow, fast, ratio, rule in _joins([term], over):
+        for slow, fast, ratio in _joins([term], over):
             if ratio == over[fast]:
                 joined = over | {fast: over[fast] * over[slow]}
                 del joined[slow]
-                return replace(term.xreplace(rule), over=joined).tidy()
+                return replace(term.xreplace({slow: sp.S.Zero}), over=joined).tidy()
         return term
 
 
@@ -110,8 +110,10 @@ def _index_sums(terms: Sequence[Summand]) -> list[sp.Expr]:
     return [node for index in found for node in sp.preorder_traversal(index) if node.is_Add]
 
 
-def _joins(terms: Sequence[Summand], indices: Collection[sp.Symbol]) -> Any:
-    """Each pair that the terms only use as ``ratio * slow + fast``, and the rule that drops one."""
+def _joins(
+    terms: Sequence[Summand], indices: Collection[sp.Symbol]
+) -> Iterator[tuple[sp.Symbol, sp.Symbol, sp.Expr]]:
+    """Each pair that the terms only use as ``ratio * slow + fast``, so that slow can go."""
     for total in _index_sums(terms):
         present = [index for index in indices if total.has(index)]
         pairs = itertools.permutations(present, 2)
@@ -121,7 +123,7 @@ def _joins(terms: Sequence[Summand], indices: Collection[sp.Symbol]) -> Any:
                 continue
             moved = (term.parts.xreplace({fast: fast - ratio * slow}) for term in terms)
             if not any(_expanded_indices(parts).has(slow) for parts in moved):
-                yield slow, fast, ratio, {slow: sp.S.Zero}
+                yield slow, fast, ratio
 
 
 def _expanded_indices(expr: sp.Basic) -> sp.Basic:
@@ -144,8 +146,8 @@ class Positions:
         meaning = {index: index for term in terms for index in term.indices(scope)}
         ends = {index: (sp.S.Zero, scope[index] - 1) for index in meaning}
         while join := next(_joins(terms, list(meaning)), None):
-            slow, fast, ratio, rule = join
-            terms = [term.xreplace(rule) for term in terms]
+            slow, fast, ratio = join
+            terms = [term.xreplace({slow: sp.S.Zero}) for term in terms]
             meaning[fast] += ratio * meaning.pop(slow)
             reach = sorted(enumerate(ends.pop(slow)), reverse=ratio.is_negative)
             ends[fast] = tuple(a + ratio * b for a, (_, b) in zip(ends[fast], reach, strict=True))

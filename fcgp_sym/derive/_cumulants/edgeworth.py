@@ -3,9 +3,11 @@
 import itertools
 import math
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import sympy as sp
 from sympy.polys.matrices import DomainMatrix
 from sympy.polys.rings import PolyElement
@@ -13,14 +15,16 @@ from sympy.utilities.iterables import partitions
 
 from ..._algebra.wick.diagrams import MAX_WORK
 from ..._base.checks import integer, positive
+from ..._base.errors import ApproximationWarning
+from ..._codegen.scalar import lambdify
 from ..._networks.network import Network
 from .._core.common import network_step
 from .._core.derivation import Derivation, Step, equation, recorded
-from .density import series_density
+from .joint import output_cumulants, points_of
 from .moments import Forms, read
-from .output_cumulants import output_cumulants, points_of
 
 _DIGITS_KEPT = 1e-6
+_NEGATIVE = 0.01
 
 
 def _products(half_powers: int) -> list[tuple[sp.Rational, list[int]]]:
@@ -39,10 +43,8 @@ def _in_hermite_tensors(factor: sp.Rational, orders: list[int], scalar: bool) ->
             *(sp.Symbol(f"kappa_{r}") for r in orders), sp.Symbol(f"H_{sum(orders)}")
         )
     names = "ijklmnpqrsuv" if sum(orders) <= 12 else [f"i{k + 1}" for k in range(sum(orders))]
-    indices, ends = (
-        [sp.Symbol(name) for name in names[: sum(orders)]],
-        itertools.accumulate([0, *orders]),
-    )
+    indices = [sp.Symbol(name) for name in names[: sum(orders)]]
+    ends = itertools.accumulate([0, *orders])
     blocks = (sp.IndexedBase("kappa")[*indices[a:b]] for a, b in itertools.pairwise(ends))
     return factor * sp.Mul(*blocks, sp.IndexedBase("H")[*indices])
 
@@ -55,11 +57,8 @@ class Edgeworth(Derivation):
     """
 
     def __init__(self, given: Forms, half_powers: int, opening: Sequence[Step]) -> None:
-        ring, self._given, self._arguments = (
-            given.forms[0].ring,
-            given,
-            (given, half_powers, opening),
-        )
+        self._given, self._arguments = given, (given, half_powers, opening)
+        ring = given.forms[0].ring
         names = ["y"] if given.scalar else [f"y{k + 1}" for k in range(ring.ngens)]
         self.variables = tuple(sp.Symbol(name, real=True) for name in names)
         if clash := {str(s) for s in getattr(ring.domain, "symbols", ())} & {*names}:
@@ -171,8 +170,29 @@ class Edgeworth(Derivation):
 
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
         """Compile the density. It warns where it is negative by over 1% of the Gaussian's peak."""
-        series = sp.Add(*self.terms.values())
-        return series_density(self.arguments, self.gaussian, series, self._peak, backend)
+        gaussian, series = self.gaussian, sp.Add(*self.terms.values())
+        # Far out, the series overflows where the Gaussian is zero.
+        product = sp.Piecewise(
+            (0, sp.Eq(gaussian, 0, evaluate=False)), (gaussian * series, True), evaluate=False
+        )
+        parts = lambdify(self.arguments, [product, self._peak], backend, checked=True)
+
+        def density(*by_position: Any, **by_name: Any) -> Any:
+            value, height = parts(*by_position, **by_name)
+            if backend == "numpy" and not np.isfinite(value).all():
+                raise ValueError(
+                    "The density is not finite; pass finite, positive variances and widths."
+                )
+            if np.any(value < -_NEGATIVE * height):
+                warnings.warn(
+                    "The truncated density is clearly negative here, so the expansion is outside "
+                    "its range; widen the network, or lower order.",
+                    ApproximationWarning,
+                    stacklevel=2,
+                )
+            return value
+
+        return density
 
     def __reduce__(self) -> tuple[Any, ...]:
         """SymPy's polynomial rings do not pickle, so build them again."""
@@ -213,9 +233,8 @@ def edgeworth(
     highest, max_terms = int(half_powers) + 2, integer("max_terms", max_terms)
 
     def limit(dimension: int, degree: int) -> None:
-        if (
-            count := math.comb(dimension + degree - 1, degree)
-        ) > max_terms or degree > max_terms**0.5 * 2:
+        count = math.comb(dimension + degree - 1, degree)
+        if count > max_terms or degree > max_terms**0.5 * 2:
             raise ValueError(
                 f"order={order} in {dimension} variable(s) takes {count:,} Hermite polynomials of "
                 f"degree {degree}, past the limit max_terms={max_terms:,}; lower order, use fewer "
@@ -241,8 +260,6 @@ def edgeworth(
                 f"order={order} takes the cumulants of orders 1 to {highest}, and source has "
                 f"{len(given.forms)}; add the rest (0 if they vanish), or lower order."
             )
-    degrees = [
-        k * r // (r - 2) for k in [highest - 2] for r in range(3, highest + 1) if given.forms[r - 1]
-    ]
+    degrees = [(highest - 2) * r // (r - 2) for r in range(3, highest + 1) if given.forms[r - 1]]
     limit(given.forms[0].ring.ngens, max(degrees, default=2))
     return Edgeworth(given, int(half_powers), opening)

@@ -38,10 +38,8 @@ class Forms:
         """From each tensor's distinct entries."""
         values = [value for tensor in entries for value in tensor.values()]
         field, exact = sp.construct_domain([sp.S.Zero, *map(rationalise, values)], field=True)
-        ring, numbers = (
-            sp.ring(sp.symbols(f"t:{dimension}", cls=sp.Dummy), field)[0],
-            iter(exact[1:]),
-        )
+        ring = sp.ring(sp.symbols(f"t:{dimension}", cls=sp.Dummy), field)[0]
+        numbers = iter(exact[1:])
         forms = (ring({m: next(numbers) * arrangements(m) for m in tensor}) for tensor in entries)
         return cls(tuple(forms), scalar, inexact or any(value.has(sp.Float) for value in values))
 

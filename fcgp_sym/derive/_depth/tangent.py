@@ -4,18 +4,15 @@ from typing import Any
 
 import sympy as sp
 
-from ..._formulas.activations import z
-from ..._numerics.gaussian_table import closed_form
+from ..._numerics.gaussian_table import normal_mean
 from .._core.derivation import Derivation, Step, equation, recorded
 from .cumulants import cumulant
 from .unit import K, Unit, along_K, mean, primed, square, steepness
 
 Theta, A = sp.symbols("Theta A", nonnegative=True)
 V, B, xi = cumulant(2), sp.Symbol("B", real=True), sp.Symbol("xi", real=True)
-
-
-def _over_xi(polynomial: sp.Expr) -> sp.Expr:
-    return sp.Add(*(c * closed_form(z**k) for (k,), c in sp.Poly(polynomial, xi).terms()))
+g, chi = primed("g", 0), primed("chi", 0)
+c2, c_uv, c_vv = (primed("c", 0, index) for index in ("2", "uv", "vv"))
 
 
 class TangentVariance(Derivation):
@@ -28,12 +25,11 @@ class TangentVariance(Derivation):
     def __init__(self, unit: Unit) -> None:
         self._unit = unit
         forward, backward = sp.symbols("u v", real=True)
-        g, chi, c2, c_uv, c_vv = (primed(*name) for name in _NAMES)
         moments = {forward: g, backward: chi, forward**2: c2 + g**2}
         moments |= {forward * backward: c_uv + g * chi, backward**2: c_vv + chi**2}
 
         def average(polynomial: sp.Expr) -> sp.Expr:
-            terms = sp.Poly(_over_xi(sp.expand(polynomial)), forward, backward).terms()
+            terms = sp.Poly(normal_mean(sp.expand(polynomial), xi), forward, backward).terms()
             return sp.Add(*(c * moments.get(forward**a * backward**b, 1) for (a, b), c in terms))
 
         parts = sp.Matrix([unit.var_b + forward, unit.var_b + forward + Theta * backward * xi**2])
@@ -74,13 +70,10 @@ class TangentVariance(Derivation):
         u, v = self._unit.var_w * square, self._unit.var_w * steepness
         covariances = (mean(a * b) - mean(a) * mean(b) for a, b in [(u, u), (u, v), (v, v)])
         found = mean(self._unit.next_kernel) - self._unit.var_b, mean(v), *covariances
-        values = {primed(*name): value for name, value in zip(_NAMES, found, strict=True)}
+        values = dict(zip((g, chi, c2, c_uv, c_vv), found, strict=True))
         values |= {primed("g", 1): along_K(mean(u)), primed("chi", 1): along_K(mean(v))}
         rule = {name: formula.xreplace(values) for name, formula in self._rule.items()}
         return self._unit.iterate(rule, [K0, K0, 0, 0, 0], depth, dps)
-
-
-_NAMES = ("g", 0, ""), ("chi", 0, ""), ("c", 0, "2"), ("c", 0, "uv"), ("c", 0, "vv")
 
 
 @recorded("derive.tangent_variance")

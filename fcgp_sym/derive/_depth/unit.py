@@ -1,8 +1,8 @@
 """One unit of a fully connected layer, and averages over its preactivation ``z ~ N(0, K)``."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..._base.progress import progress
 from ..._codegen.scalar import lambdify
 from ..._codegen.singular import require_moment, value_at_zero
 from ..._formulas.activations import formula, jumps, slope, z
-from ..._formulas.symbols import as_variance
+from ..._formulas.symbols import Scalar, as_variance
 from ..._numerics.gaussian import expectation, precise
 from ..._numerics.gaussian_table import closed_form
 from ..._numerics.roots import to_digits
@@ -120,55 +120,39 @@ class Unit:
             require_moment(slope(self.phi), 2, f"The derivative of the activation {self.phi}")
             parts[steepness] = slope(self.phi) ** 2
         integrands = {name: monomial.xreplace(parts) for name, monomial in used.items()}
-        return _with_averages(state, formulas, integrands, backend)
+        if all(f.is_polynomial() or f.has(sp.Max, sp.Abs) for f in integrands.values()):
+            closed = {name: closed_form(f, state[0]) for name, f in integrands.items()}
+            if all(form is not None and not form.has(sp.Function) for form in closed.values()):
+                return lambdify(state, [formula.xreplace(closed) for formula in formulas], backend)
+        function = lambdify([*state, *integrands], list(formulas), backend)
+        fs = list(integrands.values())
+        if backend == "mpmath":
+            return lambda *values: function(*values, *precise(fs, values[0]))
+        return lambda *values: function(*values, *(expectation(f, values[0]) for f in fs))
 
     def iterate(
-        self, rule: dict[sp.Symbol, sp.Expr], start: Sequence[Any], depth: Any, dps: Any
+        self, rule: dict[sp.Symbol, sp.Expr], start: Sequence[Scalar], depth: int, dps: int | None
     ) -> tuple[Any, ...]:
-        """The state after ``depth`` layers; ``start`` begins with K0."""
-        compiled = partial(self.compiled, list(rule), list(rule.values()))
+        """The state after ``depth`` layers, in floats or to ``dps`` digits; ``start[0]`` is K0."""
         start = [positive("K0", start[0]), *start[1:]]
-        return tuple(_iterated(compiled, start, integer("depth", depth, minimum=0), dps))
+        depth = integer("depth", depth, minimum=0)
 
+        def run(backend: str, number: Callable[[Scalar], Any]) -> Sequence[Any]:
+            step = self.compiled(list(rule), list(rule.values()), backend)
+            state = [number(value) for value in start]
+            for _ in progress(range(depth), desc="layers"):
+                state = step(*state)
+                if backend == "numpy" and not abs(np.log10(state[0])) * 2 * len(state) < 280:
+                    raise ValueError(
+                        f"The kernel reaches {state[0]:.1e}, where floats cannot hold its powers; "
+                        "pass dps, or lower depth."
+                    )
+            return state
 
-def _with_averages(
-    state: Sequence[sp.Symbol],
-    formulas: Sequence[sp.Expr],
-    integrands: Mapping[sp.Symbol, sp.Expr],
-    backend: str,
-) -> Callable[..., Any]:
-    """Compile formulas in which each key of ``integrands`` is a mean over ``N(0, state[0])``."""
-    used = {name: f for name, f in integrands.items() if sp.Tuple(*formulas).has(name)}
-    if all(f.is_polynomial() or f.has(sp.Max, sp.Abs) for f in used.values()):
-        closed = {name: closed_form(f, state[0]) for name, f in used.items()}
-        if all(form is not None and not form.has(sp.Function) for form in closed.values()):
-            return lambdify(state, [formula.xreplace(closed) for formula in formulas], backend)
-    function, fs = lambdify([*state, *used], list(formulas), backend), list(used.values())
-    if backend == "mpmath":
-        return lambda *values: function(*values, *precise(fs, values[0]))
-    return lambda *values: function(*values, *(expectation(f, values[0]) for f in fs))
-
-
-def _iterated(
-    compiled: Callable[[str], Callable[..., Any]], start: Sequence[Any], steps: int, dps: int | None
-) -> list[Any]:
-    """Apply ``compiled(backend)`` that many times, in floats or to ``dps`` digits."""
-
-    def run(backend: str, number: Callable[[Any], Any]) -> Sequence[Any]:
-        step, state = compiled(backend), [number(value) for value in start]
-        for _ in progress(range(steps), desc="layers"):
-            state = step(*state)
-            if backend == "numpy" and not abs(np.log10(state[0])) * 2 * len(state) < 280:
-                raise ValueError(
-                    f"The kernel reaches {state[0]:.1e}, where floats cannot hold its powers; pass "
-                    "dps, or lower depth."
-                )
-        return state
-
-    if dps is not None:
-        return to_digits(lambda: run("mpmath", to_mpf), dps)
-    with np.errstate(all="ignore"):
-        values = [float(value) for value in run("numpy", float)]
-    if not np.isfinite(values).all():
-        raise ValueError("The recursion overflows in floats; pass dps, or lower depth.")
-    return values
+        if dps is not None:
+            return tuple(to_digits(lambda: run("mpmath", to_mpf), dps))
+        with np.errstate(all="ignore"):
+            values = tuple(map(float, run("numpy", float)))
+        if not np.isfinite(values).all():
+            raise ValueError("The recursion overflows in floats; pass dps, or lower depth.")
+        return values

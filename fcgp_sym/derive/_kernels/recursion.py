@@ -29,7 +29,7 @@ from .notation import Average, entry, mu, nu, primed, shown, total
 _LONGEST = 12  # terms of a closed form that is worth printing
 
 
-def graph_of(net: Network, kind: str = COV) -> WideGraph:
+def _graph(net: Network, kind: str) -> WideGraph:
     if isinstance(graph := net.layers.wide(kind), str):
         raise ValueError(
             f"net has no recursion for its kernel: {graph}. fc.kernel and method='gp' take it by "
@@ -88,7 +88,7 @@ class KernelRecursion(Derivation):
     """
 
     def __init__(self, net: Network, kind: str) -> None:
-        graph, self.net, self.kind = graph_of(net, KINDS[kind]), net, kind
+        graph, self.net, self.kind = _graph(net, KINDS[kind]), net, kind
         steps = [network_step(net)]
         if not graph.exact or (kind == "ntk" and len(graph.layers) > 2):
             steps.append(

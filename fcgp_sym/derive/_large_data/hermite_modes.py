@@ -7,11 +7,12 @@ import sympy as sp
 
 from ..._codegen.scalar import lambdify
 from ..._formulas.activations import z
+from ..._numerics.gaussian_table import normal_mean
 from .._core.derivation import Derivation, Step, equation
 from . import tilt as theory
 from .average import in_data
 from .spectrum import V, best_mode, lam, learning_curve, n, s
-from .tilt import J, coefficient, hermite, j, normal_mean, p, r, sine, t, tilt
+from .tilt import J, coefficient, hermite, j, p, r, sine, t, tilt
 from .windows import Windows
 
 LARGE_FAN_IN = "a large fan-in"

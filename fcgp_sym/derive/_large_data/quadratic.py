@@ -19,10 +19,8 @@ from .windows import Windows, opening
 def _plain(shape: Windows) -> Network:
     """The same sum of squares, with one index for the units and one for the input."""
     unit, entry = sp.symbols("m s", integer=True)
-    w, x = (
-        weights("w", (shape.C, shape.S), variance=shape.var_w / shape.S),
-        input_tensor("x", shape.S),
-    )
+    w = weights("w", (shape.C, shape.S), variance=shape.var_w / shape.S)
+    x = input_tensor("x", shape.S)
     units, entries = (unit, 0, shape.C - 1), (entry, 0, shape.S - 1)
     squares = sp.Sum(sp.Sum(w[unit, entry] * x[entry], entries) ** 2, units)
     return Network(shape.gain * squares + shape.offset * sp.Sum(x[entry] ** 2, entries))

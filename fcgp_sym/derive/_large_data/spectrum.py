@@ -165,9 +165,7 @@ def _fixed_point(spread: sp.Expr, steps: list[Step]) -> sp.Expr:
     return sp.factor(solution[s])
 
 
-@cache
-def _learning_curve(finite_n: bool) -> SpectralEK:
-    return SpectralEK(finite_n)
+_learning_curve = cache(SpectralEK)
 
 
 @recorded("derive.learning_curve")

@@ -6,24 +6,15 @@ only a few distinct eigenvalues.
 """
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import sympy as sp
 
-from ..._algebra.wick.canonical import Legs
+from ..._algebra.wick.diagrams import matchings
 from ..._algebra.wick.notation import components
 from ..._algebra.wick.sectors import Sector
 from ..._algebra.wick.tensors import Factors, Letter, Polynomial, einsum
 from ..._algebra.wick.terms import Feature, WeightTerm
-
-
-def _matchings(items: Sequence[Legs]) -> Iterator[list[tuple[Legs, Legs]]]:
-    if not items:
-        yield []
-    for k in range(1, len(items)):
-        for rest in _matchings([*items[1:k], *items[k + 1 :]]):
-            yield [(items[0], items[k]), *rest]
 
 
 @dataclass(frozen=True)
@@ -44,7 +35,7 @@ class GaussianInputs:
         product, parts = einsum([(scalar, ()), (tensor, legs)], legs), []
         for (factors, open_legs), coefficient in product.terms.items():
             rest = [(Polynomial.of(letter), at) for letter, at in factors if letter != self.x]
-            for matching in _matchings([at for letter, at in factors if letter == self.x]):
+            for matching in matchings([at for letter, at in factors if letter == self.x]):
                 deltas = [
                     (Polynomial.identity(size), pair)
                     for first, second in matching

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from ..._formulas.activations import z
-from ..._numerics.gaussian_table import closed_form
+from ..._numerics.gaussian_table import closed_form, normal_mean
 
 N, S, C = sp.symbols("N S C", integer=True, positive=True)
 var_a, var_w, r, sine = sp.symbols("var_a var_w r sine", positive=True)
@@ -31,12 +31,6 @@ COUNT = _MONOMIALS - sp.Piecewise((0, l < 2), (_MONOMIALS.subs(l, l - 2), True))
 def hermite(degree: int, at: sp.Expr) -> sp.Expr:
     """The Hermite polynomial of unit norm under a standard normal."""
     return sp.hermite_prob(degree, at) / sp.sqrt(sp.factorial(degree))
-
-
-def normal_mean(polynomial: sp.Expr, *variables: sp.Symbol) -> sp.Expr:
-    """The mean of a polynomial in independent standard normals."""
-    terms = sp.Poly(polynomial, *variables).terms()
-    return sp.Add(*(c * sp.Mul(*(closed_form(z**k) for k in powers)) for powers, c in terms))
 
 
 def coefficient(f: sp.Expr, degree: int, scale: sp.Expr = sp.S.One) -> sp.Expr:

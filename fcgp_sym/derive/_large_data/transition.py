@@ -78,9 +78,7 @@ class Transition(Derivation):
         )
 
 
-@lru_cache(maxsize=256)
-def _transition(net: Network, criterion: str) -> Transition:
-    return Transition(net, criterion)
+_transition = lru_cache(maxsize=256)(Transition)
 
 
 @recorded("derive.critical_channels")

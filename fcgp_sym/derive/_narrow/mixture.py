@@ -62,7 +62,8 @@ def scale_mixture(net: Network) -> Derivation:
         raise ValueError(f"net has no mixture over its scale: {reason}.")
     found, w, one = net.layers.scales, sp.Symbol("w", positive=True), mode()
     layer = log_moment().subs(b, a + s).subs(a, w / 2).replace(sp.loggamma, loggamma)
-    kappa = sp.Add(*(times * layer.subs(w, k) for k, times in Counter(found.counts).items()))
+    factors = Counter(found.counts).items()
+    kappa = sp.Add(*(times * layer.subs(w, k) for k, times in factors))
     f = sp.sqrt(c) * sigma
     expr = sp.Tuple(kappa, one.log_density, f * one.mean, f**2 * one.variance)
     names = [sp.Function("kappa")(s), "log_density", "mean", "variance"]
@@ -79,7 +80,6 @@ def scale_mixture(net: Network) -> Derivation:
             "of w weights, whatever its direction. So the following is exact."
         )
         source = "that Gaussian weights are invariant under rotations"
-    factors = Counter(found.counts).items()
     product = sp.Mul(*(sp.Function("m")(k) ** times for k, times in factors))
     steps = [
         network_step(net),

@@ -7,11 +7,11 @@ has the index of the point at which the mean is taken.
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from functools import cache
 
 import sympy as sp
 
+from ..._algebra.wick.diagrams import matchings
 from .._core.common import n, u
 from .._core.derivation import Step, equation
 from .losses import noise, y
@@ -28,19 +28,12 @@ nu = sp.Symbol("nu", integer=True)
 G = sp.IndexedBase("G")
 
 
-def _pairings(legs: list[int]) -> Iterator[Lines]:
-    if not legs:
-        yield ()
-    for other in range(1, len(legs)):
-        for rest in _pairings(legs[1:other] + legs[other + 1 :]):
-            yield tuple(sorted([(legs[0], legs[other]), *rest]))
-
-
 def _diagrams(*degrees: int) -> dict[Lines, sp.Rational]:
     """Wick's theorem on a product of Taylor terms. The contour is imaginary, so a line is -G."""
     legs = [vertex for vertex, degree in enumerate(degrees) for _ in range(degree)]
     each = sp.Rational((-1) ** (len(legs) // 2), math.prod(map(math.factorial, degrees)))
-    return {lines: count * each for lines, count in Counter(_pairings(legs)).items()}
+    counts = Counter(tuple(sorted(lines)) for lines in matchings(legs))
+    return {lines: count * each for lines, count in counts.items()}
 
 
 @cache

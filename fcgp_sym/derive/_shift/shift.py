@@ -13,10 +13,11 @@ from ..._algebra.wick.terms import expand
 from ..._base.checks import choice, positive
 from ..._codegen.features import Features
 from ..._codegen.potential import Potential
+from ..._codegen.tensors import FunctionEvaluator
 from ..._networks.network import Network
 from .._core.common import OnData, on_point
 from .._core.derivation import Step, equation, recorded
-from .._core.on_data import on_each_point, sources, table
+from .._core.on_data import sources, table
 from .._cumulants.cgf import MAX_WORK, GeneratingFunction, cgf
 from . import loops
 from .losses import LOSS_STEPS
@@ -50,7 +51,14 @@ def _value(
     X_new: Any = None,
 ) -> Any:
     F = cgf(net, order=order, max_work=max_work)
-    return on_each_point(_parts(F)[2], F.matrices, _on_one_point, net, backend, (X, u, X_new))
+    features = Features(net, F.matrices, backend)
+    evaluate = FunctionEvaluator(_parts(F)[2], backend)
+    arrays = features.unpack_one(sources(net, features, X, u, backend))
+    values = [
+        evaluate(arrays | {_on_one_point(name): a for name, a in features.unpack_one(row).items()})
+        for row in table(net, features, X if X_new is None else X_new, backend, "X_new")
+    ]
+    return np.reshape([np.asarray(value)[()] for value in values], (-1, *net.output_shape))
 
 
 def _one_loop_value(

@@ -9,12 +9,10 @@ from ..._algebra.wick.calculus import from_sympy
 from ..._algebra.wick.sectors import Sector, sectors
 from ..._algebra.wick.tensors import Polynomial, einsum
 from ..._algebra.wick.terms import expand
-from ..._codegen.features import Features
-from ..._codegen.tensors import FunctionEvaluator
 from ..._networks.network import Network
 from .._core.common import OnData
 from .._core.derivation import Step, equation
-from .._core.on_data import sources
+from .._core.on_data import value
 from .._cumulants.cgf import cgf, ring_matrix, ring_series
 from .._cumulants.series import of_matrix, only_root, unit_denominator, z
 
@@ -72,9 +70,7 @@ def _hidden_side(net: Network) -> tuple[Sector, int]:
 
 def _value(net: Network, backend: str, X: Any, u: Any) -> Any:
     F = cgf(net)
-    features = Features(net, F.matrices, backend)
-    evaluate = FunctionEvaluator(from_sympy(_on_data(net).expr, F.letters), backend)
-    return evaluate(features.unpack_one(sources(net, features, X, u, backend)))
+    return value(from_sympy(_on_data(net).expr, F.letters), F.matrices, net, backend, X, u)
 
 
 class CovarianceOnData(OnData):
