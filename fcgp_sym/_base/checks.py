@@ -61,7 +61,7 @@ def exact(name: str, value: Any) -> sp.Expr:
     return rationalise(number)
 
 
-def rationalise(expr: Any) -> Any:
+def rationalise(expr: sp.Basic) -> sp.Basic:
     """Replace each Float in a SymPy object by a Rational. One beyond a double keeps its digits."""
 
     def rational(number: sp.Float) -> sp.Rational:

@@ -8,6 +8,7 @@ from typing import Any
 import sympy as sp
 from sympy.core.symbol import Str
 from sympy.printing.pretty.stringpict import prettyForm, stringPict
+from sympy.printing.printer import Printer
 
 
 class _Pickler(pickle.Pickler):
@@ -37,13 +38,13 @@ class Verbatim(sp.Expr):
     def __new__(cls, text: Any, latex: Any) -> "Verbatim":
         return super().__new__(cls, *(Str(str(part)) for part in (text, latex)))
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return self.args[0].name
 
-    def _pretty(self, printer: Any) -> Any:
+    def _pretty(self, printer: Printer) -> prettyForm:
         return prettyForm(self.args[0].name)
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return self.args[1].name
 
 
@@ -53,17 +54,17 @@ class InOrder(sp.UnevaluatedExpr):
     def doit(self, **hints: Any) -> sp.Expr:
         return self.args[0].func(*(part.doit(**hints) for part in self.args[0].args))
 
-    def _parts(self) -> list[tuple[str, Any, bool]]:
+    def _parts(self) -> list[tuple[str, sp.Expr, bool]]:
         """Each with the sign before it, and whether it needs brackets."""
         if self.args[0].is_Add:
             return [(sign, term, False) for sign, term in signed_terms(self)]
         factors = sp.Mul.make_args(self.args[0])
         return [("*" * (k > 0), f, len(signed_terms(f)) > 1) for k, f in enumerate(factors)]
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"({printer._print(self.args[0])})"
 
-    def _pretty(self, printer: Any) -> Any:
+    def _pretty(self, printer: Printer) -> prettyForm:
         drawn = []
         for sign, part, brackets in self._parts():
             form = printer._print(part)
@@ -72,7 +73,7 @@ class InOrder(sp.UnevaluatedExpr):
             drawn += [prettyForm(*form.parens()) if brackets else form]
         return prettyForm(*stringPict.next(*drawn), binding=prettyForm.ADD)
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return " ".join(
             f"{sign.strip('*')} {printer._print(part).join(_BRACKETS[brackets])}".strip()
             for sign, part, brackets in self._parts()
@@ -82,17 +83,17 @@ class InOrder(sp.UnevaluatedExpr):
 _BRACKETS = ("", ""), (r"\left(", r"\right)")
 
 
-def terms(*parts: Any) -> InOrder:
+def terms(*parts: sp.Expr) -> InOrder:
     """A sum as a paper writes it. Nest it only in ``terms`` and ``factors``."""
     return InOrder(sp.Add(*parts, evaluate=False))
 
 
-def factors(*parts: Any) -> InOrder:
+def factors(*parts: sp.Expr) -> InOrder:
     """A product whose factors stand side by side. A first factor of -1 is its sign in a sum."""
     return InOrder(sp.Mul(*parts, evaluate=False))
 
 
-def signed_terms(expr: Any) -> list[tuple[str, Any]]:
+def signed_terms(expr: sp.Expr) -> list[tuple[str, sp.Expr]]:
     """The terms in the order that they print in. The first keeps its own sign."""
     if isinstance(expr, InOrder) and expr.args[0].is_Add:
         parts = expr.args[0].args

@@ -152,7 +152,7 @@ def latex(formula: Any) -> str:
     return _Printer().doprint(symbolic("each formula", formula))
 
 
-def _piece(sign: str, part: Any) -> str:
+def _piece(sign: str, part: sp.Basic) -> str:
     return f"{_SIGNS.get(sign, sign)} {latex(part)}".strip()
 
 

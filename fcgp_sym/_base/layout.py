@@ -8,7 +8,6 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
 
 import sympy as sp
 from sympy.concrete.expr_with_limits import ExprWithLimits
@@ -16,20 +15,20 @@ from sympy.concrete.expr_with_limits import ExprWithLimits
 from .display import InOrder, signed_terms
 
 # A sign, which is "", "+", "-" or a relation such as "==", and what stands after it.
-Piece = tuple[str, Any]
+Piece = tuple[str, sp.Basic]
 Row = list[Piece]
 _MOST_REPEATS = 12
 
 
-def _grid(node: Any) -> Any:
+def _grid(node: sp.Basic) -> sp.Basic:
     return node.blocks if isinstance(node, sp.BlockMatrix) else node
 
 
-def _is_grid(node: Any) -> bool:
+def _is_grid(node: sp.Basic) -> bool:
     return isinstance(_grid(node), sp.MatrixBase)
 
 
-def _children(node: Any) -> Iterator[Any]:
+def _children(node: sp.Basic) -> Iterator[sp.Basic]:
     """The parts that a name could stand for."""
     for part in node.args[:1] if isinstance(node, InOrder | ExprWithLimits) else node.args:
         if not isinstance(part, sp.Expr) or isinstance(node, InOrder):
@@ -38,13 +37,13 @@ def _children(node: Any) -> Iterator[Any]:
             yield part
 
 
-def _descendants(node: Any) -> Iterator[Any]:
+def _descendants(node: sp.Basic) -> Iterator[sp.Basic]:
     for part in () if _is_grid(node) else _children(node):
         yield part
         yield from _descendants(part)
 
 
-def _replaced(formula: Any, rule: dict[Any, Any]) -> Any:
+def _replaced(formula: sp.Basic, rule: dict[sp.Basic, sp.Basic]) -> sp.Basic:
     if formula in rule:
         return rule[formula]
     if isinstance(formula, sp.Rel):
@@ -56,17 +55,19 @@ def _replaced(formula: Any, rule: dict[Any, Any]) -> Any:
 
 
 class _Layout:
-    def __init__(self, formula: Any, measure: Callable[[str, Any], float], width: float) -> None:
+    def __init__(
+        self, formula: sp.Basic, measure: Callable[[str, sp.Basic], float], width: float
+    ) -> None:
         self._measure, self._width = cache(measure), width
         taken = {symbol.name for symbol in formula.atoms(sp.Symbol, sp.MatrixSymbol)}
         self._names = (name for k in itertools.count(1) if (name := f"Xi_{k}") not in taken)
         self._bound = {index for loop in formula.atoms(ExprWithLimits) for index in loop.variables}
-        self.definitions: dict[Any, Any] = {}
+        self.definitions: dict[sp.Basic, sp.Basic] = {}
 
-    def _size(self, node: Any) -> float:
+    def _size(self, node: sp.Basic) -> float:
         return self._measure("", node)
 
-    def _name(self, part: Any) -> Any:
+    def _name(self, part: sp.Basic) -> sp.Basic:
         """It carries the summed indices that the part depends on."""
         if part not in self.definitions:
             name, indices = next(self._names), sorted(part.free_symbols & self._bound, key=str)
@@ -76,7 +77,7 @@ class _Layout:
             )
         return self.definitions[part]
 
-    def without_repeats(self, formula: Any) -> Any:
+    def without_repeats(self, formula: sp.Basic) -> sp.Basic:
         """Name the large parts that occur more than once, the largest first."""
         for _ in range(_MOST_REPEATS if self._size(formula) > self._width else 0):
             counts = Counter(part for part in _descendants(formula) if not part.is_Mul)
@@ -88,7 +89,7 @@ class _Layout:
             formula = _replaced(formula, {part: self._name(part)})
         return formula
 
-    def _rule(self, node: Any) -> dict[Any, Any]:
+    def _rule(self, node: sp.Basic) -> dict[sp.Basic, sp.Basic]:
         """A replacement that makes a term narrower; none if it is all one symbol."""
         widest = max(_children(node), key=self._size, default=None)
         small = widest is None or self._size(widest) < self._width / 4
@@ -101,7 +102,7 @@ class _Layout:
         inner = {} if breaks or self._size(widest) < 0.7 * self._width else self._rule(widest)
         return inner or {widest: self._name(widest)}
 
-    def _narrowed(self, sign: str, term: Any) -> Any:
+    def _narrowed(self, sign: str, term: sp.Basic) -> sp.Basic:
         while self._measure(sign, term) > self._width:
             rule = {term: self._name(term)} if _is_grid(term) else self._rule(term)
             if (shorter := _replaced(term, rule)) == term:
@@ -109,7 +110,7 @@ class _Layout:
             term = shorter
         return term
 
-    def rows(self, formula: Any) -> list[Row]:
+    def rows(self, formula: sp.Basic) -> list[Row]:
         if self._size(formula) <= self._width:
             return [[("", formula)]]
         sides = [("", formula)]
@@ -125,7 +126,7 @@ class _Layout:
                 rows[-1].append(piece)
         return rows
 
-    def defined(self, name: Any, part: Any) -> Iterator[list[Row]]:
+    def defined(self, name: sp.Basic, part: sp.Basic) -> Iterator[list[Row]]:
         """A matrix that is too wide is given by its entries that are not zero."""
         definition = sp.Eq(name, part, evaluate=False)
         if not _is_grid(part) or self._size(definition) <= self._width:
@@ -149,7 +150,11 @@ class _Layout:
 
 
 def fitted(
-    formula: Any, measure: Callable[[str, Any], float], width: float, *, name_repeats: bool = False
+    formula: sp.Basic,
+    measure: Callable[[str, sp.Basic], float],
+    width: float,
+    *,
+    name_repeats: bool = False,
 ) -> tuple[list[Row], str, list[list[Row]]]:
     """The formula's rows, the words that lead to any definitions, and the rows of each of those.
 

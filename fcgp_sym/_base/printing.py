@@ -23,13 +23,13 @@ def _is_word(symbol: sp.Symbol) -> bool:
     return len(head) > 3 and head.isalpha() and head.lower() not in greeks
 
 
-def _inline(expr: Any) -> str:
+def _inline(expr: sp.Expr) -> str:
     text = inline(expr)
     return pretty_symbol(text) if text in greeks else text
 
 
 class _Printer(Rounding, PrettyPrinter):
-    def _print_Symbol(self, e: sp.Symbol, bold_name: bool = False) -> Any:
+    def _print_Symbol(self, e: sp.Symbol, bold_name: bool = False) -> prettyForm:
         head, _, subscript = e.name.partition("_")
         if _is_word(e):
             return prettyForm(e.name)
@@ -37,13 +37,13 @@ class _Printer(Rounding, PrettyPrinter):
             return prettyForm(f"{pretty_symbol(head)}_{pretty_symbol(subscript)}")
         return super()._print_Symbol(e, bold_name)
 
-    def emptyPrinter(self, expr: Any) -> Any:
+    def emptyPrinter(self, expr: Any) -> prettyForm:
         return prettyForm(inline(expr))
 
-    def _print_Indexed(self, e: sp.Indexed) -> Any:
+    def _print_Indexed(self, e: sp.Indexed) -> prettyForm:
         return prettyForm(f"{pretty_symbol(e.base.name)}[{', '.join(map(_inline, e.indices))}]")
 
-    def _print_Sum(self, expr: sp.Sum) -> Any:
+    def _print_Sum(self, expr: sp.Sum) -> prettyForm:
         """One sign for all the indices; ``i<N`` runs from 0 to N - 1."""
         ranges = (
             _inline(index) + (f"<{inline(last + 1)}" if first == 0 else f"={first}..{inline(last)}")
@@ -54,11 +54,11 @@ class _Printer(Rounding, PrettyPrinter):
         sign = f"{pretty_symbol('Sigma')}({', '.join(ranges)}) "
         return prettyForm(*body.left(sign), binding=prettyForm.MUL)
 
-    def _print_MatAdd(self, expr: sp.MatAdd) -> Any:
+    def _print_MatAdd(self, expr: sp.MatAdd) -> prettyForm:
         """The identity first and signs between the terms, as in ``I - M``."""
         return self.row(signed_terms(expr))
 
-    def row(self, pieces: Row) -> Any:
+    def row(self, pieces: Row) -> prettyForm:
         parts = [(_SIGNS.get(sign, f" {sign} "), self._print(part)) for sign, part in pieces]
         return prettyForm(*stringPict.next(*(form for pair in parts for form in pair)))
 

@@ -10,14 +10,14 @@ _LONG = 10**12
 _DIGITS = 10
 
 
-def _is_long(node: Any) -> bool:
+def _is_long(node: sp.Basic) -> bool:
     """A Float beyond a double's precision is not: its digits were asked for."""
     if isinstance(node, sp.Float):
         return node._prec == 53
     return isinstance(node, sp.Rational) and max(abs(node.p), node.q) >= _LONG
 
 
-def _rounded(node: Any) -> Any:
+def _rounded(node: sp.Basic) -> sp.Basic:
     return node.evalf(_DIGITS) if _is_long(node) else node
 
 

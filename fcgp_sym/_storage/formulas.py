@@ -72,7 +72,7 @@ class FormulaWriter:
 
     def __init__(self) -> None:
         self.rows: list[list[Any]] = []
-        self._places: dict[Any, int] = {}
+        self._places: dict[tuple[type, sp.Basic], int] = {}
 
     def add(self, node: sp.Basic) -> int:
         key = type(node), node
@@ -81,7 +81,7 @@ class FormulaWriter:
             self._places[key] = len(self.rows) - 1
         return self._places[key]
 
-    def _row(self, node: Any) -> list[Any]:
+    def _row(self, node: sp.Basic) -> list[Any]:
         if isinstance(node, sp.Rational):
             return ["Rational", hex(node.p), hex(node.q)]
         if isinstance(node, sp.Float):

@@ -146,13 +146,13 @@ def _unlike_shapes(*sides: Any) -> list[tuple[int, ...]]:
     return shapes if len(kept) > 1 else []
 
 
-def _array(value: Any) -> Any:
+def _array(value: Any) -> sp.Array:
     value = value.expr if isinstance(value, Derivation) else value
     parts, shape = _parts("each side", value, False), _shape(value)
     return sp.Array(parts, shape if math.prod(shape) == len(parts) else None)
 
 
-def _is_finite(formula: Any) -> bool:
+def _is_finite(formula: sp.Basic) -> bool:
     """A sum or an integral may run to infinity."""
     summands = formula.replace(lambda f: isinstance(f, sp.Sum | sp.Integral), lambda f: f.function)
     return not summands.has(sp.nan, sp.zoo, sp.oo, -sp.oo)
@@ -196,7 +196,11 @@ def _has_symmetric_sources(derivation: OnData) -> bool:
 
 
 def _compare(
-    printed: Any, derived: Any, common: dict[sp.Symbol, sp.Symbol], rtol: sp.Expr, symmetric: bool
+    printed: sp.Basic,
+    derived: sp.Basic,
+    common: dict[sp.Symbol, sp.Symbol],
+    rtol: sp.Expr,
+    symmetric: bool,
 ) -> Verdict:
     equations = [isinstance(side, sp.Eq) for side in (printed, derived)]
     if any(equations) != all(equations):
@@ -219,7 +223,7 @@ def _compare(
     return replace(verdict, difference=verdict.difference.xreplace(back), counterexample=point)
 
 
-def _renamed(side: Any, rule: Mapping[Any, Any]) -> Any:
+def _renamed(side: sp.Basic, rule: Mapping[sp.Symbol, sp.Symbol]) -> sp.Basic:
     if isinstance(side, sp.Eq):
         return sp.Eq(*(part.xreplace(rule) for part in side.args), evaluate=False)
     return side.xreplace(rule)
@@ -246,7 +250,7 @@ def _ruling(arbiter: Measurement, printed: sp.Tuple, derived: sp.Tuple) -> Rulin
     return Ruling(arbiter, supports, *columns)
 
 
-def _number(part: Any, at: Mapping[Any, Any]) -> float:
+def _number(part: sp.Basic, at: Mapping[Any, Any]) -> float:
     expr, given = part.rhs if isinstance(part, sp.Eq) else part, {str(k): v for k, v in at.items()}
     point = {}
     for symbol in named(expr):

@@ -9,14 +9,14 @@ import sympy as sp
 
 from .._base.checks import rationalise, symbolic
 from ._identity import PROVED, Verdict, at_points, by_shapes, compare, evaluated, worked_out
-from ._points import Point, Points, solutions
-from ._values import DIGITS, Ball, UndefinedError, Values
+from ._points import Points, solutions
+from ._values import DIGITS, Ball, Point, UndefinedError, Values
 
 _OPAQUE = (sp.Sum, sp.Product, sp.Indexed, sp.Trace, sp.Determinant, sp.Integral, sp.Derivative)
 _ROUNDS = 8
 
 
-def _core(residual: Any) -> Any:
+def _core(residual: sp.Expr) -> sp.Expr:
     """A residual without the factors that plainly cannot vanish."""
     if residual.is_Matrix:
         return residual
@@ -41,7 +41,9 @@ def _same_factors(first: sp.Expr, second: sp.Expr) -> bool:
     return found[0] == found[1] and bool(found[0])
 
 
-def _proportional(first: Any, second: Any, rtol: sp.Expr, symmetric: bool) -> Verdict | None:
+def _proportional(
+    first: sp.Expr, second: sp.Expr, rtol: sp.Expr, symmetric: bool
+) -> Verdict | None:
     """Test that one residual is a number times the other."""
     size = second
     if not second.is_Matrix:

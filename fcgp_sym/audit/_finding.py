@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.claim import Measurement
 from .._base.latex import Item, typeset
@@ -50,12 +51,12 @@ class Ruling:
         yield f"This fits {_SUPPORTS[self.supports]}{allowance}."
 
 
-def _short(value: Any) -> str:
+def _short(value: ArrayLike) -> str:
     array = np.asarray(value, dtype=float)
     return f"[{', '.join(map(_short, array))}]" if array.ndim else f"{array:.5g}"
 
 
-def _cut(expr: Any) -> tuple[Any, str]:
+def _cut(expr: sp.Basic) -> tuple[sp.Basic, str]:
     """The start of a long sum, and a remark on the rest."""
     factor, terms = sp.S.One, expr
     if expr.is_Mul and expr.args[-1].is_Add:
@@ -79,15 +80,15 @@ class Finding:
     equation: str
     holds: bool
     about: str
-    printed: Any
-    derived: Any
-    difference: Any
+    printed: sp.Basic
+    derived: sp.Basic
+    difference: sp.Basic
     method: str
     names: tuple[str, ...]
     arbiter: Ruling | None
     note: str
     proved: bool = False
-    counterexample: Mapping[Any, Any] | None = field(default=None, hash=False)
+    counterexample: Mapping[sp.Expr, sp.Expr] | None = field(default=None, hash=False)
 
     def __bool__(self) -> bool:
         return self.holds
@@ -101,7 +102,7 @@ class Finding:
         about = f": {self.about}" if self.about else ""
         return f"{self.equation} {self._verdict}{about} ({self.method})"
 
-    def _rows(self) -> Iterator[tuple[str, str, Any]]:
+    def _rows(self) -> Iterator[tuple[str, str, sp.Basic | None]]:
         """Each line of the evidence, as its heading, its words and its formula."""
         sides = {"printed": self.printed, "derived": self.derived, "difference": self.difference}
         parts = {k: side if isinstance(side, sp.Tuple) else (side,) for k, side in sides.items()}
@@ -161,7 +162,7 @@ class _Wrapper(textwrap.TextWrapper):
         ]
 
 
-def _linear(formula: Any) -> str:
+def _linear(formula: sp.Basic) -> str:
     sides = formula.args if isinstance(formula, sp.Eq) else (formula,)
     return " = ".join(map(inline, sides)).replace("**", "^")
 

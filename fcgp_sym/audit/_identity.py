@@ -3,15 +3,14 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from .._base.checks import rationalise
 from .._base.precision import mp, to_mpf
-from ._points import CASES, Point, Points
-from ._values import Ball, UndefinedError, Values, apart
+from ._points import CASES, Points
+from ._values import Ball, Point, UndefinedError, Values, apart
 
 PROVED, BY_ALGEBRA = "proved by exact algebra", "by exact algebra"
 _NOT_SCALAR = (sp.MatrixExpr, sp.Sum, sp.Product, sp.Indexed)
@@ -21,7 +20,7 @@ _SIMPLE = 40
 @dataclass(frozen=True)
 class Verdict:
     holds: bool
-    difference: Any
+    difference: sp.Expr
     method: str
     counterexample: Point | None = None
 
@@ -33,13 +32,13 @@ def _is_rational(expr: sp.Expr) -> bool:
     )
 
 
-def _is_zero(expr: Any) -> bool:
+def _is_zero(expr: sp.Expr) -> bool:
     if isinstance(expr, sp.MatrixBase):
         return all(entry == 0 for entry in expr)
     return bool(expr.is_ZeroMatrix if expr.is_Matrix else expr == 0)
 
 
-def _difference(printed: Any, derived: Any) -> Any:
+def _difference(printed: sp.Expr, derived: sp.Expr) -> sp.Expr:
     if printed.is_Matrix:
         return (printed - derived).doit().expand()
     terms = (*sp.Add.make_args(printed), *sp.Add.make_args(-derived))
@@ -51,17 +50,17 @@ def _difference(printed: Any, derived: Any) -> Any:
     return sp.factor(sp.together(difference)) if _is_rational(difference) else difference
 
 
-def worked_out(expr: Any) -> Any:
+def worked_out(expr: sp.Expr) -> sp.Expr:
     """Do the derivatives and limits, and the integrals and series that SymPy can."""
 
-    def wanted(node: Any) -> bool:
+    def wanted(node: sp.Basic) -> bool:
         endless = isinstance(node, sp.Sum | sp.Product) and sp.Tuple(*node.limits).has(sp.oo)
         return endless or isinstance(node, sp.Derivative | sp.Limit | sp.Integral | sp.Subs)
 
     return expr.replace(wanted, lambda node: node.doit(deep=False))
 
 
-def _require_values(difference: Any) -> None:
+def _require_values(difference: sp.Expr) -> None:
     if any(node.has(AppliedUndef) for node in difference.atoms(sp.Integral, sp.Derivative)):
         raise ValueError(
             "printed and derived differ in an integral or a derivative of an undefined function, "
@@ -69,7 +68,7 @@ def _require_values(difference: Any) -> None:
         )
 
 
-def evaluated(points: Points, *formulas: Any) -> Iterator[tuple[Point, list[list[Ball]]]]:
+def evaluated(points: Points, *formulas: sp.Expr) -> Iterator[tuple[Point, list[list[Ball]]]]:
     """Each point at which all the formulas have values, with those values."""
     for point in points:
         values = Values(point, points.draw)
@@ -83,7 +82,7 @@ def _is_real(ball: Ball) -> bool:
 
 
 def at_points(
-    printed: Any, derived: Any, rtol: sp.Expr, symmetric: bool, scale: Any = None
+    printed: sp.Expr, derived: sp.Expr, rtol: sp.Expr, symmetric: bool, scale: sp.Expr | None = None
 ) -> Verdict:
     """Look for a point where the two differ by over ``rtol`` times ``scale``, or ``derived``."""
     pair = sp.Tuple(printed, derived)
@@ -114,7 +113,7 @@ def at_points(
     )
 
 
-def compare(printed: Any, derived: Any, rtol: sp.Expr, symmetric: bool) -> Verdict:
+def compare(printed: sp.Expr, derived: sp.Expr, rtol: sp.Expr, symmetric: bool) -> Verdict:
     """Two scalars, or two matrices."""
     if printed.is_Matrix and printed.shape != derived.shape:
         return by_shapes(printed.shape, derived.shape)
@@ -139,5 +138,5 @@ def compare(printed: Any, derived: Any, rtol: sp.Expr, symmetric: bool) -> Verdi
     return Verdict(found.holds, difference, method, found.counterexample)
 
 
-def by_shapes(printed: Any, derived: Any) -> Verdict:
+def by_shapes(printed: tuple[int, ...], derived: tuple[int, ...]) -> Verdict:
     return Verdict(False, sp.nan, f"by their shapes, {printed} and {derived}", {})

@@ -5,22 +5,20 @@ import itertools
 import random
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
 
 import sympy as sp
 from sympy.core.assumptions import check_assumptions
 from sympy.solvers.solveset import invert_real
 
 from .._base.checks import rationalise
-from ._values import DIGITS, STAIRS, STEPS
+from ._values import DIGITS, STAIRS, STEPS, Point
 
-Point = dict[Any, Any]
 CASES = (*STEPS, *STAIRS, sp.Piecewise)
 COMPLEX = (sp.I, sp.re, sp.im, sp.conjugate, sp.arg, sp.Adjoint)
 _NODES, _FEWEST, _MOST = 20_000, 12, 150
 
 
-def named(expr: Any) -> set[Any]:
+def named(expr: sp.Basic) -> set[sp.Expr]:
     """The free scalar and matrix symbols, with the sizes of the matrices."""
     sizes = sp.Tuple(*(m.shape for m in expr.atoms(sp.MatrixExpr))).free_symbols
     labels = {base.label for base in expr.atoms(sp.IndexedBase)}
@@ -61,7 +59,7 @@ def _pool(facts: frozenset[tuple[str, bool]], kind: str, off_the_line: bool) -> 
     return found
 
 
-def solutions(formula: Any, symbol: sp.Symbol, point: Point) -> list[sp.Expr] | None:
+def solutions(formula: sp.Expr, symbol: sp.Symbol, point: Point) -> list[sp.Expr] | None:
     """All the real zeros in one symbol, the others being at ``point``; None if they are unknown."""
     others = {other: value for other, value in point.items() if other != symbol}
     variable = sp.Dummy(real=True)
@@ -119,7 +117,7 @@ class Points:
             return False
         return check_assumptions(value, against=symbol) is not False
 
-    def draw(self, node: Any, kind: str = "ordinary") -> sp.Expr:
+    def draw(self, node: sp.Expr, kind: str = "ordinary") -> sp.Expr:
         """A value for a symbol, a tensor's entry or an undefined function."""
         if node in self._sizes or node in self._ends:
             top = 5 if self._tensors else 12
@@ -143,7 +141,7 @@ class Points:
     def _matrix(self, matrix: sp.MatrixSymbol, point: Point) -> sp.ImmutableMatrix:
         scale = self._rng.choice((1, 10, 100, 1000))
 
-        def entry(*_: Any) -> sp.Expr:
+        def entry(*_: int) -> sp.Expr:
             real, imaginary = (sp.Rational(self._rng.randint(-99, 99), 17 * scale) for _ in "ri")
             return real + sp.I * imaginary * int(self.complex)
 
@@ -158,7 +156,7 @@ class Points:
         """A point whose values are each of one of these kinds."""
         return self._completed({s: self.draw(s, self._rng.choice(kinds)) for s in self.symbols})
 
-    def _with(self, point: Point, symbol: sp.Symbol, values: Iterable[Any]) -> Iterator[Point]:
+    def _with(self, point: Point, symbol: sp.Symbol, values: Iterable[sp.Expr]) -> Iterator[Point]:
         scalars = {s: point[s] for s in self.symbols}
         for value in dict.fromkeys(values):
             if self.allows(symbol, value):

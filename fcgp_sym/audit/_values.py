@@ -9,7 +9,7 @@ their own, and their precision is one setting for all threads.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from .._base.checks import rationalise
 from .._base.precision import mp, to_mpf
 from .._codegen.printers import compiled
 
+Point = dict[sp.Expr, sp.Expr]
 DIGITS = 100
 FLOAT_RTOL = 1e-12
 STEPS = (sp.Max, sp.Min, sp.Abs, sp.sign, sp.Heaviside, sp.KroneckerDelta)
@@ -144,12 +145,12 @@ class Values:
     the point.
     """
 
-    def __init__(self, point: Mapping[Any, Any], draw: Callable[[Any], sp.Expr]) -> None:
+    def __init__(self, point: Point, draw: Callable[[sp.Expr], sp.Expr]) -> None:
         self.point, self._draw, self._terms = dict(point), draw, 0
-        self._known: dict[Any, Ball] = {}
+        self._known: dict[sp.Expr, Ball] = {}
         self._tables: dict[Any, list[tuple[list[Ball], Ball]]] = {}
 
-    def __call__(self, formula: Any) -> list[Ball]:
+    def __call__(self, formula: sp.Expr) -> list[Ball]:
         """The value, or a matrix's entries. Raises UndefinedError."""
         try:
             if formula.is_Matrix:
@@ -158,13 +159,13 @@ class Values:
         except (ArithmeticError, ValueError, TypeError, IndexError, MatrixError, NoConvergence):
             raise UndefinedError from None
 
-    def _written(self, node: Any, indices: dict[Any, Any]) -> Any:
+    def _written(self, node: sp.Expr, indices: Point) -> sp.Expr:
         """By SymPy, which knows every kind of matrix."""
         node = node.xreplace(self.point | indices)
         node = node.replace(sp.Identity, sp.ImmutableMatrix.eye).doit()
         return node.as_explicit() if node.is_Matrix else node
 
-    def _value(self, node: Any, indices: dict[Any, Any]) -> Ball:
+    def _value(self, node: sp.Expr, indices: Point) -> Ball:
         if node.is_Rational:
             return Ball(node)
         if node in indices:
@@ -175,8 +176,8 @@ class Values:
             self._known[node] = self._computed(node, indices)
         return self._known[node]
 
-    def _computed(self, node: Any, indices: dict[Any, Any]) -> Ball:
-        def values(nodes: Any) -> list[Ball]:
+    def _computed(self, node: sp.Expr, indices: Point) -> Ball:
+        def values(nodes: Iterable[sp.Expr]) -> list[Ball]:
             return [self._value(part, indices) for part in nodes]
 
         if isinstance(node, sp.Symbol):
@@ -213,7 +214,9 @@ class Values:
             return _applied(node.func, values(node.args))
         return self._by_sympy(node, indices)
 
-    def _drawn(self, entry_at: Callable[[Any], Any], places: list[Ball], name: Any) -> Ball:
+    def _drawn(
+        self, entry_at: Callable[[list[sp.Expr]], sp.Expr], places: list[Ball], name: Any
+    ) -> Ball:
         """A table of random values, in which places that may be equal share theirs."""
         table = self._tables.setdefault((name, len(places)), [])
         for others, value in table:
@@ -224,7 +227,7 @@ class Values:
         table.append((places, self._value(self.point[entry], {})))
         return table[-1][1]
 
-    def _loop(self, node: Any, limits: Any, indices: dict[Any, Any]) -> Ball:
+    def _loop(self, node: sp.Expr, limits: tuple[sp.Tuple, ...], indices: Point) -> Ball:
         if not limits:
             return self._value(node.function, indices)
         index, *ends = limits[-1]
@@ -239,7 +242,7 @@ class Values:
         terms = [self._loop(node, limits[:-1], indices | {index: sp.Integer(k)}) for k in run]
         return (total if isinstance(node, sp.Sum) else product)(terms)
 
-    def _holds(self, condition: Any, indices: dict[Any, Any]) -> bool:
+    def _holds(self, condition: sp.Basic, indices: Point) -> bool:
         if not condition.is_Relational:
             parts = [self._holds(part, indices) for part in condition.args]
             return bool(condition.func(*parts) if parts else condition)
@@ -249,7 +252,7 @@ class Values:
         sign = 1 if isinstance(gap.number, mp.mpc) and condition.rel_op in ("==", "!=") else None
         return bool(condition.func(sign or int(mp.sign(gap.number)), 0))
 
-    def _by_sympy(self, node: Any, indices: dict[Any, Any]) -> Ball:
+    def _by_sympy(self, node: sp.Expr, indices: Point) -> Ball:
         """An integral, a series or a hypergeometric function, at moderate values only."""
         point = {s: v for s, v in (self.point | indices).items() if s in node.free_symbols}
         if any(value != 0 and not 1e-2 <= abs(value) <= 30 for value in point.values()):

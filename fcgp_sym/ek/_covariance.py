@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.progress import progress
 from ..derive._large_data.windows import Windows
@@ -31,7 +32,12 @@ class CovarianceSolution(Curve):
 
 
 def _problem(
-    shape: Windows, noise: float, finite_n: bool, link: sp.Expr, spectrum: Any, alignment: Any
+    shape: Windows,
+    noise: float,
+    finite_n: bool,
+    link: sp.Expr,
+    spectrum: ArrayLike | None,
+    alignment: ArrayLike | None,
 ) -> ScaledKernel:
     N, S = int(shape.N), int(shape.S)
     variances = np.ones(S) if spectrum is None else checked_spectrum("spectrum", spectrum)
@@ -92,8 +98,8 @@ def solve_linear(
     noise: float,
     finite_n: bool,
     link: sp.Expr,
-    spectrum: Any,
-    alignment: Any,
+    spectrum: ArrayLike | None,
+    alignment: ArrayLike | None,
 ) -> CovarianceSolution:
     problem, rows, learned = _problem(shape, noise, finite_n, link, spectrum, alignment), [], []
     for n in progress(points.ravel(), desc="learning curve", unit="point"):

@@ -19,7 +19,7 @@ IMPROVE = (
 
 
 def warn_past_limit(
-    errors: Mapping[str, Any],
+    errors: Mapping[str, ArrayLike],
     n: ArrayLike,
     *,
     C: ArrayLike | None = None,
@@ -45,7 +45,7 @@ def warn_past_limit(
     return bool(worst > LIMIT)
 
 
-def judged(result: Any) -> dict[str, Any]:
+def judged(result: Any) -> dict[str, np.ndarray]:
     """The errors that count. That of a discrepancy does not, if it is under 1% of the target."""
     errors = dict(result.info["error"])
     for name in errors.keys() & {"alpha_train", "alpha_test"}:

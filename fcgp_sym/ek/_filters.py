@@ -92,7 +92,7 @@ class Mesh:
 
     @classmethod
     def of_prior(cls, S: int) -> "Mesh":
-        def quantile(size: int, inverse: Callable[..., Any]) -> float:
+        def quantile(size: int, inverse: Callable[[float, float], float]) -> float:
             return math.sqrt(2 * inverse(max(size, 1) / 2, _RARE) / S)
 
         lowest, thinnest = (quantile(size, scipy.special.gammaincinv) for size in (S, S - 1))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -93,7 +92,10 @@ def root(given: np.ndarray, gain: np.ndarray) -> np.ndarray:
 
 
 def with_fluctuations(
-    values: Mapping[str, Any], norm: ArrayLike, gain: ArrayLike, beside: Sequence[Any] = (0, 0)
+    values: Mapping[str, ArrayLike],
+    norm: ArrayLike,
+    gain: ArrayLike,
+    beside: Sequence[ArrayLike] = (0, 0),
 ) -> dict[str, np.ndarray]:
     """The theory's ``results``, on arrays that broadcast; NaN where there is no root.
 
@@ -115,7 +117,7 @@ def with_fluctuations(
 
 
 def _one_teacher(
-    values: Mapping[str, Any], norms: ArrayLike, gains: ArrayLike
+    values: Mapping[str, ArrayLike], norms: ArrayLike, gains: ArrayLike
 ) -> dict[str, np.ndarray]:
     """Solve for each channel of a teacher beside the others, until that settles."""
     beside = np.zeros((2, np.size(norms)))
@@ -129,7 +131,7 @@ def _one_teacher(
 
 
 def of_test_error(
-    values: Mapping[str, Any], norm: float, beside: float, mse: float, gain: float, modes: float
+    values: Mapping[str, float], norm: float, beside: float, mse: float, gain: float, modes: float
 ) -> float:
     """The relative error of a linear CNN's test error; 1 if the finer theory has no root."""
     better = with_fluctuations(values, norm, gain, (beside, 0))["mse"]
@@ -138,7 +140,7 @@ def of_test_error(
 
 
 def of_eq_16(
-    values: Mapping[str, Any], norm: ArrayLike, found: ArrayLike, *, one_teacher: bool = False
+    values: Mapping[str, ArrayLike], norm: ArrayLike, found: ArrayLike, *, one_teacher: bool = False
 ) -> dict[str, np.ndarray]:
     """The relative errors of ``found = (alpha_train, alpha_test, Q)``, and of the mean output.
 

@@ -40,7 +40,7 @@ class QuadraticSolution:
 
 
 def solve_squares(
-    net: Network, n: Any, noise: Any, norm: Any, dps: int | None
+    net: Network, n: Any, noise: Any, norm: sp.Expr, dps: int | None
 ) -> QuadraticSolution:
     ek, n, noise = quadratic_equations(net), positive("n", n), checked_noise(noise, False)
     *found, e0, e1 = to_digits(lambda: _root(ek)(n, noise, norm), dps)

@@ -48,7 +48,7 @@ class Student:
     def filters(self, mesh: Mesh) -> Filters:
         return filters(self.activation, self.N, self.S, self.var_w, mesh)
 
-    def of_field(self, name: str, J: Any) -> np.ndarray:
+    def of_field(self, name: str, J: np.ndarray) -> np.ndarray:
         return formulas()[name](J, self.N, self.C, self.var_a)[0]
 
 

@@ -1,9 +1,12 @@
 """``solve``: check the request, and hand it to the equations that the network has."""
 
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
+import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.progress import progress
 from .._formulas.activations import z
@@ -22,12 +25,12 @@ from ._white import teacher_norms
 def solve(
     net: Network,
     *,
-    n: Any,
+    n: ArrayLike,
     noise: Any = 1,
-    teacher: Any = None,
+    teacher: sp.Expr | None = None,
     teacher_norm: Any = 1,
-    spectrum: Any = None,
-    alignment: Any = None,
+    spectrum: ArrayLike | None = None,
+    alignment: ArrayLike | None = None,
     q: Any = "exact",
     dps: int | None = None,
 ) -> Any:
@@ -84,7 +87,7 @@ def solve(
     return result
 
 
-def _each(n: Any) -> Any:
+def _each(n: ArrayLike) -> Iterable[Any]:
     """The numbers in n, with all their digits."""
     if not np.ndim(n):
         return [n]

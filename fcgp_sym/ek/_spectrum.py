@@ -98,12 +98,12 @@ class Spectrum:
         return math.exp(scipy.optimize.brentq(residual, *bracket, xtol=1e-15, maxiter=1000))
 
 
-def on_modes(lam: np.ndarray, s: Any) -> Any:
+def on_modes(lam: np.ndarray, s: float | np.ndarray) -> float | np.ndarray:
     """s, for each mode. One with no variance is the same at any s, so it never gets zero."""
     return s if np.all(s) else np.where(lam > 0, s, 1)
 
 
-def fraction(lam: np.ndarray, s: Any) -> np.ndarray:
+def fraction(lam: np.ndarray, s: float | np.ndarray) -> np.ndarray:
     """The share of a mode that is learned."""
     return _compiled(False)["fraction"](lam, on_modes(lam, s))
 
@@ -144,7 +144,7 @@ def few_points(modes: ArrayLike, n: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return _compiled(True)["few_points"](modes, np.maximum(n, np.add(modes, 1)))
 
 
-def per_mode(name: str, value: Any, modes: int) -> np.ndarray:
+def per_mode(name: str, value: ArrayLike, modes: int) -> np.ndarray:
     array = real_array(name, value)
     if array.shape != (modes,):
         raise ValueError(
@@ -154,7 +154,7 @@ def per_mode(name: str, value: Any, modes: int) -> np.ndarray:
     return array
 
 
-def checked_spectrum(name: str, eigenvalues: Any) -> np.ndarray:
+def checked_spectrum(name: str, eigenvalues: ArrayLike) -> np.ndarray:
     lam = real_array(name, eigenvalues)
     if lam.ndim != 1 or not lam.size:
         raise ValueError(f"{name} must be a list of numbers, not of shape {lam.shape}.")
@@ -165,14 +165,14 @@ def checked_spectrum(name: str, eigenvalues: Any) -> np.ndarray:
     return np.where(lam > (rounding if lam.min() < 0 else 0), lam, 0)
 
 
-def checked_points(n: Any) -> np.ndarray:
+def checked_points(n: ArrayLike) -> np.ndarray:
     points = real_array("n", n)
     if not points.size or points.min() <= 0:
         raise ValueError(f"n must be a positive number or an array of them, not {n!r}.")
     return points.copy()
 
 
-def is_finite_n(q: Any) -> bool:
+def is_finite_n(q: object) -> bool:
     if not np.isscalar(q) or q not in ("exact", 1):
         raise ValueError(f"q must be 'exact', or 1 for the plain equivalent kernel, not {q!r}.")
     return q == "exact"
@@ -190,14 +190,14 @@ def checked_noise(noise: Any, finite_n: bool) -> sp.Expr:
 
 
 def learning_curve(
-    eigenvalues: Any,
-    coefficients: Any,
+    eigenvalues: ArrayLike,
+    coefficients: ArrayLike,
     *,
-    n: Any,
+    n: ArrayLike,
     noise: float = 1,
-    multiplicities: Any = None,
+    multiplicities: ArrayLike | None = None,
     label_noise: float = 0,
-    q: Any = "exact",
+    q: str | float = "exact",
 ) -> LearningCurve:
     """Predict GP regression on n points, averaged over data sets (Naveh & Ringel, Eq. 15, App. D).
 

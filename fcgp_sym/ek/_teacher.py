@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.interpolate
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.checks import real_array
 from .._base.errors import ConvergenceError
@@ -112,7 +113,7 @@ class TeacherSolution(Curve):
         """Values of the overlap that cover its density."""
         return np.linspace(-1, 1, 401) * max(overlap.reach for overlap in self._overlaps)
 
-    def density(self, overlap: Any) -> Any:
+    def density(self, overlap: ArrayLike) -> np.ndarray:
         """The density of a channel's overlap ``sqrt(S) w.w*``. The axes of ``n`` come first."""
         at = real_array("overlap", overlap)
         found = [one.density(at) for one in self._overlaps]

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from .._base.axes import axes
+from .._base.axes import Axes, axes
 from .._base.checks import positive
 from .._formulas.activations import formula
 from ..transition._chaos import critical_curve
 
 
-def edge_of_chaos(activation: Any, *, var_b: float = 1.0, ax: Any = None) -> Any:
+def edge_of_chaos(activation: Any, *, var_b: float = 1.0, ax: Axes | None = None) -> Axes:
     """Draw the ordered and chaotic phases over (var_w, var_b), up to this var_b. Returns the axes.
 
     The line is dashed where its fixed point repels the kernel. A scale-invariant activation is

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.axes import axes
+from .._base.axes import Axes, axes
 from .._base.checks import choice, positive, real_array
 from ..transition._phase import PhaseDiagram
 from ._marks import count, dots, legend_beside, logarithmic, with_legend
@@ -20,8 +20,8 @@ def alpha_curve(
     *,
     split: str = "test",
     label: str | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Draw alpha, where ``<f> = (1 - alpha) g``, against C (Naveh & Ringel, Figs. 1A and 3A).
 
     ``theory`` is ``transition.phase_diagram`` on a list of C, and is drawn as a line. ``sampled``
@@ -43,8 +43,8 @@ def alpha_agreement(
     *,
     split: str = "test",
     label: str | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Draw sampled against predicted alpha (Naveh & Ringel, Figs. 1B and 3B). Returns the axes.
 
     The arguments are those of ``alpha_curve``. The prediction is interpolated in ``log C``.
@@ -67,8 +67,8 @@ def feature_strength(
     sampled: Sampled | None = None,
     *,
     critical: Mapping[str, Any] | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Draw ``Q = w*' Sigma_W w*`` and the bulk's edge against C (Naveh & Ringel, Fig. 2B).
 
     ``theory`` is ``transition.phase_diagram`` on a list of C, and ``sampled`` maps C to

@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.axes import axes
+from .._base.axes import Axes, axes
 from .._base.checks import real_array
 from .._fitting.scores import SAMPLING, Scores, squared_gap
 from ._marks import dots, logarithmic, with_legend
 
 
 def gp_distance(
-    comparisons: Mapping[Any, Scores], X: Any, *, label: str | None = None, ax: Any = None
-) -> Any:
+    comparisons: Mapping[Any, Scores],
+    X: Any,
+    *,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the mean square distance from the GP against width (Naveh & Ringel, Fig. 4).
 
     ``comparisons`` maps each width to what ``fc.compare`` returns, and the distance is taken at
@@ -47,8 +51,8 @@ def gp_distance(
 
 
 def learning_curve(
-    sizes: ArrayLike, errors: ArrayLike, *, label: str | None = None, ax: Any = None
-) -> Any:
+    sizes: ArrayLike, errors: ArrayLike, *, label: str | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw the median test error over data sets, and its quartiles (Naveh & Ringel, Fig. 5).
 
     ``errors`` has one row for each of ``sizes`` and one column for each data set. Returns the axes.

@@ -2,13 +2,12 @@
 
 import math
 from collections import Counter
-from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from .._algebra.wick.tensors import Factors
-from .._base.axes import axes
+from .._base.axes import Axes, axes
 from .._base.checks import integer
 from .._base.latex import latex
 from .._base.latex_width import points
@@ -65,7 +64,7 @@ def _coefficient(coefficient: sp.Expr) -> str:
     return text.replace(r"\frac", r"\dfrac")
 
 
-def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Any = None) -> Any:
+def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Axes | None = None) -> Axes:
     """Draw a cumulant's diagrams, those with the most pairings first. Returns the axes.
 
     A dot is a source tensor, so one copy of the network. A line is a summed index, coloured by its
@@ -89,9 +88,10 @@ def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Any = None) -> Any:
             label = None if size in colours else f"${sp.latex(size)}$"
             colour = colours.setdefault(size, f"C{len(colours)}")
             ax.plot(*(centre + curve).T, color=colour, label=label)
-        ax.scatter(*(centre + places).T, s=150, c="w", edgecolors="k", zorder=3)
-        for (letter, _), place in zip(diagram.factors, centre + places, strict=True):
-            ax.text(*place, letter.name, ha="center", va="center_baseline", fontsize="x-small")
+        xs, ys = (centre + places).T
+        ax.scatter(xs, ys, s=150, c="w", edgecolors="k", zorder=3)
+        for (letter, _), x, y in zip(diagram.factors, xs, ys, strict=True):
+            ax.text(x, y, letter.name, ha="center", va="center_baseline", fontsize="x-small")
         caption = f"${_coefficient(diagram.coefficient)}$\n{diagram.count:,} pairings"
         ax.annotate(caption, centre - (0, 1.35), ha="center", va="top", fontsize="x-small")
         ax.update_datalim([centre + _CELL * (-0.5, 0.6), centre + _CELL * (0.5, -0.35)])

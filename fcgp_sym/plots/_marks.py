@@ -6,33 +6,37 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from .._base.axes import Axes
+
 # Over a range of up to so many decades, the ticks with these first digits get a label.
 _LABELLED = {0.8: (1, 2, 3, 5, 7), 1.4: (1, 2, 5), 2.4: (1, 3)}
 
 
-def dots(ax: Any, x: ArrayLike, y: ArrayLike, errors: ArrayLike, **style: Any) -> Any:
+def dots(ax: Axes, x: ArrayLike, y: ArrayLike, errors: ArrayLike, **style: Any) -> Any:
     """Draw sampled values as points with error bars. Returns their colour."""
     return ax.errorbar(x, y, errors, fmt="o", markersize=3.5, capsize=2, **style)[0].get_color()
 
 
-def with_legend(ax: Any, label: str | None) -> Any:
+def with_legend(ax: Axes, label: str | None) -> Axes:
     """Return the axes, with a legend if the caller gave a label."""
     if label is not None:
         ax.legend()
     return ax
 
 
-def legend_beside(ax: Any) -> Any:
+def legend_beside(ax: Axes) -> Axes:
     """Return the axes, with a legend to their right, where it covers nothing.
 
     A figure that does not lay itself out would cut it off there, so it gets one inside.
     """
-    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
-    ax.legend(fontsize="small", **beside if ax.figure.get_layout_engine() else {})
+    if ax.figure.get_layout_engine():
+        ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    else:
+        ax.legend(fontsize="small")
     return ax
 
 
-def logarithmic(ax: Any, names: str) -> None:
+def logarithmic(ax: Axes, names: str) -> None:
     """Make the axes "x", "y" or "xy" logarithmic, with plain numbers over a short range."""
     for name in names:
         ax.set(**{f"{name}scale": "log"})

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.axes import axes
+from .._base.axes import Axes, axes
 from .._base.checks import choice, real_array
 from .._base.progress import progress
 from ..ntk import errors, simulate
@@ -25,9 +25,9 @@ def ntk_errors(
     theory: bool = True,
     simulation: dict[str, Any] | None = None,
     label: str | None = None,
-    ax: Any = None,
+    ax: Axes | None = None,
     **model: Any,
-) -> Any:
+) -> Axes:
     """Draw the "test" or "train" error against one size (Adlam & Pennington, Figs. 3 and 4).
 
     One of ``m``, ``n0`` and ``n1`` is a list, and ``model`` holds the options that ``ntk.errors``
@@ -44,7 +44,8 @@ def ntk_errors(
         raise ValueError("m, n0 and n1 must be positive: one a list of sizes, the others numbers.")
     if not (theory or simulation is not None):
         raise ValueError("With theory=False there is nothing to draw; pass simulation={}.")
-    (name,), ax, style = listed, axes(ax), {"label": label}
+    (name,), ax = listed, axes(ax)
+    style: dict[str, Any] = {"label": label}
 
     if simulation is not None:
         runs = [
@@ -66,8 +67,8 @@ def ntk_errors(
 
 
 def ntk_error_map(
-    phi: ArrayLike, psi: ArrayLike, *, quantity: str = "test", ax: Any = None, **model: Any
-) -> Any:
+    phi: ArrayLike, psi: ArrayLike, *, quantity: str = "test", ax: Axes | None = None, **model: Any
+) -> Axes:
     """Draw the "test" or "train" error over two lists of ratios (Adlam & Pennington, Fig. 3a).
 
     ``model`` holds the options of ``ntk.errors``. The colour scale is logarithmic, and leaves

@@ -1,11 +1,9 @@
 """The plots of the feature-learning transition."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.axes import axes
+from .._base.axes import Axes, axes
 from .._base.checks import real_array
 from ..transition._phase import PhaseDiagram
 from ..transition._specialisation import KURTOSIS, SpecialisationDiagram
@@ -13,7 +11,7 @@ from ..transition._spectrum import SpikedSpectrum
 from ._marks import legend_beside, logarithmic
 
 
-def phase_diagram(diagram: PhaseDiagram | SpecialisationDiagram, *, ax: Any = None) -> Any:
+def phase_diagram(diagram: PhaseDiagram | SpecialisationDiagram, *, ax: Axes | None = None) -> Axes:
     """Draw the outlier's overlap with the teacher over (C, n). Returns the axes.
 
     One line is where the outlier leaves the bulk, and the other where Q meets the bulk's edge.
@@ -62,8 +60,8 @@ def _is_grid(C: ArrayLike, n: ArrayLike) -> bool:
 
 
 def weight_spectrum(
-    spectrum: SpikedSpectrum, eigenvalues: ArrayLike | None = None, *, ax: Any = None
-) -> Any:
+    spectrum: SpikedSpectrum, eigenvalues: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
     """Draw the bulk's density, Q and any outlier, over a histogram of ``eigenvalues`` if given.
 
     Those may be ``Draws.weight_spectra``. Their zeros count in the total but are not drawn.
@@ -89,8 +87,7 @@ def weight_spectrum(
     )
     for positions, label, colour, style in marks:
         if np.size(positions):
-            ax.vlines(
-                positions, 0, 0.4, colour, style, label=label, transform=ax.get_xaxis_transform()
-            )
+            upright = ax.get_xaxis_transform()
+            ax.vlines(positions, 0, 0.4, colour, style, label=label, transform=upright)  # type: ignore[arg-type]
     ax.set(xlabel=r"eigenvalue of $\Sigma_W$", ylabel="density", ylim=(0, None))
     return legend_beside(ax)

@@ -1,17 +1,14 @@
 """The large-data theory of a network on a teacher: its learning curve, and what its channels do."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.axes import axes
+from .._base.axes import Axes, axes
 from .._base.checks import real_array
 from .._base.extras import require
 from ..ek._error import LIMIT
 from ..ek._teacher import Curve, TeacherSolution
-from ._cnn import sampled_points
+from ._cnn import Sampled, sampled_points
 from ._marks import count, dots, legend_beside, logarithmic
 
 _MOST_LABELS = 10
@@ -19,11 +16,11 @@ _MOST_LABELS = 10
 
 def ek_curve(
     curve: Curve,
-    sampled: Mapping[Any, tuple[float, float]] | None = None,
+    sampled: Sampled | None = None,
     *,
     label: str = "network",
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the test error against n, beside that of the Gaussian process. Returns the axes.
 
     ``curve`` is what ``ek.solve`` returns for a list of n, with a teacher or a spectrum. Open
@@ -36,20 +33,22 @@ def ek_curve(
         )
     ax, order = axes(ax), np.argsort(curve.n)
     (line,) = ax.plot(curve.n[order], curve.mse[order], label=label)
-    style = {"color": line.get_color()}
-    ax.plot(curve.n[order], curve.gp_mse[order], linestyle="dashed", label="its GP", **style)
+    colour = line.get_color()
+    ax.plot(curve.n[order], curve.gp_mse[order], linestyle="dashed", label="its GP", color=colour)
     if (rough := curve.info["error"]["mse"] > LIMIT).any():
-        ax.plot(curve.n[rough], curve.mse[rough], "o", fillstyle="none", label="rough", **style)
+        ax.plot(
+            curve.n[rough], curve.mse[rough], "o", fillstyle="none", label="rough", color=colour
+        )
     if sampled is not None:
-        dots(ax, *sampled_points(sampled, "n"), label="sampled", **style)
+        dots(ax, *sampled_points(sampled, "n"), label="sampled", color=colour)
     logarithmic(ax, "xy")
     ax.set(xlabel="training points $n$", ylabel="test error")
     return legend_beside(ax)
 
 
 def overlap_density(
-    solution: TeacherSolution, overlaps: ArrayLike | None = None, *, ax: Any = None
-) -> Any:
+    solution: TeacherSolution, overlaps: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
     """Draw the density of a channel's overlap with the teacher, at each n. Returns the axes.
 
     The scale is logarithmic, because specialised channels are few. ``overlaps`` are sampled values

@@ -61,7 +61,9 @@ def _at_zero(unit: Unit) -> sp.Expr:
     return sp.Add(*(sp.limit(f, z, 0) ** 2 for f in sides)) / 2
 
 
-def _crossing(gap: Callable[[Any], Any], start: float, stride: float) -> tuple[float, float] | None:
+def _crossing(
+    gap: Callable[[float], float], start: float, stride: float
+) -> tuple[float, float] | None:
     """Walk from ``start`` by a factor at a time, until the sign changes."""
     here, sign = start, gap(start) > 0
     while min(_TINY, start) <= here <= max(_HUGE, start):
@@ -124,7 +126,7 @@ def critical_variance(activation: Any, *, var_b: Any = 0, dps: int | None = None
     return found
 
 
-def _root(gap: Callable[[float], Any], low: float, high: float) -> float:
+def _root(gap: Callable[[float], float], low: float, high: float) -> float:
     with working(15):
         return float(bracketed_root(lambda x: mp.mpf(float(gap(float(x)))), low, high))
 

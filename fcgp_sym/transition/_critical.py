@@ -24,7 +24,7 @@ def critical_channels(
     n: Any = None,
     *,
     noise: Any = 1,
-    teacher: Any = None,
+    teacher: sp.Expr | None = None,
     teacher_norm: Any = 1,
     criterion: str = "spike",
     q: Any = "exact",
@@ -83,7 +83,7 @@ def critical_channels(
 def critical_points(
     net: Network,
     *,
-    teacher: Any,
+    teacher: sp.Expr,
     noise: Any = 1,
     teacher_norm: Any = 1,
     criterion: str = "kurtosis",

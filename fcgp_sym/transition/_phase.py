@@ -4,6 +4,8 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.checks import positive
 from .._base.precision import mp
@@ -41,7 +43,7 @@ class PhaseDiagram(SpikedSpectrum):
         return {"error": of_eq_16(self._values, self._values["teacher_norm"], found)}
 
     @property
-    def in_range(self) -> Any:
+    def in_range(self) -> np.ndarray:
         return np.max([self._narrowing, *judged(self).values()], axis=0) <= LIMIT
 
 
@@ -83,15 +85,15 @@ def warn_out_of_range(diagram: PhaseDiagram, advice: str, *, stacklevel: int) ->
 def phase_diagram(
     net: Network | None = None,
     *,
-    N: Any = None,
-    S: Any = None,
-    C: Any = None,
-    n: Any,
-    noise: Any = 1,
-    teacher: Any = None,
-    teacher_norm: Any = 1,
-    var_a: Any = 1,
-    var_w: Any = 1,
+    N: ArrayLike | None = None,
+    S: ArrayLike | None = None,
+    C: ArrayLike | None = None,
+    n: ArrayLike,
+    noise: ArrayLike = 1,
+    teacher: sp.Expr | None = None,
+    teacher_norm: ArrayLike = 1,
+    var_a: ArrayLike = 1,
+    var_w: ArrayLike = 1,
     q: Any = "exact",
 ) -> Any:
     """Solve the linear CNN's Eq. 16 and its weight spectrum on arrays (Naveh & Ringel, IV.4).

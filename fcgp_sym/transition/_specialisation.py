@@ -53,7 +53,7 @@ class SpecialisationDiagram:
     info: dict[str, Any]
 
 
-def read(net: Any, teacher: Any, teacher_norm: Any, *, any_C: bool) -> tuple[Windows, sp.Expr]:
+def read(net: Any, teacher: sp.Expr, teacher_norm: Any, *, any_C: bool) -> tuple[Windows, sp.Expr]:
     """The network's numbers and the link. With ``any_C``, the width may be a symbol."""
     shape = windows(require_network(net))
     link = positive("teacher_norm", teacher_norm) * link_of(shape, teacher)
@@ -98,7 +98,9 @@ def _first_crossing(margin: Callable[[float], float], start: float, end: float, 
     )
 
 
-def _by_kurtosis(shape: Windows, link: sp.Expr, n: Any, noise: float, finite_n: bool) -> float:
+def _by_kurtosis(
+    shape: Windows, link: sp.Expr, n: sp.Expr | None, noise: float, finite_n: bool
+) -> float:
     net = student(shape, link)
     found: list[Any] = [None]  # the last solution, from which the next starts
     # No source has an exponent over 0.01 in the bulk while n^2 / C stays below this.
@@ -127,7 +129,12 @@ def _coexistence(shape: Windows, link: sp.Expr) -> tuple[Callable[..., Any], ...
 
 
 def _by_coexistence(
-    shape: Windows, link: sp.Expr, n: Any, noise: sp.Expr, finite_n: bool, dps: int | None
+    shape: Windows,
+    link: sp.Expr,
+    n: sp.Expr | None,
+    noise: sp.Expr,
+    finite_n: bool,
+    dps: int | None,
 ) -> Any:
     """Find the second peak on a grid in floats, and polish it with the equations themselves."""
     on_grid, residuals, points = _coexistence(shape, link)
@@ -181,7 +188,13 @@ def _by_coexistence(
 
 
 def critical(
-    shape: Windows, link: sp.Expr, n: Any, noise: Any, criterion: Any, q: Any, dps: int | None
+    shape: Windows,
+    link: sp.Expr,
+    n: sp.Expr | None,
+    noise: Any,
+    criterion: str,
+    q: Any,
+    dps: int | None,
 ) -> Any:
     """The width at which channels specialise on n points; or that n, if it is None."""
     noise, finite_n = positive("noise", noise), is_finite_n(q)

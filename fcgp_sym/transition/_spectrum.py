@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.checks import positive, real_array
 from .._base.errors import ApproximationWarning
@@ -21,7 +22,7 @@ from ..ek._linear import solve_eq_16
 from ..ek._white import NET, by_name
 
 
-def positive_arrays(**values: Any) -> list[np.ndarray]:
+def positive_arrays(**values: ArrayLike) -> list[np.ndarray]:
     """Return copies of the arguments as positive float arrays whose shapes broadcast."""
     arrays = {name: real_array(name, value).copy() for name, value in values.items()}
     for name, array in arrays.items():
@@ -39,7 +40,7 @@ def positive_arrays(**values: Any) -> list[np.ndarray]:
 
 
 @cache
-def _compiled() -> dict[str, Callable[..., Any]]:
+def _compiled() -> dict[str, Callable[..., np.ndarray]]:
     law, t = theory.spiked_spectrum(), theory
     return {
         "bulk": lambdify([t.r], [*law.edges, law.atom]),
@@ -64,7 +65,7 @@ class SpikedSpectrum:
     - ``overlap``: the squared cosine of its eigenvector with ``w*``; until it leaves, zero.
     """
 
-    def __init__(self, *, S: Any, C: Any, Q: Any, var_w: Any = 1) -> None:
+    def __init__(self, *, S: ArrayLike, C: ArrayLike, Q: ArrayLike, var_w: ArrayLike = 1) -> None:
         arrays = positive_arrays(S=S, C=C, Q=Q, var_w=var_w)
         self.S, self.C, self.Q, self.var_w = (array[()] for array in arrays)
         with np.errstate(all="ignore"):  # the formulas divide by zero at Q = 1, outside their range
@@ -78,7 +79,7 @@ class SpikedSpectrum:
             self.margin, self.detached = margin[()], (margin > 0)[()]
             self.outlier, self.overlap = self.var_w * outlier[()], overlap[()]
 
-    def density(self, z: Any) -> Any:
+    def density(self, z: ArrayLike) -> np.ndarray:
         """The bulk's density at the eigenvalues ``z``. It integrates to ``1 - atom``."""
         z = real_array("z", z)
         with np.errstate(all="ignore"):
@@ -95,7 +96,7 @@ class SpikedSpectrum:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def bulk_narrowing(values: dict[str, Any]) -> Any:
+def bulk_narrowing(values: dict[str, Any]) -> np.ndarray:
     """The relative fall of ``Sigma_W`` across the teacher, to first order in 1/C.
 
     It goes with the fraction of a mode that the GP learns, which q corrects for finite n.

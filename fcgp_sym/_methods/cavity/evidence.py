@@ -3,7 +3,6 @@
 import math
 import time
 from functools import cache
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -56,7 +55,7 @@ def _log_mean(
     return log_mean(potential, size, kind.copies, kind.copies, rng, error=error, deadline=deadline)
 
 
-def _count(plan: Plan, kept: dict[str, Any]) -> float:
+def _count(plan: Plan, kept: dict[str, np.ndarray]) -> float:
     """G_k, from one population's worth of the stored particles."""
     eq, noise, spread = equations(), 0.0, 0.0
     for name, kind in plan.kinds.items():
@@ -71,7 +70,7 @@ def _count(plan: Plan, kept: dict[str, Any]) -> float:
 
 
 def log_evidence(
-    plan: Plan, kept: dict[str, Any], known: dict[str, Any], seed: int
+    plan: Plan, kept: dict[str, np.ndarray], known: dict[str, np.ndarray], seed: int
 ) -> tuple[float, float]:
     """The log evidence and its Monte Carlo error. ``known`` has the bulk's m, u and S, and D_L."""
     eq, C = equations(), plan.kinds["bulk"].repeats if "bulk" in plan.kinds else 0

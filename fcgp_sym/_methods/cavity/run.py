@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from ..._base.checks import fits_in_memory, integer
 from ..._base.futures import gather
@@ -19,7 +20,7 @@ KEPT = 4_200_000  # how many weights a result holds, at two bytes each
 LEGS = (300, 400, 550, 750, 1000, 1400, 2000, 3000)  # the steps after which a run may stop
 
 
-def _advanced(populations: list[Population], steps: int, task: Task, bar: Any) -> list[Population]:
+def _advanced(populations: list[Population], steps: int, task: Task, bar: tqdm) -> list[Population]:
     if task.executor is None:
         return [each.run(steps, bar.update) for each in populations]
     futures = [task.executor.submit(each.run, steps) for each in populations]

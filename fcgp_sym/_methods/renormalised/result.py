@@ -38,7 +38,7 @@ class _FirstLayer:
         table, (b, offset) = self.form(points, name)[1], self._beside(points, name)[1:]
         return table if table.size else np.zeros((len(b), 1)), b, offset[:, None], None
 
-    def unseen(self, rows: Rows, whole: bool) -> Any:
+    def unseen(self, rows: Rows, whole: bool) -> float:
         return 0.0
 
 

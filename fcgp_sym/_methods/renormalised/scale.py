@@ -22,7 +22,7 @@ _CONTOUR_STEP, _CONTOUR_NODES, _CONTOUR_BEND = 0.08, 70, 0.5
 
 
 @cache
-def compiled(name: str) -> Callable[..., Any]:
+def compiled(name: str) -> Callable[..., np.ndarray]:
     a, b, moment = theory.a, theory.b, theory.log_moment()
     if name in theory.Mode._fields:
         return lambdify([theory.c, theory.sigma, theory.y], getattr(theory.mode(), name))

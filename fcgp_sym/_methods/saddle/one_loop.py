@@ -1,13 +1,14 @@
 """The saddle point with its first correction (Naveh & Ringel, A.34)."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
 from ..._base.errors import ApproximationWarning
 from ..._posterior.posterior import LIMIT, ratio
+from ..._posterior.task import Task
 from .evidence import next_term
+from .model import Model
 from .regression import Regression
 from .result import SHRINKING
 
@@ -17,8 +18,8 @@ class OneLoopPosterior(Regression):
 
     _name, _method = "OneLoopPosterior", "one-loop"
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, task: Task, model: Model, table: np.ndarray) -> None:
+        super().__init__(task, model, table)
         loop = self._fluctuations.one_loop
         self._T, self._slope = self._T + loop.T, self._slope + loop.slope
         change = self._discrepancy_of(loop.u).reshape(self.discrepancy.shape)

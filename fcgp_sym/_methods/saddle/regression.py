@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -82,7 +81,9 @@ class Regression(Saddle):
                 f"times its size. {self._advice}"
             )
 
-    def _predicted(self, points: np.ndarray, with_std: bool) -> tuple[Any, Any, dict[str, float]]:
+    def _predicted(
+        self, points: np.ndarray, with_std: bool
+    ) -> tuple[np.ndarray, np.ndarray | None, dict[str, float]]:
         if self._is_gp:
             return super()._predicted(points, with_std)
         moments, changes, variance_change = [], [], self._variance_change
@@ -96,7 +97,7 @@ class Regression(Saddle):
         error = self._errors(np.hstack(changes), variance_change)
         return np.concatenate(means), np.concatenate(stds) if with_std else None, error
 
-    def _error_at(self, points: np.ndarray, *moments: Any) -> dict[str, float]:
+    def _error_at(self, points: np.ndarray, *moments: np.ndarray | None) -> dict[str, float]:
         return self.info["error"] if self._is_gp else self._predicted(points, True)[2]
 
     def _errors(self, means: np.ndarray, variance_change: np.ndarray) -> dict[str, float]:

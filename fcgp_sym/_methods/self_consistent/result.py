@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 import scipy.special
+from tqdm import tqdm
 
 from ..._base.blocks import blocks
 from ..._base.checks import fits_in_memory
@@ -49,7 +50,9 @@ class SelfConsistent(Posterior):
 
     _advice = "Check with fc.sample."
 
-    def __init__(self, task: Task, found: dict[str, Any], data: Any = None) -> None:
+    def __init__(
+        self, task: Task, found: dict[str, Any], data: tuple[Whitened, Forms] | None = None
+    ) -> None:
         super().__init__(task, "self-consistent")
         if data is not None:
             self._data = data
@@ -191,7 +194,7 @@ def _counts(C: int, kinds: int) -> tuple[int, ...]:
 
 
 def _integrate(
-    channels: Channels, symmetric: Solution, bar: Any
+    channels: Channels, symmetric: Solution, bar: tqdm
 ) -> tuple[np.ndarray, list[Solution]]:
     """The trapezoid rule in ``t = log r``, where ``r = sum_c (v . theta_c)^2`` along the mode v.
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...plots._ntk import ntk_error_map, ntk_errors
@@ -13,7 +14,7 @@ _Options = dict[str, Any]
 _FEW: _Options = {"draws": 2, "labels": 1, "test_points": 20}
 
 
-def _panel() -> tuple[Figure, Any]:
+def _panel() -> tuple[Figure, Axes]:
     figure = Figure((6.6, 3.8), layout="constrained")
     return figure, figure.subplots()
 
@@ -56,7 +57,7 @@ def _kernel_sweep(quick: bool) -> Figure:
     return figure
 
 
-def _mark_transitions(ax: Any, m: int, n0: int) -> None:
+def _mark_transitions(ax: Axes, m: int, n0: int) -> None:
     for width, name in ((m / (n0 + 1), "$p = m$"), (m, "$n_1 = m$")):
         ax.axvline(width, color="grey", linewidth=0.6, zorder=0)
         ax.text(width, 1.01, name, ha="center", va="bottom", transform=ax.get_xaxis_transform())

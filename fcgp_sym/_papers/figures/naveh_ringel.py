@@ -106,7 +106,7 @@ def _transition(quick: bool) -> Figure:
         eigenvalues = [run["spectra"] for run in _runs(study)[C]]
         ax = weight_spectrum(study.theory(C), eigenvalues, ax=panels[str(C)])
         ax.set_ylabel(f"density, $C$ = {C}")
-        ax.get_legend().remove()
+        ax.get_legend().remove()  # type: ignore[union-attr]
         if shown[-1] != C:
             ax.set_xlabel("")
     panels[str(shown[0])].legend(
