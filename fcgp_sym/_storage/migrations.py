@@ -7,10 +7,8 @@ from .._posterior.task import CROSS_ENTROPY
 
 
 def upgraded(result: dict[str, Any], version: int) -> dict[str, Any]:
-    return _from_version_1(result) if version == 1 else result
-
-
-def _from_version_1(result: dict[str, Any]) -> dict[str, Any]:
+    if version != 1:
+        return result
     method, info = result["method"], dict(result["info"])
     if method == "saddle" and result["loss"] == CROSS_ENTROPY:
         info["averaged"] = False  # its probabilities were the softmax of the mean

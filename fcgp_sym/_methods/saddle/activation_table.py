@@ -177,7 +177,7 @@ class KernelModel(Stateful):
             self.correction.apply(self, X, name, table)
         return table
 
-    def unseen_covariance(self, X: np.ndarray, name: str) -> np.ndarray:
+    def unseen_covariance(self, X: np.ndarray) -> np.ndarray:
         """The covariance that the features leave out, less what the table has in its place."""
         new, seen, unseen = self._parts(X)
         column, rest = self._for_each_output(unseen), self.kernel.matrix(new) - seen @ seen.T

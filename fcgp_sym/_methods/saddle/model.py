@@ -11,7 +11,7 @@ from ..._codegen.potential import Potential
 from ..._networks.network import Network
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.state import Stateful
-from ...derive._cumulants.cgf import MAX_WORK, cgf, series_term
+from ...derive._cumulants.cgf import cgf, series_term
 
 
 class Derivatives(Protocol):
@@ -100,7 +100,5 @@ class PolynomialModel(Stateful):
 
 
 @lru_cache(maxsize=64)
-def polynomial_model(
-    net: Network, order: int | None, max_work: float = MAX_WORK
-) -> PolynomialModel:
+def polynomial_model(net: Network, order: int | None, max_work: float) -> PolynomialModel:
     return PolynomialModel(net, order, max_work)

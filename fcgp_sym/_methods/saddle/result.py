@@ -79,7 +79,7 @@ class Saddle(Posterior):
         with np.errstate(over="ignore", invalid="ignore"):
             covariance = self._fluctuations.covariance_at(table)
             if unseen := getattr(self._model, "unseen_covariance", None):
-                covariance += unseen(points, "X_test")
+                covariance += unseen(points)
             return table @ self._slope, covariance
 
     def _training_covariance(self) -> np.ndarray:
