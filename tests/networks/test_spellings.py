@@ -92,7 +92,7 @@ def results(kind, net, arrange):
     if kind != "erf":
         order = None if kind == "linear" else 4
         found["cumulant"] = [fc.derive.cumulant(net, 4)(*train[:4].reshape(4, *net.input_shape))]
-        found["saddle"] = fitted(fc.solve(net, train, y, order=order))
+        found["saddle"] = fitted(fc.solve(net, train, y, method="saddle", order=order))
         found["one loop"] = fitted(fc.solve(net, train, y, order=order, one_loop=True))
     if kind == "linear":
         ek = fc.ek.solve(net, n=100)
