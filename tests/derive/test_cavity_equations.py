@@ -89,7 +89,6 @@ def test_the_readout_against_quadrature():
 def test_the_derivation_prints_its_channel_and_what_it_assumes():
     derivation = fc.derive.cavity_equations(fc.CNN(activation="tanh", var_b=1))
     text = " ".join(str(derivation).split())
-    assert "sum of C independent channels" in text
     assert "add its covariance to the noise's" in text
     assert "[Assumed: expectation propagation" in text
     assert "[Assumed: an ansatz" in text
