@@ -21,7 +21,7 @@ from .singular import patches, require_moment
 
 _STEP = 1e-6  # of the central difference that stands in for a callable's derivative
 
-_POWER: Any = implemented_function("whole_power", lambda x, k: math.prod([x] * int(k)))
+_POWER = implemented_function("whole_power", lambda x, k: math.prod([x] * int(k)))
 
 OnArrays = Callable[[np.ndarray], np.ndarray]
 

@@ -104,7 +104,9 @@ class _Writer:
             code += f".reshape({shape})"
         return array.name if code == "{}" else self.line(code, array.name)
 
-    def _shaped(self, name: str, groups: list[list[Hashable]], sizes: Mapping[Any, int]) -> _Array:
+    def _shaped(
+        self, name: str, groups: list[list[Hashable]], sizes: Mapping[Hashable, int]
+    ) -> _Array:
         """The inverse of ``_arranged``."""
         found = {label: sizes[label] for group in groups for label in group}
         if any(len(group) != 1 for group in groups):

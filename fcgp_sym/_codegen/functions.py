@@ -10,7 +10,7 @@ from scipy import special
 from sympy.functions.special.polynomials import OrthogonalPolynomial
 
 from .._base.precision import mp, to_mpf
-from .._formulas.functions import FUNCTIONS
+from .._formulas.functions import FUNCTIONS, Slopes
 from .._formulas.tables import Table
 
 select, above, reaches, equal, finite, shift, expit, softplus = sp.symbols(
@@ -18,7 +18,7 @@ select, above, reaches, equal, finite, shift, expit, softplus = sp.symbols(
 )
 
 
-_INTERNAL: dict[Any, Callable[..., Any]] = {
+_INTERNAL: dict[type, Callable[..., np.ndarray]] = {
     select: np.where,
     above: lambda a, b: np.greater(a, b).astype(float),
     reaches: lambda a, b: np.greater_equal(a, b).astype(float),
@@ -29,7 +29,7 @@ _INTERNAL: dict[Any, Callable[..., Any]] = {
     softplus: lambda a: np.maximum(a, 0) + np.log1p(np.exp(-np.abs(a))),
 }
 # The slopes of those, and of SymPy's functions where generated code has a quicker or safer form.
-_SLOPES: dict[Any, Callable[..., tuple[Any, ...]]] = {
+_SLOPES: dict[type, Slopes] = {
     sp.Pow: lambda a, b: (b * a ** (b - 1), finite(sp.log(a)) * a**b),
     sp.Max: lambda a, b: (above(a, b), reaches(b, a)),
     sp.Min: lambda a, b: (above(b, a), reaches(a, b)),
@@ -42,7 +42,7 @@ _SLOPES: dict[Any, Callable[..., tuple[Any, ...]]] = {
 _UFUNCS = {sp.Pow: np.power, sp.Max: np.maximum, sp.Min: np.minimum}
 
 
-def is_internal(function: Any) -> bool:
+def is_internal(function: type) -> bool:
     """Whether SymPy does not know the function."""
     return function in _INTERNAL
 
@@ -65,7 +65,9 @@ def precise(function: Any) -> Callable[..., Any]:
 
 
 @lru_cache(maxsize=1024)
-def slope(function: Any, numbers: tuple[Any, ...], position: int) -> tuple[sp.Expr, list[Any]]:
+def slope(
+    function: Any, numbers: tuple[sp.Expr | None, ...], position: int
+) -> tuple[sp.Expr, list[sp.Expr]]:
     """A partial derivative and its arguments: ``numbers``, with a symbol in place of each None."""
     args = [sp.Symbol(f"a{at}", real=True) if n is None else n for at, n in enumerate(numbers)]
     if (slopes := _SLOPES.get(function) or FUNCTIONS[function].slopes) is None:

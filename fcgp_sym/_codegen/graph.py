@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from .._formulas.symbols import Scalar
 from .._formulas.tables import Table
 from .einsum import Labels, path
 
@@ -80,7 +81,7 @@ def make(kind: str, data: Any, args: Sequence[View], output: Mapping[Hashable, i
     return View(Node(key, kind, data, inner, labels, shape, reads), outer)
 
 
-def number(value: Any) -> View:
+def number(value: Scalar) -> View:
     return make("number", sp.sympify(value, strict=True), (), {})
 
 
@@ -97,9 +98,9 @@ def apply(function: Any, *args: View) -> View:
     return make("map", function, args, sizes_of(args))
 
 
-def add(terms: Iterable[tuple[Any, View]]) -> View:
+def add(terms: Iterable[tuple[Scalar, View]]) -> View:
     """A linear combination, from pairs of a coefficient and a view."""
-    total: dict[View, Any] = {}
+    total: dict[View, Scalar] = {}
     for coefficient, view in terms:
         total[view] = total.get(view, 0) + coefficient
     signed = [
@@ -146,7 +147,9 @@ def spread(view: View, sizes: Mapping[Hashable, int]) -> View:
     return make("add", (1,), [view], view.sizes | missing) if missing else view
 
 
-def ordered(roots: Iterable[View], inside: Callable[[Node], Any] = lambda n: n.args) -> list[Node]:
+def ordered(
+    roots: Iterable[View], inside: Callable[[Node], Sequence[View]] = lambda n: n.args
+) -> list[Node]:
     """The nodes that the roots need, each after those that it reads."""
     done: dict[Node, None] = {}
     stack = [(root.node, False) for root in reversed(list(roots))]

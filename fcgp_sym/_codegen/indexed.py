@@ -22,7 +22,7 @@ from .translate import Translator
 
 Arrays = Mapping[str, np.ndarray]
 Operand = tuple[np.ndarray, Labels]
-Definition = tuple[sp.Indexed, Sequence[Sequence[Any]], sp.Expr]  # an entry, its limits, its value
+Definition = tuple[sp.Indexed, Sequence[sp.Tuple], sp.Expr]  # an entry, its limits, its value
 
 
 class LinearTerm(NamedTuple):

@@ -1,7 +1,5 @@
 """What generated code calls on matrices. Leading axes broadcast, so each may be a stack."""
 
-from typing import Any
-
 import numpy as np
 
 
@@ -32,6 +30,6 @@ def log_determinant(matrix: np.ndarray) -> np.ndarray:
     return size + np.log(sign)
 
 
-def shifted(matrix: np.ndarray, diagonal: Any) -> np.ndarray:
+def shifted(matrix: np.ndarray, diagonal: np.ndarray | float) -> np.ndarray:
     """The matrix plus a multiple of the identity."""
     return matrix + diagonal * np.eye(matrix.shape[-1])

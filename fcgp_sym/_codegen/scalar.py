@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.checks import choice, rationalise, symbolic
 from .._base.precision import handed_back, mp, to_mpf, working
@@ -14,7 +15,7 @@ from .printers import compiled
 BACKENDS = ("numpy", "mpmath")
 
 
-def _to_array(value: Any) -> np.ndarray:
+def _to_array(value: ArrayLike) -> np.ndarray:
     """Convert to floating point, because integer arrays fail on negative powers."""
     return np.asarray(value, dtype=complex if np.iscomplexobj(value) else float)
 
@@ -31,7 +32,7 @@ def lambdify(
     expr: Any,
     backend: str = "numpy",
     *,
-    conditions: Iterable[Any] = (),
+    conditions: Iterable[sp.Basic] = (),
     checked: bool = False,
 ) -> Callable[..., Any]:
     """Compile an expression, or a list, tuple or explicit matrix of them, to a function.
@@ -65,7 +66,7 @@ def lambdify(
                 )
         return values
 
-    def in_numpy(values: list[Any]) -> Any:
+    def in_numpy(values: list[ArrayLike]) -> Any:
         arrays = [_to_array(value) for value in values]
         for place, symbol in enumerate(arguments):
             if symbol.is_Matrix and arrays[place].ndim < 2:
@@ -93,7 +94,7 @@ def lambdify(
     return function
 
 
-def matrix_function(expr: sp.Basic) -> Callable[..., Any]:
+def matrix_function(expr: sp.Basic) -> Callable[..., np.ndarray]:
     """For inner loops: a function of floats and stacks of matrices, with no checks.
 
     It takes each symbol by name, and ignores other names. Shapes are read from the arrays.

@@ -4,7 +4,7 @@ With the mpmath backend the arrays hold mpmath numbers, and the same contraction
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +16,14 @@ from .._algebra.wick.sectors import BlockMatrix
 from .._algebra.wick.tensors import Letter, Polynomial, einsum
 from .._base.checks import fits_in_memory
 from .._base.precision import mp, to_mpf
+from .._formulas.symbols import Size
 from .einsum import Contraction, Labels, plan
 
 Arrays = dict[str, np.ndarray]
 _BATCH = "batch"
 
 
-def numeric_shape(shape: Iterable[Any]) -> tuple[int, ...]:
+def numeric_shape(shape: Iterable[Size]) -> tuple[int, ...]:
     return tuple(map(int, shape))
 
 
@@ -33,7 +34,7 @@ class _Diagram(NamedTuple):
     operands: list[tuple[str, Any]]
     labels: tuple[Labels, ...]
     output: Labels
-    sizes: dict[Any, int]
+    sizes: dict[Hashable, int]
     where: Any
 
 
@@ -55,7 +56,7 @@ class Evaluator:
         sizes: Mapping[sp.Symbol, int] | None = None,
         picks: Mapping[str, slice] | None = None,
     ) -> None:
-        def numeric(shape: Iterable[Any]) -> tuple[int, ...]:
+        def numeric(shape: Iterable[Size]) -> tuple[int, ...]:
             return numeric_shape((sizes or {}).get(size, size) for size in shape)
 
         self.shape, picks = numeric(polynomial.shape), picks or {}
@@ -63,7 +64,7 @@ class Evaluator:
         self._batched = [letter.name for letter in polynomial.letters if letter in batched]
         self._terms: list[_Diagram] = []
         for (factors, legs), coefficient in polynomial.terms.items():
-            lengths: dict[Any, int] = dict(zip(legs, self.shape, strict=True))
+            lengths: dict[Hashable, int] = dict(zip(legs, self.shape, strict=True))
             for letter, at in factors:
                 lengths.update(zip(at, numeric(letter.shape), strict=True))
             picked: dict = {at[1]: (at[0], picks[a.name]) for a, at in factors if a.name in picks}
@@ -101,7 +102,7 @@ class Evaluator:
         return np.zeros(shape) if total is None else total
 
 
-def _cut(legs: Labels, picked: Mapping[Any, tuple[Any, slice]]) -> Any:
+def _cut(legs: Labels, picked: Mapping[Hashable, tuple[Hashable, slice]]) -> Any:
     """The index of an array's part that is picked."""
     if picked.keys().isdisjoint(legs):
         return ...

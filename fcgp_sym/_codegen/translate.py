@@ -11,14 +11,14 @@ import itertools
 import math
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 from sympy.logic.boolalg import to_nnf
 
 from .._formulas.activations import z
 from .._formulas.structure import renamed
-from .._formulas.symbols import Weights
+from .._formulas.symbols import Scalar, Weights
 from .._formulas.tables import TableEntry
 from . import functions as fn
 from .graph import (
@@ -38,7 +38,7 @@ from .graph import (
 from .singular import may_be_singular, patches
 
 Scope = dict[sp.Symbol, tuple[Hashable, range]]  # an index's label, and the values it takes
-Exponent = tuple[tuple[Any, View], ...]  # a linear combination
+Exponent = tuple[tuple[Scalar, View], ...]  # a linear combination
 _NEVER = -(sp.Integer(10) ** 300)  # the exponent of a masked term; infinity would give inf - inf
 
 
@@ -48,7 +48,7 @@ class Value(NamedTuple):
     plain: View
     mantissa: View
     exponent: Exponent = ()
-    growth: Any = 0
+    growth: Scalar = 0
 
 
 def _plain(view: View) -> Value:
@@ -183,11 +183,11 @@ class Translator:
         self._defined: dict[sp.Basic, tuple[Value, list[tuple[Hashable, range]]]] = {}
         self.given: dict[sp.Symbol, View] = {}
 
-    def scope(self, limits: Sequence[Sequence[Any]]) -> Scope:
+    def scope(self, limits: Sequence[sp.Tuple]) -> Scope:
         """A new label for each ``(index, first, last)``."""
         return {i: (next(self._fresh), range(int(a), int(b) + 1)) for i, a, b in limits}
 
-    def define(self, entry: sp.Indexed, limits: Sequence[Sequence[Any]], formula: sp.Expr) -> None:
+    def define(self, entry: sp.Indexed, limits: Sequence[sp.Tuple], formula: sp.Expr) -> None:
         """Let later formulas read ``entry``, at any indices."""
         scope = self.scope(limits)
         indices = entry.indices if isinstance(entry, sp.Indexed) else ()
@@ -198,7 +198,7 @@ class Translator:
         """The formula's value, with an axis for each label of ``scope`` that it depends on."""
         return self._value(expr, scope).plain
 
-    def _value(self, expr: Any, scope: Scope) -> Value:
+    def _value(self, expr: sp.Basic, scope: Scope) -> Value:
         if expr in scope:
             label, values = scope[expr]
             return _plain(add([(1, positions(label, len(values))), (1, number(values.start))]))
@@ -262,7 +262,7 @@ class Translator:
             return _plain(add([(1, rest), *value.exponent]))
         return None
 
-    def _map(self, expr: Any, scope: Scope) -> View:
+    def _map(self, expr: sp.Basic, scope: Scope) -> View:
         if isinstance(expr, sp.Piecewise):
             result = number(sp.nan)
             for case, condition in reversed(expr.args):
@@ -282,7 +282,7 @@ class Translator:
             return reduce(lambda a, b: apply(expr.func, b, a), args)
         return apply(expr.func, *args)
 
-    def _truth(self, condition: Any, scope: Scope) -> View:
+    def _truth(self, condition: sp.Basic, scope: Scope) -> View:
         """Nonzero where a condition holds."""
         if isinstance(condition, sp.And | sp.Or):
             parts = [self._truth(part, scope) for part in condition.args]

@@ -1,8 +1,9 @@
 """Activations as formulas in ``z``: the one parser, and a formula's smooth pieces."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -45,6 +46,7 @@ _UFUNCS = {
     "ndtr": (1 + sp.erf(z / sp.sqrt(2))) / 2,
 }
 
+ActivationLike: TypeAlias = str | sp.Expr | Callable[..., Any]
 Piece = tuple[sp.Expr, sp.Expr, sp.Expr]  # a smooth formula, and the ends of its interval
 
 
@@ -64,7 +66,7 @@ def find_formula(given: Any) -> sp.Expr | None:
     return rationalise(given).xreplace(dict.fromkeys(given.free_symbols, z))
 
 
-def formula(given: Any, name: str = "activation") -> sp.Expr:
+def formula(given: ActivationLike, name: str = "activation") -> sp.Expr:
     """Read a name, an expression in one symbol, a SymPy callable or a NumPy ufunc."""
     if (found := find_formula(given)) is None:
         raise ValueError(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from .._base.checks import real_array, symbolic
 from .._base.latex import aligned, in_math, latex
@@ -25,11 +26,11 @@ class Formula:
 
     def __init__(
         self,
-        expr: Any,
+        expr: sp.Expr,
         *,
-        output: Any = None,
-        hidden: Any = None,
-        where: Mapping[Any, Any] | None = None,
+        output: tuple | sp.Tuple | None = None,
+        hidden: object = None,
+        where: Mapping[sp.Indexed, sp.Expr] | None = None,
     ) -> None:
         if not isinstance(expr, sp.Expr) or expr.is_Matrix:
             raise ValueError(
@@ -109,7 +110,7 @@ class Formula:
                 f"net.subs({example})."
             )
 
-    def points(self, X: Any, name: str = "X") -> np.ndarray:
+    def points(self, X: ArrayLike, name: str = "X") -> np.ndarray:
         """Return checked data of shape ``(n, *input_shape)``; each point may come flat."""
         shape, size = self.input_shape, math.prod(self.input_shape)
         array = real_array(name, X)
@@ -122,7 +123,7 @@ class Formula:
             )
         return array.reshape(len(array), *shape)
 
-    def targets(self, y: Any, n: int, name: str = "y") -> np.ndarray:
+    def targets(self, y: ArrayLike, n: int, name: str = "y") -> np.ndarray:
         """Return checked values of shape ``(n, *output_shape)``, one for each point and output."""
         array, shape = real_array(name, y), (n, *self.output_shape)
         if array.shape != shape and not (math.prod(shape) == n and array.shape in [(n,), (n, 1)]):
@@ -144,7 +145,7 @@ class Formula:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("layers", "expr")}
 
-    def _lines(self) -> list[tuple[Any, sp.Expr, Sequence[Weights]]]:
+    def _lines(self) -> list[tuple[sp.Expr, sp.Expr, Sequence[Weights]]]:
         """A deep network has a line for each layer, and any other is one formula."""
         if not self.where and (len(self.layers) <= 2 or math.isfinite(self.layers.degree)):
             return [(sp.Symbol("f"), self.expr, self.weights)]

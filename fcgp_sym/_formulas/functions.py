@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 from mpmath.libmp import NoConvergence
+from numpy.typing import ArrayLike
 from scipy import special
 
 from .._base.precision import mp, working
+from .symbols import Scalar
 
 Numeric = Callable[..., Any]
+Slopes = Callable[..., tuple[Scalar, ...]]
 _BUT_LAST = slice(-1)
 
 
@@ -31,7 +34,7 @@ class Special(NamedTuple):
     floats: Numeric | None
     precise: Numeric
     orders: slice = slice(0)
-    slopes: Callable[..., tuple[Any, ...]] | None = None
+    slopes: Slopes | None = None
     analytic: bool = False
 
 
@@ -43,7 +46,7 @@ class loggamma(sp.loggamma):
         return None if x.is_Rational and x > 10 else sp.loggamma.eval(x)
 
 
-def entry_by_entry(precise: Numeric, *arrays: Any) -> np.ndarray:
+def entry_by_entry(precise: Numeric, *arrays: ArrayLike) -> np.ndarray:
     """A function of ``mp`` on arrays. If those are real, so is the result, or else NaN."""
 
     def at(*point: Any) -> complex:
@@ -64,7 +67,7 @@ def _real(values: np.ndarray) -> np.ndarray:
 def _completed(floats: Numeric, precise: Numeric) -> Numeric:
     """A function of which SciPy covers only some arguments. Where it gives NaN, mpmath serves."""
 
-    def everywhere(*arguments: Any) -> np.ndarray:
+    def everywhere(*arguments: ArrayLike) -> np.ndarray:
         arrays = np.broadcast_arrays(*arguments)
         with np.errstate(all="ignore"):
             values = np.array(floats(*arrays), dtype=float)
@@ -82,7 +85,7 @@ def _in_part(floats: Numeric, precise: Numeric, *rest: Any) -> Special:
 def _whole(function: Numeric) -> Numeric:
     """For a first argument of 0, 1, 2, ... SciPy's exact recurrences want an integer type."""
 
-    def of_degree(n: Any, *rest: Any) -> np.ndarray:
+    def of_degree(n: np.ndarray, *rest: np.ndarray) -> np.ndarray:
         degree = np.abs(n).astype(int)
         return np.where(degree == n, function(degree, *rest), np.nan)
 
@@ -98,7 +101,7 @@ def _polynomial(floats: Numeric, precise: Numeric) -> Special:
     return Special(_whole(_completed(floats, precise)), of_degree, _BUT_LAST)
 
 
-def _assoc_legendre(n: Any, m: Any, x: Any) -> np.ndarray:
+def _assoc_legendre(n: np.ndarray, m: np.ndarray, x: np.ndarray) -> np.ndarray:
     """SciPy's own has no value beyond one, where an even order gives a polynomial."""
     k = np.abs(m)
     front = np.where(m < 0, 1 / special.poch(n - k + 1, 2 * k), np.power(-1.0, k))
@@ -118,7 +121,7 @@ def _not_below_zero(function: Numeric) -> Numeric:
     return lambda x: np.where(x < 0, np.nan, function(x)[1])
 
 
-def _spherical(bessel: Numeric, parity: int, n: Any, x: Any) -> np.ndarray:
+def _spherical(bessel: Numeric, parity: int, n: np.ndarray, x: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         size = np.abs(x)
         values = np.sqrt(np.pi / 2 / size) * bessel(n + 0.5, size)
@@ -149,7 +152,9 @@ def _uppergamma(a: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.where(order - a > 0.5, np.nan, values)
 
 
-def _betainc_regularized(a: Any, b: Any, low: Any, high: Any) -> np.ndarray:
+def _betainc_regularized(
+    a: np.ndarray, b: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
     inside = special.betainc(a, b, high) - special.betainc(a, b, low)
     return np.where((a > 0) & (b > 0), inside, np.nan)
 
@@ -158,21 +163,21 @@ def _unless_zero(n: sp.Expr, value: sp.Expr) -> sp.Expr:
     return sp.Piecewise((0, sp.Eq(n, 0)), (value, True))
 
 
-def _spherical_slopes(f: Any, n: sp.Expr, x: sp.Expr) -> tuple[Any, ...]:
+def _spherical_slopes(f: type[sp.Function], n: sp.Expr, x: sp.Expr) -> tuple[Scalar, ...]:
     """In a form that does not divide by x."""
     return 0, (_unless_zero(n, n * f(n - 1, x)) - (n + 1) * f(n + 1, x)) / (2 * n + 1)
 
 
-def _legendre_slopes(n: sp.Expr, x: sp.Expr) -> tuple[Any, ...]:
+def _legendre_slopes(n: sp.Expr, x: sp.Expr) -> tuple[Scalar, ...]:
     """In a form that holds at x = 1 too. The degrees n and -1 - n give one function."""
     degree = abs(n + sp.S.Half) - sp.S.Half
     return 0, _unless_zero(degree, sp.gegenbauer(degree - 1, sp.S(3) / 2, x))
 
 
-def _signed(floats: Numeric, precise: Numeric, slopes: Any = None) -> Special:
+def _signed(floats: Numeric, precise: Numeric, slopes: Slopes | None = None) -> Special:
     """A family of polynomials whose degree may be any integer."""
 
-    def of_degree(n: Any, *rest: Any) -> np.ndarray:
+    def of_degree(n: np.ndarray, *rest: np.ndarray) -> np.ndarray:
         return np.where(n % 1, np.nan, floats(np.rint(n).astype(int), *rest))
 
     return Special(of_degree, precise, _BUT_LAST, slopes)

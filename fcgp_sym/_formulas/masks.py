@@ -4,13 +4,11 @@ SymPy's ``Sum`` moves a ``Piecewise`` outwards, taking the weights inside it, an
 of the sum that binds its index. It leaves ``Heaviside`` alone.
 """
 
-from typing import Any
-
 import sympy as sp
 from sympy.logic.boolalg import to_nnf
 
 
-def _indicator(condition: Any) -> sp.Expr:
+def _indicator(condition: sp.Basic) -> sp.Expr:
     if isinstance(condition, sp.And):
         return sp.Mul(*map(_indicator, condition.args))
     if isinstance(condition, sp.Or):

@@ -1,7 +1,6 @@
 """The named steps of ``Network(where=)``."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import sympy as sp
 
@@ -20,7 +19,7 @@ def _plain(formula: sp.Expr) -> sp.Expr:
     return renamed(formula, rule).replace(sp.UnevaluatedExpr, lambda inside: inside)
 
 
-def named_steps(expr: sp.Expr, where: Mapping[Any, Any]) -> tuple[sp.Expr, Steps]:
+def named_steps(expr: sp.Expr, where: Mapping[sp.Indexed, sp.Expr]) -> tuple[sp.Expr, Steps]:
     """The formula and its steps, exact, and with each named tensor marked as a layer's values."""
     if not isinstance(where, Mapping):
         raise ValueError(f"where must be a dict such as {{h[c]: formula}}, not {where!r}.")

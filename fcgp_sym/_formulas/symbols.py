@@ -1,17 +1,18 @@
 """The two kinds of tensor that a network's formula is written in."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy as sp
 
 from .._base.checks import exact, rationalise, symbolic
 
-Size = int | sp.Expr
-Scalar = float | sp.Expr
+Size: TypeAlias = int | sp.Expr
+Scalar: TypeAlias = float | sp.Expr
+Shape: TypeAlias = Size | Sequence[Size]
 
 
-def as_size(name: str, value: Any) -> sp.Expr:
+def as_size(name: str, value: Size) -> sp.Expr:
     """Return a positive integer or a symbolic size."""
     size = value if isinstance(value, sp.Expr) and not value.is_number else exact(name, value)
     if size.is_integer is False or size.is_positive is False or isinstance(value, bool):
@@ -19,7 +20,7 @@ def as_size(name: str, value: Any) -> sp.Expr:
     return size
 
 
-def as_variance(name: str, value: Any) -> sp.Expr:
+def as_variance(name: str, value: Scalar) -> sp.Expr:
     """Return a non-negative number or a symbolic variance."""
     symbolic = isinstance(value, sp.Expr) and not value.is_number
     variance = rationalise(value) if symbolic else exact(name, value)
@@ -46,7 +47,7 @@ class _Tensor(sp.IndexedBase):
         )
 
 
-def _shape(name: Any, shape: Any) -> sp.Tuple:
+def _shape(name: str | sp.Symbol, shape: Shape) -> sp.Tuple:
     if not isinstance(name, str | sp.Symbol):
         raise ValueError(f"name must be a string, not {name!r}.")
     sizes = shape if isinstance(shape, tuple | list | sp.Tuple) else (shape,)
@@ -56,7 +57,7 @@ def _shape(name: Any, shape: Any) -> sp.Tuple:
 class Inputs(_Tensor):
     """One data point."""
 
-    def __new__(cls, label: Any, shape: Any) -> "Inputs":
+    def __new__(cls, label: str | sp.Symbol, shape: Shape) -> "Inputs":
         return super().__new__(cls, label, _shape(label, shape), real=True)
 
 
@@ -66,7 +67,7 @@ class Weights(_Tensor):
     The variance is one of the SymPy arguments, so it follows substitution, hashing and pickling.
     """
 
-    def __new__(cls, label: Any, shape: Any, variance: Any) -> "Weights":
+    def __new__(cls, label: str | sp.Symbol, shape: Shape, variance: Scalar) -> "Weights":
         tensor = super().__new__(cls, label, _shape(label, shape), real=True)
         tensor._args += (as_variance(f"the variance of {label}", variance),)
         return tensor
@@ -76,7 +77,7 @@ class Weights(_Tensor):
         return self.args[2]
 
 
-def weights(name: str, shape: Sequence[Any] | Any, *, variance: Any = 1) -> Any:
+def weights(name: str, shape: Shape, *, variance: Scalar = 1) -> Weights | sp.Indexed:
     """Declare a tensor of independent N(0, variance) weights, to be indexed from zero.
 
     Sizes and the variance may be symbolic. The shape ``()`` gives one weight, used without an
@@ -87,6 +88,6 @@ def weights(name: str, shape: Sequence[Any] | Any, *, variance: Any = 1) -> Any:
     return Weights(name, shape, variance)
 
 
-def inputs(name: str, shape: Sequence[Any] | Any) -> Any:
+def inputs(name: str, shape: Shape) -> Inputs | sp.Indexed:
     """Declare one data point, to be indexed from zero; ``()`` gives a scalar input."""
     return Inputs(name, (1,))[0] if shape == () else Inputs(name, shape)

@@ -8,13 +8,15 @@ import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 from sympy.core.expr import AtomicExpr
 from sympy.logic.boolalg import BooleanAtom
 from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.printing.printer import Printer
 
 from .._base.checks import rationalise
 
@@ -63,11 +65,11 @@ class Table(AtomicExpr):
         """Whether the entries can serve as indices."""
         return not (self.floats % 1).any()
 
-    def exact(self, *indices: Any) -> sp.Expr:
+    def exact(self, *indices: SupportsInt) -> sp.Expr:
         """One entry. A float stands for the number that was meant."""
         return rationalise(self.numbers[np.ravel_multi_index([*map(int, indices)], self.shape)])
 
-    def read(self, *indices: Any) -> np.ndarray:
+    def read(self, *indices: ArrayLike) -> np.ndarray:
         """The entries at arrays of indices, which may be floats."""
         return self.floats[tuple(np.rint(np.asarray(i, float)).astype(int) for i in indices)]
 
@@ -78,10 +80,10 @@ class Table(AtomicExpr):
         numbers = [sp.Float(f"{x:.6g}", "") if x.is_Float else x for x in self.numbers]
         return sp.ImmutableDenseNDimArray(numbers, self.shape)
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return self.name
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return printer._print(sp.Symbol(self.name))
 
     _pretty = _latex
@@ -114,13 +116,13 @@ class TableEntry(sp.Function):
     def _eval_evalf(self, precision: int) -> None:
         return None
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"{self.table.name}[{', '.join(map(printer._print, self.indices))}]"
 
-    def _pretty(self, printer: Any) -> Any:
+    def _pretty(self, printer: Printer) -> Any:
         return printer._print(sp.Indexed(sp.IndexedBase(self.table.name), *self.indices))
 
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
+    def _latex(self, printer: Printer, exp: str | None = None) -> str:
         return self._pretty(printer) if exp is None else f"{{{self._pretty(printer)}}}^{{{exp}}}"
 
 
@@ -132,7 +134,7 @@ def _reads_array(node: sp.Basic) -> bool:
     return isinstance(node, sp.Indexed | MatrixElement) and _is_array(node.args[0])
 
 
-def _split(array: Any) -> tuple[Table, dict[tuple[int, ...], sp.Expr]]:
+def _split(array: sp.Basic) -> tuple[Table, dict[tuple[int, ...], sp.Expr]]:
     """An array's numbers, with zeros in place of its other entries; and those by their place."""
     if isinstance(array, Table):
         return array, {}
@@ -159,7 +161,7 @@ def _is_real(number: sp.Expr) -> bool:
 def with_tables(formulas: Iterable[sp.Expr]) -> list[sp.Expr]:
     """The formulas with each entry of an array as a ``TableEntry``. Tables get unused names."""
     formulas = list(formulas)
-    arrays: dict[Any, tuple[Table, dict[tuple[int, ...], sp.Expr]]] = {}
+    arrays: dict[sp.Basic, tuple[Table, dict[tuple[int, ...], sp.Expr]]] = {}
     taken, seen, waiting = set(), set(), list(formulas)
     while waiting:
         if (node := waiting.pop()) in seen:
@@ -181,7 +183,7 @@ def with_tables(formulas: Iterable[sp.Expr]) -> list[sp.Expr]:
     free = (name for name in names if name not in taken)
     named = {key: Table(next(free), t.shape, t.numbers) for key, t in sorted(distinct.items())}
 
-    def converted(node: Any) -> Any:
+    def converted(node: sp.Basic) -> sp.Basic:
         if not (_reads_array(node) or isinstance(node, TableEntry)):
             parts = tuple(map(converted, node.args))
             return node if parts == node.args else node.func(*parts)

@@ -18,6 +18,7 @@ from .._base.progress import progress
 from .._codegen.activation import compiled
 from .._formulas.activations import z
 from .._formulas.structure.wide import OWN, Field, Node
+from .._formulas.symbols import Size
 from .._networks.network import Network
 from .._numerics.covariance import principal, symmetric_root
 from .._numerics.sobol import REPLICAS, Nodes, standard_error
@@ -32,7 +33,7 @@ _ALL = slice(None)
 class Units:
     """A ``Contribution`` that is a sum of outer products: of ``values`` by (point, node, unit)."""
 
-    def __init__(self, count: Any, values: np.ndarray) -> None:
+    def __init__(self, count: Size, values: np.ndarray) -> None:
         self.count, self._values = float(count), values
 
     def between(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
@@ -241,9 +242,9 @@ class _OnPoints:
 def covariance(
     nodes: Nodes,
     forms: Callable[[np.ndarray], Iterable[tuple[float, np.ndarray, np.ndarray]]],
-    cumulant: Callable[..., Any],
-    rtol: Any,
-    max_nodes: Any,
+    cumulant: Callable[..., np.ndarray],
+    rtol: float,
+    max_nodes: int,
 ) -> tuple[float, float, float]:
     """The sum of ``factor * cumulant(<a>, <b>, <a b>)`` over forms (factor, a, b).
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.blocks import blocks
 from .._base.checks import choice, fits_in_memory, integer
@@ -29,8 +30,8 @@ _DOUBTFUL = 0.05
 
 def kernel(
     net: Network,
-    X: Any,
-    X2: Any = None,
+    X: ArrayLike,
+    X2: ArrayLike | None = None,
     *,
     kind: str = "nngp",
     return_error: bool = False,
@@ -150,13 +151,15 @@ class Sampled:
         """By ((point, output), sample); outputs that are copies count as more samples."""
         return values.transpose(1, 2, 0).reshape(values.shape[1] * self.outputs, -1)
 
-    def with_error(self, left: np.ndarray, right: np.ndarray | None = None) -> tuple[Any, ...]:
+    def with_error(
+        self, left: np.ndarray, right: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, float]:
         """The kernel, its standard error, and the typical ratio of that to ``sqrt(K11 K22)``."""
         X, split = left if right is None else np.vstack([left, right]), len(left) * self.outputs
         a, b = slice(split), slice(0 if right is None else split, None)
         floats = 4 * split * (len(X) * self.outputs - b.start)
         fits_in_memory("The kernel and its error", floats, "use fewer points")
-        pivot: Any = None
+        pivot: np.ndarray | int | None = None
         total, squares, mean, power = np.zeros((4, 1))
         for f in map(self._rows, self._batches(X)):
             if pivot is None:  # near the mean, so that taking the rest of that off costs no digits

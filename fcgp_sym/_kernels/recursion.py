@@ -7,7 +7,6 @@ the memory is that of the result.
 import math
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -237,7 +236,12 @@ class Block:
         return step.factor * products
 
     def averages(
-        self, step: Transfer, node: Node, pairs: np.ndarray, values: np.ndarray, right: Any
+        self,
+        step: Transfer,
+        node: Node,
+        pairs: np.ndarray,
+        values: np.ndarray,
+        right: "Block | None",
     ) -> np.ndarray:
         """What a sum reads for a node. In the wide limit, that is its ``values``."""
         return values

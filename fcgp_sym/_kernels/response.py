@@ -81,7 +81,7 @@ class _Pass:
                     part = rule.sign * adjoint * block.mean(other).take(there)
                     self._through_mean(own, self._by_position(own, at, part))
             else:
-                c: Any = 0 * adjoint[..., : 1 if alone else n]
+                c = 0 * adjoint[..., : 1 if alone else n]
                 if rule.source is not None:
                     c = values[rule.source][plan.pairs[rule.source].searchsorted(pairs)]
                 adjoint = self._through_average(rule, c, i, j, adjoint, alone)

@@ -6,19 +6,19 @@ from typing import Any
 import sympy as sp
 from sympy import Sum
 
-from .._formulas.activations import formula
+from .._formulas.activations import ActivationLike, formula
 from .._formulas.activations import z as _z
-from .._formulas.symbols import as_size, as_variance, inputs, weights
+from .._formulas.symbols import Scalar, Size, as_size, as_variance, inputs, weights
 from .network import Network
 
 i, j, c, s, t, k, m = sp.symbols("i j c s t k m", integer=True)
 
 
-def size_or_symbol(name: str, value: Any) -> sp.Expr:
+def size_or_symbol(name: str, value: Size | None) -> sp.Expr:
     return sp.Symbol(name, integer=True, positive=True) if value is None else as_size(name, value)
 
 
-def hidden_widths(widths: Any) -> list[sp.Expr]:
+def hidden_widths(widths: Sequence[Size | None]) -> list[sp.Expr]:
     if isinstance(widths, str) or not isinstance(widths, Sequence) or not widths:
         raise ValueError(f"widths must list the hidden layers, such as (32, 16), not {widths!r}.")
     return [size_or_symbol(f"C{layer}", width) for layer, width in enumerate(widths, start=1)]
@@ -28,7 +28,7 @@ def _over(index: sp.Symbol, size: sp.Expr) -> tuple[sp.Symbol, int, sp.Expr]:
     return (index, 0, size - 1)
 
 
-def activate(activation: Any, z: sp.Expr) -> sp.Expr:
+def activate(activation: ActivationLike, z: sp.Expr) -> sp.Expr:
     """Apply an activation, in any of its spellings."""
     return formula(activation).xreplace({_z: z})
 
@@ -48,17 +48,17 @@ class CNN(Network):
 
     def __init__(
         self,
-        N: Any = None,
-        S: Any = None,
-        C: Any = None,
+        N: Size | None = None,
+        S: Size | None = None,
+        C: Size | None = None,
         *,
-        activation: Any,
-        var_a: Any = 1,
-        var_w: Any = 1,
-        var_b: Any = None,
-        stride: Any = None,
+        activation: ActivationLike,
+        var_a: Scalar = 1,
+        var_w: Scalar = 1,
+        var_b: Scalar | None = None,
+        stride: Size | None = None,
         pooling: bool = False,
-        outputs: Any = None,
+        outputs: Size | None = None,
     ) -> None:
         N, S, C = size_or_symbol("N", N), size_or_symbol("S", S), size_or_symbol("C", C)
         var_a, var_w = as_variance("var_a", var_a), as_variance("var_w", var_w)
@@ -85,7 +85,9 @@ class CNN(Network):
 class LinearCNN(CNN):
     """``f = sum_ic a[i, c] w_c . x_i`` (Naveh & Ringel, Eq. 12), with the options of ``CNN``."""
 
-    def __init__(self, N: Any = None, S: Any = None, C: Any = None, **options: Any) -> None:
+    def __init__(
+        self, N: Size | None = None, S: Size | None = None, C: Size | None = None, **options: Any
+    ) -> None:
         super().__init__(N, S, C, activation="linear", **options)
 
 
@@ -94,13 +96,13 @@ class LinearCNN2D(Network):
 
     def __init__(
         self,
-        N: Any = None,
-        S: Any = None,
-        C: Any = None,
+        N: Size | None = None,
+        S: Size | None = None,
+        C: Size | None = None,
         *,
-        stride: Any = None,
-        var_a: Any = 1,
-        var_w: Any = 1,
+        stride: Size | None = None,
+        var_a: Scalar = 1,
+        var_w: Scalar = 1,
     ) -> None:
         N, S, C = size_or_symbol("N", N), size_or_symbol("S", S), size_or_symbol("C", C)
         stride = S if stride is None else as_size("stride", stride)
@@ -115,7 +117,13 @@ class FCN(Network):
     """Two layers: ``f = sum_c a[c] phi(w_c . x)``, ``a ~ N(0, var_a/C)``, ``w ~ N(0, var_w/d)``."""
 
     def __init__(
-        self, d: Any = None, C: Any = None, *, activation: Any, var_a: Any = 1, var_w: Any = 1
+        self,
+        d: Size | None = None,
+        C: Size | None = None,
+        *,
+        activation: ActivationLike,
+        var_a: Scalar = 1,
+        var_w: Scalar = 1,
     ) -> None:
         d, C = size_or_symbol("d", d), size_or_symbol("C", C)
         a = weights("a", (C,), variance=as_variance("var_a", var_a) / C)
@@ -127,7 +135,7 @@ class FCN(Network):
 class QuadraticFCN(Network):
     """``f = sum_m (w_m . x)^2 - var_w |x|^2``, ``w ~ N(0, var_w / M)`` (Naveh & Ringel, IV.5)."""
 
-    def __init__(self, d: Any = None, M: Any = None, *, var_w: Any = 1) -> None:
+    def __init__(self, d: Size | None = None, M: Size | None = None, *, var_w: Scalar = 1) -> None:
         d, M, var_w = size_or_symbol("d", d), size_or_symbol("M", M), as_variance("var_w", var_w)
         w = weights("w", (M, d), variance=var_w / M)
         x = inputs("x", (d,))
@@ -136,7 +144,7 @@ class QuadraticFCN(Network):
 
 
 def _linear_layers(
-    z: sp.Expr, size: sp.Expr, widths: Sequence[Any], var_w: Any
+    z: sp.Expr, size: sp.Expr, widths: Sequence[Size | None], var_w: Scalar
 ) -> tuple[sp.Expr, sp.Symbol, sp.Expr]:
     """Apply linear layers to ``z``, indexed by s. Returns the result, its index and its size."""
     index = s
@@ -151,7 +159,12 @@ class DeepLinearFCN(Network):
     """``f = a . W_L ... W_1 x``, each variance over its fan-in. A width of None stays a symbol."""
 
     def __init__(
-        self, d: Any = None, widths: Sequence[Any] = (None, None), *, var_a: Any = 1, var_w: Any = 1
+        self,
+        d: Size | None = None,
+        widths: Sequence[Size | None] = (None, None),
+        *,
+        var_a: Scalar = 1,
+        var_w: Scalar = 1,
     ) -> None:
         d = size_or_symbol("d", d)
         z, unit, C = _linear_layers(inputs("x", (d,))[s], d, widths, var_w)
@@ -164,12 +177,12 @@ class DeepLinearCNN(Network):
 
     def __init__(
         self,
-        N: Any = None,
-        S: Any = None,
-        widths: Sequence[Any] = (None, None),
+        N: Size | None = None,
+        S: Size | None = None,
+        widths: Sequence[Size | None] = (None, None),
         *,
-        var_a: Any = 1,
-        var_w: Any = 1,
+        var_a: Scalar = 1,
+        var_w: Scalar = 1,
     ) -> None:
         N, S = size_or_symbol("N", N), size_or_symbol("S", S)
         z, unit, C = _linear_layers(inputs("x", (N, S))[i, s], S, widths, var_w)

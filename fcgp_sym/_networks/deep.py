@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from .._base.checks import choice
+from .._formulas.activations import ActivationLike
 from .._formulas.structure import Activity, summed
-from .._formulas.symbols import as_size, as_variance, inputs, weights
+from .._formulas.symbols import Scalar, Size, as_size, as_variance, inputs, weights
 from .builtin import activate, hidden_widths, size_or_symbol
 from .network import Network
 
@@ -19,14 +20,14 @@ def _total(body: sp.Expr, indices: Sequence[sp.Symbol], sizes: Sequence[sp.Expr]
     return summed(body, [sp.Tuple(i, 0, size - 1) for i, size in zip(indices, sizes, strict=True)])
 
 
-def _heads(outputs: Any) -> tuple[tuple[sp.Symbol, ...], tuple[sp.Expr, ...], Any]:
+def _heads(outputs: Size | None) -> tuple[tuple[sp.Symbol, ...], tuple[sp.Expr, ...], tuple | None]:
     """The output's index and its range, as tuples that are empty for one output; and ``output``."""
     if outputs is None:
         return (), (), None
     return (k,), (count := as_size("outputs", outputs),), (k, 0, count - 1)
 
 
-def _flag(name: str, value: Any) -> bool:
+def _flag(name: str, value: object) -> bool:
     if value not in (True, False):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
@@ -51,20 +52,20 @@ class DeepCNN(Network):
 
     def __init__(
         self,
-        size: Any,
-        widths: Sequence[Any] = (None, None),
+        size: Size | Sequence[Size],
+        widths: Sequence[Size | None] = (None, None),
         *,
-        activation: Any = "tanh",
-        window: Any = 3,
-        stride: Any = 1,
+        activation: ActivationLike = "tanh",
+        window: Size = 3,
+        stride: Size = 1,
         padding: str = "valid",
-        in_channels: Any = None,
+        in_channels: Size | None = None,
         pooling: bool = False,
         residual: bool = False,
-        var_w: Any = 1,
-        var_a: Any = 1,
-        var_b: Any = None,
-        outputs: Any = None,
+        var_w: Scalar = 1,
+        var_a: Scalar = 1,
+        var_b: Scalar | None = None,
+        outputs: Size | None = None,
     ) -> None:
         grid = [as_size("size", n) for n in (size if isinstance(size, tuple | list) else [size])]
         if len(grid) not in (1, 2):
@@ -94,15 +95,15 @@ class MLP(Network):
 
     def __init__(
         self,
-        d: Any = None,
-        widths: Sequence[Any] = (None, None),
+        d: Size | None = None,
+        widths: Sequence[Size | None] = (None, None),
         *,
-        activation: Any = "tanh",
-        var_w: Any = 1,
-        var_a: Any = 1,
-        var_b: Any = None,
+        activation: ActivationLike = "tanh",
+        var_w: Scalar = 1,
+        var_a: Scalar = 1,
+        var_b: Scalar | None = None,
         residual: bool = False,
-        outputs: Any = None,
+        outputs: Size | None = None,
     ) -> None:
         below = (size_or_symbol("d", d),)
         stack = _Stack([], below, widths, activation, residual, var_w, var_a, var_b)
@@ -117,7 +118,7 @@ class _Axis(NamedTuple):
     positions: sp.Expr
 
 
-def _axis(place: sp.Expr, length: sp.Expr, window: Any, stride: Any, padding: str) -> _Axis:
+def _axis(place: sp.Expr, length: sp.Expr, window: Size, stride: Size, padding: str) -> _Axis:
     if padding == "valid":
         return _Axis(place, sp.S.One, sp.floor((length - window) / stride) + 1)
     positions = sp.floor((length - 1) / stride) + 1
@@ -138,14 +139,14 @@ class _Stack:
         self,
         grid: list[sp.Expr],
         below: tuple[sp.Expr, ...],
-        widths: Sequence[Any],
-        activation: Any,
+        widths: Sequence[Size | None],
+        activation: ActivationLike,
         residual: bool,
-        var_w: Any,
-        var_a: Any,
-        var_b: Any,
-        window: Any = 1,
-        stride: Any = 1,
+        var_w: Scalar,
+        var_a: Scalar,
+        var_b: Scalar | None,
+        window: Size = 1,
+        stride: Size = 1,
         padding: str = "valid",
     ) -> None:
         var_w, self._var_a = as_variance("var_w", var_w), as_variance("var_a", var_a)
@@ -183,12 +184,12 @@ class _Stack:
             self._steps[z[c, *at]] = value
         self._top = z[c, *at]
 
-    def _bias(self, name: str, shape: tuple, indices: tuple) -> Any:
+    def _bias(self, name: str, shape: tuple, indices: tuple) -> Scalar:
         if self._var_b is None:
             return 0
         return weights(name, shape or (1,), variance=self._var_b)[indices or 0]
 
-    def readout(self, pooling: bool, outputs: Any) -> dict[str, Any]:
+    def readout(self, pooling: bool, outputs: Size | None) -> dict[str, Any]:
         """The arguments of ``Network``."""
         head, count, output = _heads(outputs)
         indices, shape = self._top.indices, self._top.base.shape
@@ -209,14 +210,14 @@ class Attention(Network):
 
     def __init__(
         self,
-        T: Any = None,
-        d: Any = None,
-        heads: Any = None,
+        T: Size | None = None,
+        d: Size | None = None,
+        heads: Size | None = None,
         *,
-        size: Any = 1,
-        var_w: Any = 1,
-        var_a: Any = 1,
-        outputs: Any = None,
+        size: Size = 1,
+        var_w: Scalar = 1,
+        var_a: Scalar = 1,
+        outputs: Size | None = None,
     ) -> None:
         T, d, H = size_or_symbol("T", T), size_or_symbol("d", d), size_or_symbol("H", heads)
         size, x = as_size("size", size), inputs("x", (T, d))

@@ -1,7 +1,6 @@
 """A network: a formula that can be evaluated."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from .._base.checks import exact, real_array
 from .._codegen.network import compiled, require_finite
 from .._formulas.formula import Formula
+from .._formulas.symbols import Scalar
 
 
 class Network(Formula):
@@ -39,7 +39,9 @@ class Network(Formula):
         one_draw = {name: array[None] for name, array in _checked(weights, network.shapes).items()}
         return require_finite(network.outputs(one_draw, points)[0])
 
-    def subs(self, values: Mapping[Any, Any] | None = None, **by_name: Any) -> "Network":
+    def subs(
+        self, values: Mapping[str | sp.Symbol, Scalar] | None = None, **by_name: Scalar
+    ) -> "Network":
         """Give values to symbols, matched by name: ``{N: 4}``, ``{"N": 4}`` or ``N=4``."""
         symbols = {symbol.name for symbol in self.free_symbols}
         given = {str(key): value for key, value in {**(values or {}), **by_name}.items()}
@@ -81,7 +83,7 @@ def _checked(
     return arrays
 
 
-def require_network(net: Any) -> Network:
+def require_network(net: object) -> Network:
     """Return ``net`` if it is a network."""
     if not isinstance(net, Network):
         raise ValueError(f"net must be a Network, such as fc.Network(formula), not {net!r}.")

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 from numpy.polynomial import chebyshev, legendre
+from numpy.typing import ArrayLike
 
 from .._base.blocks import blocks
 from .._base.errors import ConvergenceError
@@ -44,7 +45,7 @@ def panels(ends: np.ndarray, nodes: int = 12) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rule(
-    cuts: Any = (), *, reach: float = REACH, step: float = 2, nodes: int = 12
+    cuts: ArrayLike = (), *, reach: float = REACH, step: float = 2, nodes: int = 12
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and probabilities for a standard normal, on panels ``step`` wide out to ``reach``.
 
@@ -175,7 +176,7 @@ def _profile(f: sp.Expr, octave: int) -> Profile:
     return Profile(cuts[1:-1], kinks, bool(graded))
 
 
-def expectation(f: sp.Expr, variance: Any = 1.0, mean: Any = 0.0) -> Any:
+def expectation(f: sp.Expr, variance: ArrayLike = 1.0, mean: ArrayLike = 0.0) -> Any:
     """``E f(z)`` in floats, for a formula in z and ``z ~ N(mean, variance)``, which broadcast.
 
     The error is about 1e-14 of ``E |f|``.
@@ -233,7 +234,7 @@ def precise(fs: Sequence[sp.Expr], variance: Any = 1, mean: Any = 0) -> list[Any
 
 
 @lru_cache(maxsize=256)
-def _compiled_pieces(fs: tuple[sp.Expr, ...]) -> list[tuple[Callable[..., Any], Any, Any]]:
+def _compiled_pieces(fs: tuple[sp.Expr, ...]) -> list[tuple[Callable[..., Any], sp.Expr, sp.Expr]]:
     each = []
     for f in fs:
         if (parts := pieces(f)) is None:
@@ -247,7 +248,9 @@ def _compiled_pieces(fs: tuple[sp.Expr, ...]) -> list[tuple[Callable[..., Any], 
     ]
 
 
-def _trapezoid(function: Callable[..., Any], low: Any, high: Any, mean: Any, std: Any) -> Any:
+def _trapezoid(
+    function: Callable[..., Any], low: Any, high: Any, mean: Any, std: Any
+) -> np.ndarray:
     """Integrate against the density, in a variable t in which both tails fall off at once."""
     unit = min(std, 1)
 

@@ -138,7 +138,9 @@ class Family:
         return (chosen @ self._weights if self.graded else chosen).take(i, axis=1)
 
 
-def _hermite(f: sp.Expr, cuts: np.ndarray, mean: Any, std: np.ndarray, most: int) -> np.ndarray:
+def _hermite(
+    f: sp.Expr, cuts: np.ndarray, mean: np.ndarray | float, std: np.ndarray, most: int
+) -> np.ndarray:
     """For each row, ``E f^2`` and then f's coefficients in orthonormal Hermite polynomials."""
     x, p = rule((cuts - mean) / std, step=8 / math.sqrt(most))
     values = integrand(f)(mean + std * x)
@@ -234,7 +236,7 @@ class Pair:
         return total if same is None else np.where(same, left.columns(i, np.array([0]))[0], total)
 
 
-def _orthant(h: Any, k: Any, r: Any) -> np.ndarray:
+def _orthant(h: np.ndarray, k: np.ndarray, r: np.ndarray) -> np.ndarray:
     """Owen's formula."""
     h, k, r = np.where(h, h, _TINY), np.where(k, k, _TINY), np.clip(r, -1, 1)
     sine, ndtr, T = _sine(r), scipy.special.ndtr, scipy.special.owens_t
@@ -246,7 +248,7 @@ def _sine(rho: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum((1 - rho) * (1 + rho), _TINY**2))
 
 
-def _numeric(name: str, function: Callable[..., Any]) -> Any:
+def _numeric(name: str, function: Callable[..., np.ndarray]) -> type[sp.Function]:
     return type(name, (sp.Function,), {"_imp_": staticmethod(function)})
 
 

@@ -13,11 +13,12 @@ SymPy's own integrator misses the products of error functions, and can run for m
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 
 from .._formulas.activations import pieces, z
+from .._formulas.symbols import Scalar
 
 # A pair's means, standard deviations and correlation; ``sine`` is ``sqrt(1 - rho^2)``.
 m1, m2, rho = sp.symbols("m1 m2 rho", real=True)
@@ -108,7 +109,9 @@ def _tidy(variance: sp.Expr) -> sp.Expr:
     return sp.factor(sp.expand(top).subs(rho**2, 1 - sine**2) / bottom)
 
 
-def _observed(mean: Any, cov: Any, i: int, place: sp.Expr, blur: sp.Expr) -> tuple[Any, Any, Any]:
+def _observed(
+    mean: sp.Matrix, cov: sp.Matrix, i: int, place: sp.Expr, blur: sp.Expr
+) -> tuple[sp.Expr, sp.Matrix, sp.Matrix]:
     """The density of z[i] plus noise of variance ``blur`` at ``place``, and the law given that."""
     std, gain = sp.sqrt(_tidy(cov[i, i] + blur)), cov[:, i] / (cov[i, i] + blur)
     density = sp.exp(-((sp.factor(place - mean[i]) / std) ** 2) / 2) / (std * sp.sqrt(2 * sp.pi))
@@ -117,7 +120,7 @@ def _observed(mean: Any, cov: Any, i: int, place: sp.Expr, blur: sp.Expr) -> tup
 
 
 @lru_cache(maxsize=4096)
-def _moment(powers: tuple[int, ...], steps: tuple, mean: Any, cov: Any) -> sp.Expr:
+def _moment(powers: tuple[int, ...], steps: tuple, mean: sp.Matrix, cov: sp.Matrix) -> sp.Expr:
     """The mean of a monomial times steps, each an (index, place, blur)."""
     if not any(powers):
         stds = [sp.sqrt(_tidy(cov[i, i] + blur)) for i, _, blur in steps]
@@ -143,7 +146,7 @@ def _moment(powers: tuple[int, ...], steps: tuple, mean: Any, cov: Any) -> sp.Ex
     return total
 
 
-def _product(terms: Sequence[_Entry], mean: Any, cov: Any) -> sp.Expr:
+def _product(terms: Sequence[_Entry], mean: sp.Matrix, cov: sp.Matrix) -> sp.Expr:
     """The mean of a product with one term in each variable."""
     steps = tuple((i, *step) for i, term in enumerate(terms) for step in term.steps)
     rates = sp.ImmutableMatrix([term.rate for term in terms])
@@ -161,7 +164,7 @@ def _product(terms: Sequence[_Entry], mean: Any, cov: Any) -> sp.Expr:
 
 
 @lru_cache(maxsize=1024)
-def closed_form(f: sp.Expr, variance: Any = 1, mean: Any = 0) -> sp.Expr | None:
+def closed_form(f: sp.Expr, variance: Scalar = 1, mean: Scalar = 0) -> sp.Expr | None:
     """``E f(z)`` for ``z ~ N(mean, variance)``, which may be symbols; None if there is no entry."""
     law = sp.ImmutableMatrix([mean]), sp.ImmutableMatrix([variance])
     try:

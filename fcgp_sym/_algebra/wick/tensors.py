@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import sympy as sp
 
+from ..._formulas.symbols import Scalar
 from .canonical import Legs, Symmetry, canonical, merged
 
 Shape = tuple[sp.Expr, ...]
@@ -41,9 +41,9 @@ def _normal(factors: Factors, open_legs: Legs) -> Monomial:
 class Polynomial:
     """A tensor of a given shape, as a sum of monomials; isomorphic monomials are merged."""
 
-    def __init__(self, shape: Shape, terms: Iterable[tuple[Monomial, Any]] = ()) -> None:
+    def __init__(self, shape: Shape, terms: Iterable[tuple[Monomial, Scalar]] = ()) -> None:
         """``terms`` must be in canonical form already; ``monomial`` and ``einsum`` make such."""
-        parts: dict[Monomial, list[Any]] = {}
+        parts: dict[Monomial, list[Scalar]] = {}
         for monomial, coefficient in terms:
             parts.setdefault(monomial, []).append(coefficient)
         self.shape = shape
@@ -76,7 +76,7 @@ class Polynomial:
     def __sub__(self, other: "Polynomial") -> "Polynomial":
         return self + other * -1
 
-    def __mul__(self, scalar: Any) -> "Polynomial":
+    def __mul__(self, scalar: Scalar) -> "Polynomial":
         return Polynomial(self.shape, ((m, c * scalar) for m, c in self.terms.items()))
 
     def __matmul__(self, other: "Polynomial") -> "Polynomial":

@@ -7,7 +7,6 @@
 import itertools
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 import sympy as sp
 
@@ -75,7 +74,7 @@ class Expansion:
 
         Two such are kept apart because only one of them meets the hidden layer.
         """
-        first: dict[Any, Letter] = {}
+        first: dict[tuple, Letter] = {}
         same = {
             f.letter: first.setdefault((f.factors, f.sizes, f.letter.shape), f.letter)
             for f in self.features
@@ -113,7 +112,7 @@ def _data_graph(product: Product, labels: _Labels, number: dict[sp.Symbol, int])
 def _collect(found: list[Product]) -> list[Product]:
     """Add up the products whose weights meet the data in the same way."""
     labels = _Labels()
-    groups: dict[Any, dict[Any, Any]] = {}
+    groups: dict[Graph, dict[Graph, tuple[Product, dict[int, sp.Symbol]]]] = {}
     for product in found:
         number = {index: n for n, index in enumerate(product.ranges)}
         on_weights = {index for _, indices in product.weights for index in indices}

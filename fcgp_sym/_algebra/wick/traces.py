@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from ..._base.checks import rationalise
+from ..._formulas.symbols import Scalar
 from ..pencil import Gaussian, Grid, Letter, cut, flat, is_leaf, leaves, like, prepared
 from .canonical import Graph
 from .diagrams import Skeleton, TooMuchWorkError, exponents, grow
@@ -33,7 +34,7 @@ class TraceProduct(NamedTuple):
     rings: tuple[Word, ...]
 
 
-def _sum(parts: Sequence[Any], factor: Any = 1) -> Any:
+def _sum(parts: Sequence[Any], factor: Scalar = 1) -> Any:
     if isinstance(parts[0], list):
         return [_sum(row, factor) for row in zip(*parts, strict=True)]
     total: dict[Word, list[sp.Expr]] = defaultdict(list)
@@ -77,14 +78,14 @@ def _times(node: sp.MatrixExpr, transposed: bool, right: Any, most: float) -> An
     return _sum([right], rationalise(sp.Mul(*scalars)))
 
 
-def _least(word: Word, order: dict[Any, int]) -> Word:
+def _least(word: Word, order: dict[sp.MatrixExpr, int]) -> Word:
     """One spelling of a trace, among its rotations and those of its transpose."""
     back = tuple(Letter.of(matrix, not transposed) for matrix, transposed in reversed(word))
     turns = (way[k:] + way[:k] for way in (word, back) for k in range(len(word)))
     return min(turns, key=lambda turn: [2 * order.setdefault(x, len(order)) + t for x, t in turn])
 
 
-def _rings(matrix: sp.MatrixExpr, order: dict[Any, int], most: float) -> Words:
+def _rings(matrix: sp.MatrixExpr, order: dict[sp.MatrixExpr, int], most: float) -> Words:
     """The trace of a prepared expression. The empty word stands for 1, not for the size."""
     parts, found = cut(matrix), []
     for k, size in enumerate(sizes := flat(parts)):

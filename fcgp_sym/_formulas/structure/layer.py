@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import sympy as sp
 
@@ -19,7 +18,7 @@ _STEPS = sp.sign, sp.Heaviside, sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.Piecew
 class Activity(sp.IndexedBase):
     """The values of a layer."""
 
-    def __new__(cls, label: Any, shape: Any = None) -> "Activity":
+    def __new__(cls, label: str | sp.Symbol, shape: Sequence[sp.Expr] | None = None) -> "Activity":
         return super().__new__(cls, label, shape, real=True)
 
 
@@ -38,7 +37,7 @@ def summed(body: sp.Expr, limits: Collection[sp.Tuple]) -> sp.Expr:
     return (UnfoldedSum if body.has(sp.Piecewise) else sp.Sum)(body, *limits)
 
 
-def renamed(expr: Any, rule: Mapping[Any, Any]) -> Any:
+def renamed(expr: sp.Basic, rule: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
     """``xreplace`` for a change of names. It spares Max and Min their slow search for an order."""
     if expr in rule or not expr.args:
         return rule.get(expr, expr)
@@ -124,7 +123,7 @@ class Link:
         """Whether ``reads`` is discontinuous in the layers."""
         return _jumps(self.reads)
 
-    def xreplace(self, rule: Mapping[Any, Any]) -> "Link":
+    def xreplace(self, rule: Mapping[sp.Basic, sp.Basic]) -> "Link":
         weight = None if self.weight is None else self.weight.xreplace(rule)
         over = tuple(limits.xreplace(rule) for limits in self.over)
         return Link(weight, over, self.gain.xreplace(rule), renamed(self.reads, rule))

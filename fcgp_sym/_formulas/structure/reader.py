@@ -6,7 +6,7 @@ formula spells several times, with other indices or another factor, is recognise
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -28,7 +28,7 @@ class Draft:
     ends: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]
 
     @cached_property
-    def signatures(self) -> list[tuple[Any, tuple[sp.Symbol, ...]]]:
+    def signatures(self) -> list[tuple[Hashable, tuple[sp.Symbol, ...]]]:
         return [term.signature(self.ends) for term in self.terms]
 
     def at(self, indices: dict[sp.Symbol, sp.Expr]) -> sp.Indexed:
@@ -121,7 +121,7 @@ class Reader:
     def _closed(self, data: sp.Expr) -> sp.Expr:
         return data.replace(lambda e: isinstance(e, sp.Sum), lambda e: closed_sum(*_from_zero(e)))
 
-    def _argument(self, node: Any, scope: Sizes, depth: int) -> Any:
+    def _argument(self, node: sp.Basic, scope: Sizes, depth: int) -> sp.Basic:
         """What a function is applied to, in terms of layers."""
         if not node.has(Weights, Activity):
             return self._closed(node)

@@ -1,10 +1,9 @@
 """Summed products, and how to tell that two spellings of one are the same."""
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any
 
 import sympy as sp
 
@@ -77,14 +76,14 @@ class Summand:
     def formula(self) -> sp.Expr:
         return self.scale * closed_sum(sp.Mul(*self.parts), self.over)
 
-    def xreplace(self, rule: Mapping[Any, Any]) -> "Summand":
+    def xreplace(self, rule: Mapping[sp.Basic, sp.Basic]) -> "Summand":
         *weights, reads, data = renamed(self.parts, rule)
         return replace(self, weights=tuple(weights), data=data, reads=reads)
 
     def indices(self, among: Collection[sp.Symbol]) -> list[sp.Symbol]:
         return list(dict.fromkeys(i for part in self.parts for i in in_order(part, among)))
 
-    def signature(self, free: Collection[sp.Symbol]) -> tuple[Any, tuple[sp.Symbol, ...]]:
+    def signature(self, free: Collection[sp.Symbol]) -> tuple[Hashable, tuple[sp.Symbol, ...]]:
         """What is left when the scale and the indices' names are forgotten; and the free ones."""
         order = self.indices({*free, *self.over})
         rule = {index: _slot("slot", number) for number, index in enumerate(order)}

@@ -60,7 +60,7 @@ class OnData(Derivation):
     def __init__(
         self,
         title: str,
-        expr: Any,
+        expr: sp.Expr,
         steps: Iterable[Step],
         net: Network,
         evaluate: Callable[..., Any],

@@ -39,7 +39,7 @@ class Step(KeptAsWritten):
         return f"[Assumed: {self.assumed}] {self.text}" if self.assumed else self.text
 
     @property
-    def formulas(self) -> tuple[Any, ...]:
+    def formulas(self) -> tuple[sp.Basic, ...]:
         if self.expr is None:
             return ()
         return tuple(self.expr) if isinstance(self.expr, tuple | list | sp.Tuple) else (self.expr,)
@@ -61,12 +61,12 @@ class Step(KeptAsWritten):
         return math_rows(self.items())
 
 
-def equation(lhs: Any, rhs: Any) -> sp.Eq:
+def equation(lhs: sp.Basic | str | int, rhs: sp.Basic | int) -> sp.Eq:
     """Return ``lhs = rhs`` for display; a string on the left is a symbol's name."""
     return sp.Eq(sp.Symbol(lhs) if isinstance(lhs, str) else lhs, rhs, evaluate=False)
 
 
-def _residual(expr: Any) -> Any:
+def _residual(expr: sp.Basic) -> sp.Basic:
     if isinstance(expr, sp.Tuple):
         return sp.Tuple(*map(_residual, expr))
     return expr.lhs - expr.rhs if isinstance(expr, sp.Eq) else expr
@@ -79,11 +79,16 @@ class Derivation(KeptAsWritten):
     It holds where all the ``conditions`` do, which are inequalities in its symbols.
     """
 
-    conditions: tuple[Any, ...] = ()
+    conditions: tuple[sp.Basic, ...] = ()
     _call: tuple[str, dict[str, Any]] | None = None  # see recorded
 
     def __init__(
-        self, title: str, expr: Any, steps: Iterable[Step], *, conditions: Iterable[Any] = ()
+        self,
+        title: str,
+        expr: sp.Basic,
+        steps: Iterable[Step],
+        *,
+        conditions: Iterable[sp.Basic] = (),
     ) -> None:
         self.title = title
         self.expr = expr

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.sectors import BlockMatrix
@@ -22,7 +23,9 @@ from ..._codegen.tensors import Evaluator, FunctionEvaluator
 from ..._networks.network import Network
 
 
-def sources(net: Network, features: Features, X: Any, u: Any, backend: str) -> np.ndarray:
+def sources(
+    net: Network, features: Features, X: ArrayLike, u: ArrayLike, backend: str
+) -> np.ndarray:
     """The flat source tensors for a user's data."""
     points = net.points(X)
     values = net.targets(u, len(points), "u").ravel()
@@ -31,7 +34,9 @@ def sources(net: Network, features: Features, X: Any, u: Any, backend: str) -> n
     return values @ table(net, features, X, backend)
 
 
-def table(net: Network, features: Features, X: Any, backend: str, name: str = "X") -> np.ndarray:
+def table(
+    net: Network, features: Features, X: ArrayLike, backend: str, name: str = "X"
+) -> np.ndarray:
     """The table of features for a user's data."""
     points = net.points(X, name)
     if backend == "mpmath":
@@ -44,8 +49,8 @@ def value(
     matrices: Iterable[BlockMatrix],
     net: Network,
     backend: str,
-    X: Any,
-    u: Any,
+    X: ArrayLike,
+    u: ArrayLike,
 ) -> np.ndarray:
     """A function of the source tensors, and of ``matrices`` built from them."""
     features = Features(net, matrices, backend)
@@ -76,7 +81,7 @@ def on_data(net: Network, evaluate: Callable[..., Any], backend: str) -> Callabl
 
 
 def joint_arguments(
-    net: Network, order: int, points: Sequence[Any], outputs: Any
+    net: Network, order: int, points: Sequence[ArrayLike], outputs: Sequence[int] | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The checked points of a joint cumulant, and the output that is meant at each."""
     if len(points) != order:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from ..._algebra.wick.calculus import TensorFunction, from_sympy
 from ..._algebra.wick.diagrams import MAX_WORK
@@ -45,7 +47,9 @@ def _letters(expansion: Expansion, matrices: tuple[BlockMatrix, ...]) -> set[Let
     return {feature.letter for feature in expansion.features} | {m.letter for m in matrices}
 
 
-def _value(options: dict[str, Any], net: Network, backend: str, X: Any, u: Any) -> Any:
+def _value(
+    options: dict[str, Any], net: Network, backend: str, X: ArrayLike, u: ArrayLike
+) -> np.ndarray:
     F = cgf(net, **options)
     return value(F.function, F.matrices, net, backend, X, u)
 

@@ -1,18 +1,20 @@
 """Cumulants of a network's output, as Wick pairings and as merged diagrams."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
+import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.diagrams import MAX_WORK, connected
 from ..._algebra.wick.labelled import Pairing, labelled
 from ..._algebra.wick.notation import to_sympy
-from ..._algebra.wick.tensors import Factors, Polynomial
+from ..._algebra.wick.tensors import Factors, Monomial, Polynomial
 from ..._algebra.wick.terms import expand
 from ..._base.checks import integer, positive
 from ..._base.display import Verbatim
@@ -58,7 +60,9 @@ def cumulant_polynomial(net: Network, order: int, max_work: float = MAX_WORK) ->
     return Polynomial.total((), (diagram for diagram, _ in _connected(net, order, max_work)))
 
 
-def _contract(order: int, max_work: float, net: Network, backend: str, X: Any, u: Any) -> Any:
+def _contract(
+    order: int, max_work: float, net: Network, backend: str, X: ArrayLike, u: ArrayLike
+) -> np.ndarray:
     return value(TensorFunction(cumulant_polynomial(net, order, max_work)), (), net, backend, X, u)
 
 
@@ -89,11 +93,13 @@ class Cumulant(OnData):
         title = f"Cumulant of order {order}"
         super().__init__(title, expr, steps, net, partial(_contract, order, max_work))
 
-    def contract(self, X: Any, u: Any) -> float:
+    def contract(self, X: ArrayLike, u: ArrayLike) -> float:
         """The cumulant with each of its data indices summed against ``u``."""
         return float(self.lambdify()(X, u))
 
-    def __call__(self, *points: Any, outputs: Any = None, max_order: int = 16) -> float:
+    def __call__(
+        self, *points: ArrayLike, outputs: Sequence[int] | None = None, max_order: int = 16
+    ) -> float:
         """The joint cumulant of ``f(x1), ..., f(xr)``; ``outputs`` picks each one's output.
 
         It takes ``2^(r-1)`` contractions, by polarisation, so r is limited to ``max_order``.
@@ -107,7 +113,7 @@ class Cumulant(OnData):
             )
         return polarised(net, cumulant_polynomial(net, r, self._max_work), X, picked)
 
-    def in_width(self, *widths: Any, terms: int | None = None) -> Derivation:
+    def in_width(self, *widths: str | sp.Symbol, terms: int | None = None) -> Derivation:
         """Expand in powers of 1/width, all ``widths`` (symbols or names) being large together.
 
         ``terms`` keeps only that many of the leading powers. The result's ``expr`` is their sum,
@@ -121,7 +127,7 @@ class Cumulant(OnData):
             )
         small = sp.Dummy(positive=True)
         large = {symbols[str(width)]: symbols[str(width)] / small for width in widths}
-        by_power: dict[sp.Expr, list[tuple[Any, sp.Expr]]] = {}
+        by_power: dict[sp.Expr, list[tuple[Monomial, sp.Expr]]] = {}
         for monomial, c in cumulant_polynomial(self.net, self.order, self._max_work).terms.items():
             for part in sp.Add.make_args(sp.expand(c.xreplace(large))):
                 coefficient, power = part.as_coeff_exponent(small)

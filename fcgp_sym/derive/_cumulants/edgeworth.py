@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 from sympy.polys.matrices import DomainMatrix
 from sympy.polys.rings import PolyElement
 from sympy.utilities.iterables import partitions
@@ -202,7 +203,7 @@ class Edgeworth(Derivation):
 @recorded("derive.edgeworth")
 def edgeworth(
     source: Network | Sequence[Any] | None = None,
-    X: Any = None,
+    X: ArrayLike | None = None,
     *,
     order: float = 1,
     max_terms: int = 2000,
@@ -243,6 +244,7 @@ def edgeworth(
 
     opening = []
     if isinstance(source, Network):
+        assert X is not None
         points, heads = points_of(source, X)
         limit(len(points) * heads, highest)
         work = float(positive("max_work", max_work))

@@ -2,13 +2,14 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import scipy.special
 import sympy as sp
+from numpy.typing import ArrayLike
 from sympy.utilities.iterables import multiset_partitions
 
 from ..._algebra.wick.notation import index_symbols
@@ -48,7 +49,7 @@ def _polarised(a: sp.Expr, b: sp.Expr) -> sp.Expr:
 
 
 @cache
-def _in_means() -> Callable[..., Any]:
+def _in_means() -> Callable[..., np.ndarray]:
     """``_polarised`` as a function of ``<a>``, ``<b>`` and ``<a b>``."""
     (a, b), means = sp.symbols("a b"), sp.symbols("m:3")
     rule = dict(zip(map(Average, (a, b, a * b)), means, strict=True))
@@ -171,8 +172,8 @@ class FourthCumulant(OnData):
 
     def contract(
         self,
-        X: Any,
-        u: Any,
+        X: ArrayLike,
+        u: ArrayLike,
         *,
         rtol: float = 0.01,
         max_nodes: int = 2**23,
@@ -191,8 +192,8 @@ class FourthCumulant(OnData):
 
     def __call__(
         self,
-        *points: Any,
-        outputs: Any = None,
+        *points: ArrayLike,
+        outputs: Sequence[int] | None = None,
         rtol: float = 0.01,
         max_nodes: int = 2**23,
         return_error: bool = False,
@@ -213,7 +214,7 @@ class FourthCumulant(OnData):
         found = self.net.layers.two_layers
         channel: Any = scaled_units(self.net) if found else DeepChannels(self.net, X)
 
-        def forms(white: np.ndarray) -> Iterator[Any]:
+        def forms(white: np.ndarray) -> Iterator[tuple]:
             for B in (
                 [Units(found[0].count, channel(X, white))] if found else channel.on_points(white)
             ):
@@ -238,7 +239,7 @@ class FourthCumulant(OnData):
         return value
 
 
-def _contract(net: Network, backend: str, X: Any, u: Any) -> float:
+def _contract(net: Network, backend: str, X: ArrayLike, u: ArrayLike) -> float:
     if backend != "numpy":
         raise ValueError("backend must be 'numpy': the average over a channel is taken in floats.")
     return fourth_cumulant(net).contract(X, u)

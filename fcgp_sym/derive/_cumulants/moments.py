@@ -117,7 +117,9 @@ def read(name: str, given: Any) -> Forms:
     return Forms.of(entries, dimension, scalar)
 
 
-def _lower_terms(cumulants: Sequence[Any], moments: Sequence[Any], order: int) -> Any:
+def _lower_terms(
+    cumulants: Sequence[PolyElement], moments: Sequence[PolyElement], order: int
+) -> PolyElement:
     """A moment less its cumulant, from the lower ones: split off the block of the first index."""
     return sum(
         math.comb(order - 1, k - 1) * cumulants[k - 1] * moments[order - k - 1]

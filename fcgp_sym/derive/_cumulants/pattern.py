@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import sympy as sp
 
@@ -11,8 +11,11 @@ from ..._algebra.wick.diagrams import MAX_WORK
 from ..._base.checks import integer, rationalise, symbolic
 from ..._base.parsing import parse
 from ..._base.progress import progress
+from ..._formulas.symbols import Scalar
 from ..._networks.network import Network, require_network
 from .cumulant import cumulant
+
+Guess: TypeAlias = str | Scalar | Callable[[sp.Integer], str | Scalar]
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class PatternCheck:
         )
 
 
-def _formula(name: str, guess: Any, net: Network) -> Callable[[int], sp.Expr]:
+def _formula(name: str, guess: Guess, net: Network) -> Callable[[int], sp.Expr]:
     """A guess as a function of m. Its symbols are matched to the network's by name."""
     symbols = {symbol.name: symbol for symbol in net.free_symbols}
     problem = (
@@ -76,9 +79,9 @@ def _formula(name: str, guess: Any, net: Network) -> Callable[[int], sp.Expr]:
 def check_pattern(
     net: Network,
     *,
-    count: Any = None,
-    coefficient: Any = None,
-    order: Any = "2*m",
+    count: Guess | None = None,
+    coefficient: Guess | None = None,
+    order: Guess = "2*m",
     through: int = 20,
     start: int = 1,
     max_work: float = MAX_WORK,

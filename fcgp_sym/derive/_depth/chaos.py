@@ -1,10 +1,9 @@
 """The fixed point of an infinitely wide MLP's kernel, and the edge of chaos."""
 
-from typing import Any
-
 import sympy as sp
 
 from ..._base.rounding import inline
+from ..._formulas.activations import ActivationLike
 from .._core.derivation import Derivation, Step, equation, recorded
 from .unit import K, Unit, along_K, mean, primed, square, steepness
 
@@ -26,7 +25,7 @@ def in_averages(unit: Unit, formula: sp.Expr) -> sp.Expr:
 
 
 @recorded("derive.edge_of_chaos")
-def edge_of_chaos(activation: Any = None) -> Derivation:
+def edge_of_chaos(activation: ActivationLike | None = None) -> Derivation:
     """Derive the critical ``(var_w, var_b)`` of an MLP as a curve along its fixed point K.
 
     ``transition.critical_variance`` solves it for a given ``var_b``.

@@ -7,6 +7,8 @@ import sympy as sp
 
 from ..._base.checks import integer
 from ..._base.rounding import inline
+from ..._formulas.activations import ActivationLike
+from ..._formulas.symbols import Scalar
 from .._core.derivation import Derivation, Step, equation, recorded
 from .._cumulants.moments import cumulants_from_moments
 from .asymptotics import large_depth
@@ -61,7 +63,7 @@ class DepthRecursion(Derivation):
     def _state(self) -> list[sp.Symbol]:
         return [cumulant(r) for r in range(1, self.order + 1)]
 
-    def evaluate(self, depth: int, K0: Any = 1, *, dps: int | None = None) -> tuple[Any, ...]:
+    def evaluate(self, depth: int, K0: Scalar = 1, *, dps: int | None = None) -> tuple[Any, ...]:
         """``(K, V, T, ...)`` after ``depth`` hidden layers, the first of which has the variance K0.
 
         An output whose variance is this K has the cumulants ``(2r - 1)!!`` times those of K.
@@ -90,11 +92,11 @@ class DepthRecursion(Derivation):
 
 @recorded("derive.depth_recursion")
 def depth_recursion(
-    activation: Any = None,
+    activation: ActivationLike | None = None,
     *,
     order: int = 3,
-    var_w: Any = 1,
-    var_b: Any = 0,
+    var_w: Scalar = 1,
+    var_b: Scalar = 0,
     max_order: int = MAX_ORDER,
 ) -> DepthRecursion:
     """Derive how the first ``order`` cumulants of an MLP's kernel pass through one layer.

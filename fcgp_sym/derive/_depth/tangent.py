@@ -4,6 +4,8 @@ from typing import Any
 
 import sympy as sp
 
+from ..._formulas.activations import ActivationLike
+from ..._formulas.symbols import Scalar
 from ..._numerics.gaussian_table import normal_mean
 from .._core.derivation import Derivation, Step, equation, recorded
 from .cumulants import cumulant
@@ -65,7 +67,7 @@ class TangentVariance(Derivation):
         ]
         super().__init__("The variance of the tangent kernel through depth", expr, steps)
 
-    def evaluate(self, depth: int, K0: Any = 1, *, dps: int | None = None) -> tuple[Any, ...]:
+    def evaluate(self, depth: int, K0: Scalar = 1, *, dps: int | None = None) -> tuple[Any, ...]:
         """``(K, Theta, V, B, A)`` after ``depth`` hidden layers; the first has the variance K0."""
         u, v = self._unit.var_w * square, self._unit.var_w * steepness
         covariances = (mean(a * b) - mean(a) * mean(b) for a, b in [(u, u), (u, v), (v, v)])
@@ -77,7 +79,9 @@ class TangentVariance(Derivation):
 
 
 @recorded("derive.tangent_variance")
-def tangent_variance(activation: Any = None, *, var_w: Any = 1, var_b: Any = 0) -> TangentVariance:
+def tangent_variance(
+    activation: ActivationLike | None = None, *, var_w: Scalar = 1, var_b: Scalar = 0
+) -> TangentVariance:
     """Derive the leading variance of an MLP's tangent kernel at one input, layer by layer.
 
     The kernel is taken in weights of unit variance, and the readout's variance is ``var_w`` too.

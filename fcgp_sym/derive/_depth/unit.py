@@ -14,7 +14,7 @@ from ..._base.precision import to_mpf
 from ..._base.progress import progress
 from ..._codegen.scalar import lambdify
 from ..._codegen.singular import require_moment, value_at_zero
-from ..._formulas.activations import formula, jumps, slope, z
+from ..._formulas.activations import ActivationLike, formula, jumps, slope, z
 from ..._formulas.symbols import Scalar, as_variance
 from ..._numerics.gaussian import expectation, precise
 from ..._numerics.gaussian_table import closed_form
@@ -54,7 +54,7 @@ def along_K(expr: sp.Expr) -> sp.Expr:
     return expr.diff(K) + sp.Add(*(expr.diff(m) * mean(_integrands[m] * score) for m in averages))
 
 
-def primed(name: str, times: int, index: Any = "") -> sp.Symbol:
+def primed(name: str, times: int, index: int | str = "") -> sp.Symbol:
     """A symbol that prints with that many primes."""
     return sp.Symbol(f"{name}{'prm' * times}{index and f'_{index}'}", real=True)
 
@@ -68,7 +68,7 @@ class Unit:
     var_b: sp.Expr
 
     @staticmethod
-    def of(activation: Any, var_w: Any, var_b: Any) -> "Unit":
+    def of(activation: ActivationLike | None, var_w: Scalar, var_b: Scalar | None) -> "Unit":
         """Read the arguments. None, or an undefined SymPy function, is any activation."""
         generic = sp.Function("phi") if activation is None else activation
         phi = generic(z) if isinstance(generic, UndefinedFunction) else formula(activation)

@@ -1,14 +1,12 @@
 """The recursion of the kernel to first order in what one channel adds to it."""
 
-from typing import Any
-
 import sympy as sp
 
 from ..._formulas.activations import z
 from ..._formulas.structure.wide import COV, OWN, Column, Field, Node, Total, WideGraph
 from ..._kernels import price
 from .._core.derivation import Step, equation
-from .notation import Average, mu, nu, tensor, total, value
+from .notation import Average, Place, mu, nu, tensor, total, value
 from .recursion import layer_equations
 
 
@@ -95,7 +93,7 @@ def _own_part(graph: WideGraph, left: sp.Indexed, column: Column | None = None) 
     A ``column`` keeps only those that read its layers.
     """
 
-    def product(graph: WideGraph, node: Node, here: Any, there: Any) -> sp.Expr:
+    def product(graph: WideGraph, node: Node, here: Place, there: Place) -> sp.Expr:
         return value(graph, node.left, mu, here) * value(graph, node.right, nu, there)
 
     for n, positions in enumerate(graph.positions):

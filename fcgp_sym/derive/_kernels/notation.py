@@ -1,9 +1,10 @@
 """A graph of moments as equations. A quantity's first two indices are its two data points."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import sympy as sp
 from sympy.printing.pretty.stringpict import prettyForm, stringPict
+from sympy.printing.printer import Printer
 
 from ..._formulas.activations import z
 from ..._formulas.structure import Limits, summed
@@ -22,20 +23,21 @@ from ..._formulas.structure.wide import (
 )
 from ..._formulas.symbols import Inputs
 
+Place = Sequence[sp.Expr]
 mu, nu = sp.symbols("mu nu", integer=True)
 
 
 class Average(sp.Function):
     """The average over the weights of one channel."""
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"<{printer._print(self.args[0])}>"
 
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
+    def _latex(self, printer: Printer, exp: str | None = None) -> str:
         power = "" if exp is None else f"^{{{exp}}}"
         return rf"\left\langle {printer._print(self.args[0])} \right\rangle{power}"
 
-    def _pretty(self, printer: Any) -> Any:
+    def _pretty(self, printer: Printer) -> prettyForm:
         return prettyForm(*stringPict.next("<", printer._print(self.args[0]), ">"))
 
 
@@ -51,7 +53,7 @@ def primed(limits: Limits) -> dict[sp.Symbol, sp.Symbol]:
     return {over[0]: sp.Symbol(f"{over[0]}'", integer=True) for over in limits}
 
 
-def value(graph: WideGraph, field: Field, point: sp.Expr, place: Any) -> sp.Expr:
+def value(graph: WideGraph, field: Field, point: sp.Expr, place: Place) -> sp.Expr:
     """A field in one channel."""
     entry = sp.IndexedBase(graph.layers[field.layer].name, real=True)[point, *place]
     return field.f.xreplace({z: entry})
@@ -68,7 +70,7 @@ def shown(node: Node) -> tuple[Field, ...]:
     return tuple(Field(n, f.diff(z) if node.kind == DOT else f) for n, f in node[1:])
 
 
-def entry(graph: WideGraph, node: Node, left: Any, right: Any) -> sp.Expr:
+def entry(graph: WideGraph, node: Node, left: Place, right: Place) -> sp.Expr:
     """A node at two places: a named tensor between two layers, and else an average."""
     kind, a, b = node
     if kind in (COV, NTK) and a.f == b.f == z:
@@ -88,12 +90,14 @@ def entry(graph: WideGraph, node: Node, left: Any, right: Any) -> sp.Expr:
     )
 
 
-def total(graph: WideGraph, rule: Total, left: Any, right: Any, read: Any = entry) -> sp.Expr:
+def total(
+    graph: WideGraph, rule: Total, left: Place, right: Place, read: Callable[..., sp.Expr] = entry
+) -> sp.Expr:
     """A sum at two places. ``read`` writes its sources, and has the arguments of ``entry``."""
     return sp.Add(*(_term(graph, term, left, right, read) for term in rule.terms))
 
 
-def _placed(path: Path, place: Any, taken: set[sp.Basic]) -> dict[sp.Symbol, sp.Expr]:
+def _placed(path: Path, place: Place, taken: set[sp.Basic]) -> dict[sp.Symbol, sp.Expr]:
     """Where a path's indices go. Those of its sum get a prime for as long as they clash."""
     rule = {over[0]: index for over, index in zip(path.positions, place, strict=True)}
     for index, _, _ in path.over:
@@ -104,7 +108,9 @@ def _placed(path: Path, place: Any, taken: set[sp.Basic]) -> dict[sp.Symbol, sp.
     return rule
 
 
-def _term(graph: WideGraph, term: Pairing, left: Any, right: Any, read: Any) -> sp.Expr:
+def _term(
+    graph: WideGraph, term: Pairing, left: Place, right: Place, read: Callable[..., sp.Expr]
+) -> sp.Expr:
     """Wick's theorem: the two weights must be the same one, which uses up indices of the sums."""
     a, b, taken = term.left, term.right, sp.Tuple(*left, *right).free_symbols
     first, second = _placed(a, left, taken), _placed(b, right, taken)

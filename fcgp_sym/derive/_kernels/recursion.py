@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from ..._base.checks import choice
 from ..._codegen.poles import require_moments
@@ -19,6 +21,7 @@ from ..._formulas.structure.wide import (
     WideGraph,
     inputs,
 )
+from ..._formulas.symbols import Scalar
 from ..._kernels.kernel import KINDS, kernel
 from ..._networks.network import Network, require_network
 from ..._numerics import gaussian_table as table
@@ -129,7 +132,7 @@ class KernelRecursion(Derivation):
         """Compile to ``function(X, X2=None, **values of the network's symbols)``: ``fc.kernel``."""
         choice("backend", backend, ["numpy"])
 
-        def function(X: Any, X2: Any = None, **values: Any) -> Any:
+        def function(X: ArrayLike, X2: ArrayLike | None = None, **values: Scalar) -> np.ndarray:
             return kernel(self.net.subs(values) if values else self.net, X, X2, kind=self.kind)
 
         return function

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import sympy as sp
 
@@ -99,6 +98,6 @@ def input_letter(net: Network) -> Letter:
     return Letter("x", tuple(net.input.shape))
 
 
-def in_data(expr: Any) -> Any:
+def in_data(expr: sp.Basic) -> sp.Basic:
     """Write s out as the noise over the number of points."""
     return expr.subs(s, noise / n)

@@ -1,12 +1,11 @@
 """The equivalent-kernel (EK) equations: the saddle point in the limit of many data."""
 
 from functools import lru_cache
-from typing import Any
 
 import sympy as sp
 
 from ..._base.checks import integer
-from ..._formulas.activations import formula
+from ..._formulas.activations import ActivationLike, formula
 from ..._networks.network import Network, require_network
 from .._core.derivation import recorded
 from .deep import DeepLinearEK
@@ -44,7 +43,7 @@ def quadratic_equations(net: Network) -> QuadraticEK:
     return QuadraticEK(net, windows(net))
 
 
-def link_of(shape: Windows, teacher: Any) -> sp.Expr | None:
+def link_of(shape: Windows, teacher: ActivationLike | None) -> sp.Expr | None:
     """The teacher's link as a formula in z. Only a teacher of the network's own kind has none."""
     if teacher is None:
         if shape.linear or shape.var_a is None:
@@ -66,7 +65,7 @@ _deep = lru_cache(maxsize=256)(DeepLinearEK)
 def ek_equations(
     net: Network,
     *,
-    teacher: Any = None,
+    teacher: ActivationLike | None = None,
     teacher_channels: int = 1,
     covariance: bool = False,
     finite_n: bool = True,

@@ -126,7 +126,7 @@ class SingleIndexEK(Derivation):
     def coefficient(self, degree: int) -> sp.Expr:
         return coefficient(self._shape.activation, degree, r)
 
-    def _for_a_line(self, exponent: sp.Expr) -> tuple[sp.Eq, Step, list[Any]]:
+    def _for_a_line(self, exponent: sp.Expr) -> tuple[sp.Eq, Step, list[sp.Basic]]:
         """Only the first mode has a feature, ``w = r t``, and its tilted density is Gaussian."""
         (w, u), shape = sp.symbols("w u", real=True), self._shape
         if (y := coefficient(self._link, 1)) == 0:

@@ -1,11 +1,11 @@
 """The condition for a feature to stand out of the hidden weights' spectrum."""
 
 from functools import lru_cache
-from typing import Any
 
 import sympy as sp
 
 from ..._base.checks import choice
+from ..._formulas.activations import ActivationLike
 from ..._networks.builtin import LinearCNN
 from ..._networks.network import Network, require_network
 from .._core.derivation import Derivation, Step, equation, recorded
@@ -83,7 +83,7 @@ _transition = lru_cache(maxsize=256)(Transition)
 
 @recorded("derive.critical_channels")
 def critical_channels(
-    net: Network, *, teacher: Any = None, criterion: str = "spike"
+    net: Network, *, teacher: ActivationLike | None = None, criterion: str = "spike"
 ) -> Transition | Coexistence:
     """Derive the condition on the width at the transition (compare Naveh & Ringel, Eq. 18).
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from ..._algebra.wick.calculus import Resolvent, TensorFunction
 from ..._algebra.wick.canonical import Symmetry
@@ -45,7 +46,9 @@ def _gradient(function: TensorFunction, letter: Letter) -> Polynomial:
     return function.derivative({letter: probe}).polynomial.opened(probe)
 
 
-def _with_log_det(polynomial: Polynomial, inverse: Letter, of: Polynomial, weight: Any) -> Any:
+def _with_log_det(
+    polynomial: Polynomial, inverse: Letter, of: Polynomial, weight: sp.Expr
+) -> TensorFunction:
     """``polynomial + weight log det(of)``, where the polynomial calls its inverse ``inverse``."""
     size = inverse.shape[0]
     resolvent = Resolvent(Polynomial.identity(size) - of, sp.Identity(size), weight)
@@ -208,7 +211,7 @@ class SelfConsistentEquations(Derivation):
         choice("backend", backend, BACKENDS)
         names, sides = [a.name for a in self.arguments], list(map(Contractions, self._sides))
 
-        def function(*arrays: Any, **named: Any) -> tuple[Any, ...]:
+        def function(*arrays: ArrayLike, **named: ArrayLike) -> tuple[np.ndarray, ...]:
             given = dict(zip(names, by_name(names, arrays, named), strict=True))
             numbers = {name: real_array(name, array) for name, array in given.items()}
             with working():

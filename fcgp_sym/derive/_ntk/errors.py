@@ -1,8 +1,7 @@
 """The training and test errors of NTK regression."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any
 
 import sympy as sp
 from sympy.polys.fields import FracElement
@@ -119,7 +118,9 @@ def training_error() -> Derivation:
     return in_constants("The NTK's training error", result, steps)
 
 
-def _over_one_denominator(names: Any, fractions: Any) -> tuple[sp.Eq, ...]:
+def _over_one_denominator(
+    names: Iterable[sp.Symbol], fractions: Iterable[FracElement]
+) -> tuple[sp.Eq, ...]:
     """State fractions whose denominators share one long factor, by giving it the name D."""
     at = parametrisation()[1]
     half = dict.fromkeys(at[phi].field.symbols, sp.S.Half)
@@ -197,7 +198,7 @@ def _mean_square(B: sp.MatrixExpr) -> FracElement:
 
 
 @cache
-def on_orthant() -> dict[Any, FracElement]:
+def on_orthant() -> Values:
     """The traces, the ratios and the costs as functions of the odds p and q of u and v.
 
     All positive p and q are physical. No coefficient of these functions is negative, so they lose

@@ -1,7 +1,6 @@
 """The NTK's Gaussian equivalent, and the equations for its traces (Adlam and Pennington 2020)."""
 
 from functools import cache
-from typing import Any
 
 import sympy as sp
 from sympy.polys.fields import FracElement, FracField
@@ -40,14 +39,14 @@ EQUIVALENCE = "Gaussian equivalence, Adlam and Pennington"
 Values = dict[sp.Symbol, FracElement]
 
 
-def stated(lhs: Any, rhs: Any) -> sp.Eq:
+def stated(lhs: sp.Expr, rhs: sp.Expr) -> sp.Eq:
     """An equation for display, in which a name such as ``eta_prime`` is drawn with a prime."""
     drawn = {x: sp.Symbol(x.name.replace("_prime", "prm")) for x in (lhs - rhs).free_symbols}
     primed = {x: symbol for x, symbol in drawn.items() if x.name != symbol.name}
     return equation(lhs.xreplace(primed), rhs.xreplace(primed))
 
 
-def in_constants(title: str, expr: sp.Expr, steps: list[Step], *conditions: Any) -> Derivation:
+def in_constants(title: str, expr: sp.Expr, steps: list[Step], *conditions: sp.Basic) -> Derivation:
     """A result without the shorthand, which holds for constants that an activation can have."""
     expr = expr.xreplace(SHORTHAND)
     always = eta >= zeta, eta_prime >= zeta, eta_T >= zeta_T, sp.Eq(nu, 0) | sp.Eq(nu, 1)
@@ -55,7 +54,7 @@ def in_constants(title: str, expr: sp.Expr, steps: list[Step], *conditions: Any)
     return Derivation(title, expr, steps, conditions=kept)
 
 
-def readable(expr: sp.Expr, point: dict[sp.Symbol, Any], *by: sp.Symbol) -> sp.Expr:
+def readable(expr: sp.Expr, point: dict[sp.Symbol, sp.Expr], *by: sp.Symbol) -> sp.Expr:
     """Factor, with each factor collected in the symbols ``by`` and positive at ``point``.
 
     A symbol that ``point`` lacks is 1/2 there.

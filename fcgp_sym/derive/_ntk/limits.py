@@ -1,11 +1,12 @@
 """Limits of the NTK's test error. Each is a path to a face of the orthant of p and q."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 
 from ..._algebra.pencil import substitute
+from ..._formulas.symbols import Scalar
 from .._core.derivation import Derivation, Step, equation
 from .errors import COSTS, ODDS, ORTHANT, TEST_ERROR, E_test, on_orthant, p, q
 from .kernel import (
@@ -33,7 +34,7 @@ eps, f, g = sp.symbols("epsilon f g", positive=True)
 V = sp.Function("V")
 _LONGEST = 30  # operations in a formula that still fits on a line
 _FIELD = sp.field([*ORTHANT.symbols, eta_prime, eps], sp.ZZ)[0]
-_Path = dict[sp.Symbol, Any]
+_Path = dict[sp.Symbol, Scalar]
 
 
 def _leading_terms(path: _Path) -> dict[sp.Symbol, sp.Expr]:
@@ -133,7 +134,7 @@ def _face(path: _Path, *, centered: bool = False) -> _Face:
 
 
 def _limit(
-    title: str, text: str, path: _Path, *conditions: Any, centered: bool = False
+    title: str, text: str, path: _Path, *conditions: sp.Basic, centered: bool = False
 ) -> Derivation:
     face = _face(path, centered=centered)
     steps = [*preliminaries(), face.step(text, path)]

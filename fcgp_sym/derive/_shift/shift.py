@@ -1,10 +1,10 @@
 """The target shift: what the cumulants beyond the kernel add to the mean."""
 
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.notation import entry, to_sympy
@@ -46,10 +46,10 @@ def _value(
     max_work: float,
     net: Network,
     backend: str,
-    X: Any,
-    u: Any,
-    X_new: Any = None,
-) -> Any:
+    X: ArrayLike,
+    u: ArrayLike,
+    X_new: ArrayLike | None = None,
+) -> np.ndarray:
     F = cgf(net, order=order, max_work=max_work)
     features = Features(net, F.matrices, backend)
     evaluate = FunctionEvaluator(_parts(F)[2], backend)
@@ -66,10 +66,10 @@ def _one_loop_value(
     max_work: float,
     net: Network,
     backend: str,
-    X: Any,
-    u: Any,
-    noise: Any = None,
-    X_new: Any = None,
+    X: ArrayLike,
+    u: ArrayLike,
+    noise: float | None = None,
+    X_new: ArrayLike | None = None,
 ) -> np.ndarray:
     """The printed sums, on dense derivatives of F."""
     if backend != "numpy":

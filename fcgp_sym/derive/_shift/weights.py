@@ -1,9 +1,10 @@
 """The covariance of the hidden weights, ``Sigma_W = (S/C) W W'``."""
 
 from functools import lru_cache
-from typing import Any
 
+import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from ..._algebra.wick.calculus import from_sympy
 from ..._algebra.wick.sectors import Sector, sectors
@@ -68,7 +69,7 @@ def _hidden_side(net: Network) -> tuple[Sector, int]:
     )
 
 
-def _value(net: Network, backend: str, X: Any, u: Any) -> Any:
+def _value(net: Network, backend: str, X: ArrayLike, u: ArrayLike) -> np.ndarray:
     F = cgf(net)
     return value(from_sympy(_on_data(net).expr, F.letters), F.matrices, net, backend, X, u)
 
