@@ -28,8 +28,8 @@ from .hidden import HiddenTotal
 from .likelihood import Likelihood
 from .target import Given, Target, part
 
-EVIDENCE_ERROR = 0.1 / 3  # the standard error that an annealing aims for
-_LADDERS = 8
+EVIDENCE_ERROR = 0.1 / 4  # the standard error that an annealing aims for
+_LADDERS = 16
 Found = TypeVar("Found", np.ndarray, Given)
 
 

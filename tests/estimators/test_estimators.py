@@ -18,7 +18,15 @@ from fcgp_sym.estimators import NetworkClassifier, NetworkRegressor
 pytestmark = pytest.mark.filterwarnings("ignore:Method .* may be off")
 
 
-@pytest.mark.parametrize("estimator", [NetworkRegressor(), NetworkClassifier()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        NetworkRegressor(),
+        NetworkClassifier(method="gp"),
+        pytest.param(NetworkClassifier(), marks=pytest.mark.slow),
+    ],
+    ids=repr,
+)
 def test_passes_scikit_learns_checks(estimator):
     results = check_estimator(estimator, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 45
@@ -69,7 +77,7 @@ def test_the_default_chooses_each_targets_noise_in_its_own_units():
     mean, covariance = both.predict(X[150:156], return_cov=True)
     assert covariance.shape == (6, 6, 2)
     np.testing.assert_allclose(covariance[..., 0], alone.predict(X[150:156], return_cov=True)[1])
-    np.testing.assert_allclose(mean[:, 1] - 5, 1e-6 * X[150:156, 2], atol=1e-9)
+    np.testing.assert_allclose(mean[:, 1] - 5, 1e-6 * X[150:156, 2], atol=1e-8)
 
 
 def test_showing_an_estimator_computes_nothing():

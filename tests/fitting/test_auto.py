@@ -72,6 +72,7 @@ def test_a_weight_that_all_channels_share_never_averages_out(C):
     assert ("width" in post.info) == (C == MILLION)
 
 
+@pytest.mark.slow
 def test_channels_of_unequal_size():
     net = fc.Network(Sum(fc.weights("a", (40,))[c] * channels(40) / (c + 1) ** 2, (c, 0, 39)))
     h = POINTS @ np.random.default_rng(0).normal(size=(60_000, 3, 12)) / 3**0.5

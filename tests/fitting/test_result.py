@@ -71,7 +71,7 @@ def test_columns_are_matched_by_name_or_refused(method):
 
 
 def test_a_classifier_matches_columns_too():
-    post = fc.solve(NET, FRAME, Y > 0, loss="cross-entropy")
+    post = fc.solve(NET, FRAME, Y > 0, loss="cross-entropy", method="gp")
     for member in (post.predict, post.predict_proba, post.decision_function):
         np.testing.assert_array_equal(member(TEST[list("cadb")]), member(TEST))
 

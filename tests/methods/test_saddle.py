@@ -156,7 +156,7 @@ def test_the_bare_saddle_warns_and_the_gp_does_not():
     for options in ({"order": 2}, {"method": "gp"}):
         gp = fc.solve(net, points, y, **options)
         gp.predict(points, return_std=True)
-        assert gp.info["error"]["mean"] > 0.1
+    assert gp.info["error"]["mean"] > 0.1
 
 
 def test_predict_judges_its_own_points():

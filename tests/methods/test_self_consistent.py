@@ -203,7 +203,7 @@ def test_mixing_that_wanders_turns_to_descent():
         (3, 6, 3, 10, 0.1, 1, 1),
         (5, 3, 8, 40, 1, 2, 1),
         (4, 4, 2, 60, 0.05, 4, 1),
-        (4, 4, 3, 24, 0.01, 1, 0.02),
+        pytest.param(4, 4, 3, 24, 0.01, 1, 0.02, marks=pytest.mark.slow),
     ],
 )
 def test_error_bars_and_their_error_against_sampling(stored, N, S, C, n, noise, rank, size):
