@@ -84,9 +84,7 @@ def enough(
             in_time = run.extend(moves, bar, deadline, most)
             result = run.result()
             info = result.info
-            lacking = max(aim.excess(info) ** 2, aim.ess / info["ess"])
-            if (logits := (info["error"]["mean"] / aim.mean) ** 2) * run.work < _CHEAP:
-                lacking = max(lacking, logits)
+            lacking = _lacking(info, aim, run.work)
             if info["mixed"] and lacking <= 1 and in_time:
                 return result
             # Once the draws that fit in memory are far apart, a longer run gains little.
@@ -94,13 +92,7 @@ def enough(
             if not in_time or full or moves > _MOST_MOVES:
                 return _best([result, *dropped], aim, run.hurried, "memory" if full else "time")
             apart = info["rhat"] ** 2 - 1
-            # Chains that walk at random get four times as far with moves twice as long.
-            walks = info["ess"] < _WALKING * min(info["chains"] * moves, MOST_RANKED)
-            gain = (
-                2
-                if walks and info["rhat"] < _APART and not run.setting.tempered and run.lengthen()
-                else 1
-            )
+            gain = 2 if _walks(run, info, moves) and run.lengthen() else 1
             if info["mixed"]:
                 moves, before = math.ceil(moves * np.clip(1.15 * lacking / gain, 1.25, 6)), math.inf
                 continue
@@ -113,6 +105,19 @@ def enough(
                 dropped = [min([result, *dropped], key=lambda each: each.info["rhat"])]
                 run.warm_again(min(moves // 2, _PATIENCE))
             moves, before = 3 * moves, apart
+
+
+def _lacking(info: dict, aim: Aim, work: float) -> float:
+    """How many times as long as this one a run must be to meet the aim."""
+    needed = max(aim.excess(info) ** 2, aim.ess / info["ess"])
+    for_mean = (info["error"]["mean"] / aim.mean) ** 2  # which the aim of classes leaves out
+    return max(needed, for_mean) if for_mean * work < _CHEAP else needed
+
+
+def _walks(run: Run, info: dict, moves: int) -> bool:
+    """Whether the chains walk at random, and so get four times as far with moves twice as long."""
+    slow = info["ess"] < _WALKING * min(info["chains"] * moves, MOST_RANKED)
+    return slow and info["rhat"] < _APART and not run.setting.tempered
 
 
 def _first_length(setting: Setting, aim: Aim) -> int:

@@ -166,10 +166,8 @@ class Run:
                 self._executor.submit(advanced, packed(self._groups[at]), draws, *limits)
                 for at, draws in behind.items()
             ]
-            found = []
-            for at, (group, piece) in zip(
-                behind, gather(futures, desc="chains", unit="group"), strict=True
-            ):
+            found, replies = [], gather(futures, desc="chains", unit="group")
+            for at, (group, piece) in zip(behind, replies, strict=True):
                 self._groups[at] = pickle.loads(group)
                 found.append(piece)
         for at, piece in zip(behind, found, strict=True):
