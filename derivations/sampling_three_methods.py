@@ -1,4 +1,4 @@
-"""Gibbs, NUTS and the paper's noisy gradient descent (Eq. 1) sample one and the same posterior."""
+"""Gibbs, HMC and the paper's noisy gradient descent (Eq. 1) sample one and the same posterior."""
 
 import numpy as np
 

@@ -121,3 +121,10 @@ def fits_in_memory(what: str, floats: float, way_out: str) -> None:
             f"{what} would need about {needed:,.1f} GB of memory, and {free:,.1f} GB is free; "
             f"{way_out}. The variable {MEMORY_LIMIT} sets another limit."
         )
+
+
+def flag(name: str, value: object) -> bool:
+    """Return True or False."""
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)

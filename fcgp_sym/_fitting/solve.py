@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
-from .._base.checks import choice, integer, positive
+from .._base.checks import choice, flag, integer, positive
 from .._codegen.poles import require_moments
 from .._networks.network import Network
 from .._posterior.posterior import SECONDS, Posterior
@@ -60,8 +60,7 @@ def solve(
         executor=executor,
         zero_noise=True,
     )
-    if one_loop not in (True, False):
-        raise ValueError(f"one_loop must be True or False, not {one_loop!r}.")
+    one_loop = flag("one_loop", one_loop)
     if one_loop and loss != MSE:
         raise ValueError("one_loop=True is derived for loss='mse' only; drop one of the two.")
     if one_loop and method not in (None, "one-loop"):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from .._base.checks import choice
+from .._base.checks import choice, flag
 from .._formulas.activations import ActivationLike
 from .._formulas.structure import Activity, summed
 from .._formulas.symbols import Scalar, Size, as_size, as_variance, inputs, weights
@@ -25,12 +25,6 @@ def _heads(outputs: Size | None) -> tuple[tuple[sp.Symbol, ...], tuple[sp.Expr, 
     if outputs is None:
         return (), (), None
     return (k,), (count := as_size("outputs", outputs),), (k, 0, count - 1)
-
-
-def _flag(name: str, value: object) -> bool:
-    if value not in (True, False):
-        raise ValueError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
 
 
 class DeepCNN(Network):
@@ -79,7 +73,7 @@ class DeepCNN(Network):
         stack = _Stack(
             grid, below, widths, activation, residual, *variances, window, stride, padding
         )
-        super().__init__(**stack.readout(_flag("pooling", pooling), outputs))
+        super().__init__(**stack.readout(flag("pooling", pooling), outputs))
 
 
 class MLP(Network):
@@ -152,7 +146,7 @@ class _Stack:
         var_w, self._var_a = as_variance("var_w", var_w), as_variance("var_a", var_a)
         self._var_b = None if var_b is None else as_variance("var_b", var_b)
         self._activation, sizes = activation, hidden_widths(widths)
-        if _flag("residual", residual):
+        if flag("residual", residual):
             if len({*widths} - {None}) > 1:
                 raise ValueError(f"residual=True needs equal widths, not {widths!r}.")
             sizes = [next((n for n in sizes if n.is_number), sizes[0])] * len(sizes)

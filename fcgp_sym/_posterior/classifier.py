@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._base.checks import flag
 from .posterior import Posterior
 from .softmax import probabilities
 
@@ -29,11 +30,9 @@ class Classifier(Posterior):
 
         ``averaged=False`` gives the softmax of the mean outputs instead.
         """
-        if averaged not in (None, True, False):
-            raise ValueError(f"averaged must be True or False, not {averaged!r}.")
         points = self._points(X_test)
         # A stored result may say that its probabilities are not averaged.
-        if self.info.get("averaged", True) if averaged is None else averaged:
+        if self.info.get("averaged", True) if averaged is None else flag("averaged", averaged):
             return self._averaged(points)
         mean = self._shaped(*self._moments_at(points, False))[0]
         return probabilities(mean.reshape(len(points), -1))

@@ -10,7 +10,7 @@ from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.notation import entry, to_sympy
 from ..._algebra.wick.tensors import Letter, Polynomial
 from ..._algebra.wick.terms import expand
-from ..._base.checks import choice, positive
+from ..._base.checks import choice, flag, positive
 from ..._codegen.features import Features
 from ..._codegen.potential import Potential
 from ..._codegen.tensors import FunctionEvaluator
@@ -180,8 +180,7 @@ def target_shift(
     - ``order``, ``max_work``: as in ``cgf``.
     """
     choice("loss", loss, tuple(LOSS_STEPS))
-    if one_loop not in (True, False):
-        raise ValueError(f"one_loop must be True or False, not {one_loop!r}.")
+    one_loop = flag("one_loop", one_loop)
     if not one_loop:
         return TargetShift(net, order, max_work, loss)
     if loss != "mse":
