@@ -5,7 +5,7 @@ none: it is complex, comes in batches, and has many roots. So the steps here are
 at once, and the path that calls them shortens its own step, which keeps it on the physical root.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from .._algebra.pencil import support
 from .._base.precision import mp
 from ._layout import Cells, solve
 
+_CANCELLED = np.finfo(float).eps ** 0.5  # a sum this far below its terms is taken for zero
 _ITERATIONS = 9
 _LARGEST_POWER = 4
 
@@ -56,9 +57,9 @@ class FixedPoint:
     def self_energy(self, u: np.ndarray) -> np.ndarray:
         return self.layout.expand(self.scalars(u))
 
-    def scalars(self, u: np.ndarray) -> np.ndarray:
+    def scalars(self, u: np.ndarray, sign: Callable[..., np.ndarray] = np.asarray) -> np.ndarray:
         """H, with a number for each block."""
-        terms = u[..., self.reads] * self.factors
+        terms = sign(u[..., self.reads] * self.factors)
         H = np.zeros((*u.shape[:-1], *self.pattern.shape), dtype=terms.dtype)
         np.add.at(H.T, (self.l, self.i), terms.T)
         return H
@@ -68,7 +69,12 @@ class FixedPoint:
         return np.where(self.mask, self.layout.inverse(self.Z - self.self_energy(u)), 0)
 
     def magnitude(self, u: np.ndarray) -> np.ndarray:
-        return abs(self.Z) + abs(self.self_energy(u))
+        """The size of each entry of ``Z - H`` that its rounding is relative to.
+
+        An entry of H whose terms cancel, as some do for a projection, has the rounding of those.
+        """
+        H, terms = abs(self.scalars(u)), self.scalars(u, abs)
+        return abs(self.Z) + abs(self.layout.expand(np.where(_CANCELLED * terms > H, terms, H)))
 
     def spread(self, u: np.ndarray, g: np.ndarray) -> np.ndarray:
         """The rounding error that the inverse leaves in G, in units of the precision."""
@@ -144,8 +150,10 @@ class FixedPoint:
                         residual = np.where(ratio == 1, residual, image * np.log(ratio))
                         slope = slope * ratio[..., None]
                     unit = np.where(scale == 0, 1, scale)
-                    A = (slope - self.jacobian(g)) * unit[..., None, :] / unit[..., None]
-                    step = solve(A, (residual / unit)[..., None])[..., 0] * unit
+                    # Rows are scaled by their largest term: an entry near zero has a tiny unit.
+                    A = (slope - self.jacobian(g)) * unit[..., None, :]
+                    rows = abs(A).max(axis=-1, keepdims=True, initial=0)
+                    step = solve(A / rows, residual[..., None] / rows)[..., 0] * unit
                     if logarithmic:
                         power = np.divide(step, u, out=np.zeros_like(u), where=ratio != 1)
                         power /= np.maximum(1, abs(power) / _LARGEST_POWER)

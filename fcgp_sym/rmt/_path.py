@@ -319,7 +319,4 @@ class Stieltjes:
         """
         here = here.take(~here.sharp & (here.noise < 1e-12 * abs(here.s)))
         g = self.at(here.z).resolvent(here.v[:, :-1])
-        try:
-            return bool((self.pencil.contraction(g) < 1 + 1e-4).all())
-        except np.linalg.LinAlgError:  # fluctuations grow past the range of floats
-            return False
+        return bool((self.pencil.contraction(g) < 1 + 1e-4).all())

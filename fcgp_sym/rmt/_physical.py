@@ -50,6 +50,8 @@ class NumericPencil:
     def contraction(self, g: np.ndarray) -> np.ndarray:
         """The spectral radius of the map that carries fluctuations, at the resolvent g."""
         T = self.ladder().jacobian(g, g.conj().mT)
+        if not np.isfinite(T).all():  # fluctuations grow past the range of floats
+            return np.full(T.shape[:-2], np.inf)
         return abs(np.linalg.eigvals(T)).max(axis=-1, initial=0)
 
     def doubled(self) -> FixedPoint:

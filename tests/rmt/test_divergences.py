@@ -29,6 +29,12 @@ G, W = (gaussian("A") + gaussian("A").T) / sp.sqrt(2), gram(gaussian("X", 2 * N)
 SQUARE, P, Q = gram(gaussian("B")), projection(gaussian("Y", 120)), projection(gaussian("Z", 80))
 
 
+def respelled(k):
+    """P with an inverse of its own, so that entries of G cancel in numbers alone."""
+    Y = gaussian("Y", 120)
+    return sp.MatMul(k, Y, sp.Inverse(sp.MatMul(k, Y.T, Y)), Y.T)
+
+
 def semicircle(x):
     return np.sqrt(np.maximum(4 - x**2, 0)) / (2 * np.pi)
 
@@ -95,6 +101,12 @@ def test_products_of_square_matrices_are_fuss_catalan(count):
         (I - 2 * Q, [(-1, 1 / 3), (1, 2 / 3)]),
         (projection(gaussian("U", N - 1)), [(0, 1 / N), (1, 1 - 1 / N)]),
         (P * (P * P + I).inv(), [(0, 1 / 2), (1 / 2, 1 / 2)]),
+        (P**3 - 2 * P, [(-1, 1 / 2), (0, 1 / 2)]),
+        (P**8, [(0, 1 / 2), (1, 1 / 2)]),
+        ((I - 3 * Q) ** 5, [(-32, 1 / 3), (1, 2 / 3)]),
+        (Q * (Q**3 + I).inv() + Q, [(0, 2 / 3), (3 / 2, 1 / 3)]),
+        ((P + 2 * I) ** -3 * (P - 3 * I) ** 2, [(4 / 27, 1 / 2), (9 / 8, 1 / 2)]),
+        (P * respelled(2) * respelled(3) - 2 * P, [(-1, 1 / 2), (0, 1 / 2)]),
         (P * P + P, [(0, 1 / 2), (2, 1 / 2)]),
         (sp.BlockDiagMatrix(P, 3 * Q), [(0, 7 / 12), (1, 1 / 4), (3, 1 / 6)]),
         (W * (W + I).inv() + (W + I).inv(), [(1, 1)]),
@@ -106,7 +118,7 @@ def test_products_of_square_matrices_are_fuss_catalan(count):
         ((S - 3 * I / 2) ** 2, [(1 / 4, 2 / 3), (49 / 4, 1 / 3)]),
         (sp.BlockDiagMatrix(S, I), [(1, 2 / 3), (2, 1 / 6), (5, 1 / 6)]),
     ],
-    ids=range(14),
+    ids=range(20),
 )
 def test_laws_of_atoms_alone(expr, atoms):
     law = rmt.spectrum(expr)
@@ -128,6 +140,12 @@ def test_the_spectrum_of_fixed_matrices():
 
 def test_a_trace_that_is_zero_by_a_projection():
     assert rmt.trace(P * P - P).evaluate(warn=False) == 0
+
+
+def test_an_inverse_that_cancels_must_still_exist():
+    X = gaussian("U", 120)
+    with pytest.raises(ValueError, match="singular"):
+        rmt.spectrum(projection(X.T) ** 2 - projection(X.T))
 
 
 def test_two_projections():

@@ -178,15 +178,21 @@ class _Builder:
     def varies(self, coefficient: sp.Expr) -> bool:
         return coefficient.has(*self.eigenvalues)
 
-    def block(self, vector: Any, size: Any, inverse: tuple[Any, bool] | None = None) -> Any:
-        """Name a vector: ``vector`` itself, or the inverse of a matrix applied to it."""
+    def normalised(self, vector: Any) -> tuple[sp.Expr, Any, tuple[Any, ...]]:
+        """A vector's scale, the vector without it, and a key for that."""
         coefficients = [c for form in flat(vector) for c in form.values()]
         scale = coefficients[0] if len(coefficients) == 1 else sp.S.One
         scale = sp.S.One if self.varies(scale) else scale
         vector = _combine((1 / scale, vector))
+        return scale, vector, tuple(frozenset(form.items()) for form in flat(vector))
+
+    def block(self, vector: Any, size: Any, inverse: tuple[Any, bool] | None = None) -> Any:
+        """Name a vector: ``vector`` itself, or the inverse of a matrix applied to it."""
+        scale, vector, terms = self.normalised(vector)
         sizes = [sp.expand(part) for part in flat(size)]
-        key = (*(frozenset(form.items()) for form in flat(vector)), *sizes, inverse)
-        if key not in self.known:
+        if (key := (terms, *sizes, inverse)) not in self.known:
+            if (named := self.by_terms(vector, key[1:])) is not None:
+                return _combine((scale, named))
             indices = range(len(self.rows), len(self.rows) + len(sizes))
             new = self.known[key] = like(size, ({(None, index): sp.S.One} for index in indices))
             self.sizes += sizes
@@ -194,7 +200,24 @@ class _Builder:
             self.inverted += indices if inverse else ()
             left = self.apply(*inverse, new) if inverse else new
             self.rows[indices.start : indices.stop] = flat(_combine((1, left), (-1, vector)))
+            if inverse:  # A^-1 A y is y, so a projection's powers need no further blocks
+                factor, _, terms = self.normalised(left)
+                self.known.setdefault((terms, *sizes, inverse), _combine((1 / factor, new)))
         return _combine((scale, self.known[key]))
+
+    def by_terms(self, vector: Any, rest: tuple[Any, ...]) -> Form | None:
+        """What ``block`` gives by linearity, if each term is known with the ``rest`` of a key."""
+        if isinstance(vector, list) or not vector or any(map(self.varies, vector.values())):
+            return None
+        parts = []
+        for (letter, block), coefficient in vector.items():
+            term: Form = {(letter, block): sp.S.One}
+            plain = letter is None and block >= 0 and rest[-1] is None
+            named = term if plain else self.known.get((self.normalised(term)[2], *rest))
+            if named is None:
+                return None
+            parts.append((coefficient, named))
+        return _combine(*parts)
 
     def apply(self, node: sp.MatrixExpr, transposed: bool, form: Any) -> Any:
         """Multiply a vector by ``node``, or by its transpose."""
