@@ -97,9 +97,7 @@ class Run:
     def __init__(self, target: Target, setting: Setting, executor: Executor | None) -> None:
         self.target, self.setting, self._executor = target, setting, executor
         groups = math.ceil(setting.chains / together(target, setting.method))
-        groups = max(
-            groups, 1 + setting.tempered
-        )  # a group's ladders share their start
+        groups = max(groups, 1 + setting.tempered)  # a group's ladders share their start
         counts = [len(some) for some in np.array_split(range(setting.chains), groups) if len(some)]
         seeds = np.random.SeedSequence([target.task.seed, setting.tempered]).spawn(len(counts))
         self._groups = [
