@@ -179,7 +179,8 @@ class Run:
         kept, ends = {}, np.cumsum([group.sampler.count for group in self._groups])
         for key in list(self._pieces[0][0]):
             own = [np.hstack([piece.pop(key) for piece in pieces]) for pieces in self._pieces]
-            kept[key] = np.concatenate([array[:, :draws] for array in own])
+            # One layout wherever the pieces were made, since the layout sets the order of sums.
+            kept[key] = np.ascontiguousarray(np.concatenate([array[:, :draws] for array in own]))
         rows = map(slice, [0, *ends], ends)
         self._pieces = [[{key: array[some] for key, array in kept.items()}] for some in rows]
         return kept
