@@ -32,8 +32,8 @@ _FEWEST_CLIMBERS = 16  # a target that allows fewer is too large to temper
 class Aim:
     """The largest errors, as in ``info["error"]``, and the least effective sample size and draws.
 
-    For classes, the error of the probabilities takes the place of the mean's. The mean is held to
-    its aim too only where that is cheap.
+    For classes, the probabilities come first. The mean logits, which can be small beside their
+    spread, are held to twice their aim, and to the aim itself where that is cheap.
     """
 
     mean: float = math.inf
@@ -47,7 +47,7 @@ class Aim:
         error = info["error"]
         first = error["mean"] / self.mean
         if "probability_error" in info:
-            first = info["probability_error"] / self.probability
+            first = max(first / 2, info["probability_error"] / self.probability)
         return max(first, error["std"] / self.std)
 
     def times(self, factor: float) -> "Aim":
@@ -110,7 +110,7 @@ def enough(
 def _lacking(info: dict, aim: Aim, work: float) -> float:
     """How many times as long as this one a run must be to meet the aim."""
     needed = max(aim.excess(info) ** 2, aim.ess / info["ess"])
-    for_mean = (info["error"]["mean"] / aim.mean) ** 2  # which the aim of classes leaves out
+    for_mean = (info["error"]["mean"] / aim.mean) ** 2
     return max(needed, for_mean) if for_mean * work < _CHEAP else needed
 
 

@@ -144,6 +144,17 @@ def test_classes_at_infinite_width(outputs):
     assert post.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.1)
 
 
+def test_mean_logits_that_are_small_beside_their_spread_are_pursued_at_any_cost(monkeypatch):
+    monkeypatch.setattr("fcgp_sym._sampling.enough._CHEAP", 0)
+    net, labels = fc.MLP(3, (MILLION,), activation="linear"), np.array([1, 0, 0, 1])
+    f = np.random.default_rng(0).normal(size=(10**6, 3)) @ POINTS[:10].T / 3**0.5
+    weights = special.expit(f[:, :4] * (2 * labels - 1)).prod(axis=1) ** 0.5
+    mean = np.average(f, axis=0, weights=weights)
+    post = fc.solve(net, X, labels, noise=2, loss="cross-entropy")
+    assert post.info["error"]["mean"] <= 0.02
+    assert norm(post.decision_function(POINTS[:10]) - mean) < 0.02 * norm(mean)
+
+
 def test_a_named_theory_measures_its_error_when_that_is_read():
     net = fc.DeepLinearFCN(3, (2,))
     gp, exact = (fc.solve(net, X, 3 * Y, noise=NOISE, method=m) for m in ("gp", "auto"))
