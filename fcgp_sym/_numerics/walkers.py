@@ -19,6 +19,9 @@ from .leapfrog import Leapfrog, Potential
 _ACCEPTANCE, _MOST_STEPS, _DIVERGENCE = 0.8, 1024, 1000
 _LARGEST_TURN = 1.0  # in one step, in radians
 _SHORTENED = 0.15  # the share of moves with a shorter step, which frees a chain from a steep place
+_OVERDUE = (
+    4  # times the usual wait for a turn: one that drifts on must not lengthen all later moves
+)
 _FEWEST_TO_LEARN = 20
 
 
@@ -105,7 +108,8 @@ class Walkers:
                 )
             if timed:
                 turned |= ~(np.vecdot((z - start) / self.speeds, path.momentum) > 0) & ~lost
-                if 2 * turned.sum() > rows - lost.sum() or taken == _MOST_STEPS:
+                overdue = taken == _MOST_STEPS or (taken * steps > _OVERDUE * self.turns).all()
+                if 2 * turned.sum() > rows - lost.sum() or overdue:
                     share = min(rows / 6, 0.5)  # a few chains tell little
                     self.turns, timed = (1 - share) * self.turns + share * taken * steps, False
             if stop or (taken >= length and not timed):

@@ -329,3 +329,14 @@ def test_prior_seed_fixes_the_networks():
     few, many = fc.sample_prior(net, X[:2], draws=500), fc.sample_prior(net, X, draws=500)
     np.testing.assert_allclose(few, many[:, :2], atol=1e-12)
     assert not np.allclose(few, fc.sample_prior(net, X[:2], draws=500, seed=1))
+
+
+def test_one_trajectory_that_never_turns_does_not_lengthen_all_later_ones():
+    def flat(z):  # cancels the prior, so that a chain drifts for ever
+        return -np.vecdot(z, z) / 2, -z
+
+    rng = np.random.default_rng(0)
+    walkers = Walkers.from_prior(flat, 5, 1, rng)
+    usual = walkers.turns[0]
+    walkers.move(flat, rng, timed=True)
+    assert usual < walkers.turns[0] < 2 * usual
