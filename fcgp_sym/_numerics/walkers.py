@@ -19,9 +19,8 @@ from .leapfrog import Leapfrog, Potential
 _ACCEPTANCE, _MOST_STEPS, _DIVERGENCE = 0.8, 1024, 1000
 _LARGEST_TURN = 1.0  # in one step, in radians
 _SHORTENED = 0.15  # the share of moves with a shorter step, which frees a chain from a steep place
-_OVERDUE = (
-    4  # times the usual wait for a turn: one that drifts on must not lengthen all later moves
-)
+# Times the usual wait for a turn: a trajectory that drifts on must not lengthen all later moves.
+_OVERDUE = 4
 _FEWEST_TO_LEARN = 20
 
 
