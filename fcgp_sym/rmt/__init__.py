@@ -1,10 +1,10 @@
-"""Traces and spectra of expressions in Gaussian and fixed matrices."""
+"""Traces and spectra of expressions in Gaussian, Haar and fixed matrices."""
 
 from ._average import average
 from ._cumulant import Cumulant, cumulant
 from ._density import density
 from ._elimination import eliminate
-from ._matrices import covariance, gaussian
+from ._matrices import covariance, gaussian, haar
 from ._spectrum import Spectrum, spectrum
 from ._trace import Trace, trace
 
@@ -18,6 +18,7 @@ __all__ = [
     "density",
     "eliminate",
     "gaussian",
+    "haar",
     "spectrum",
     "trace",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 from sympy.matrices.expressions.slice import MatrixSlice
 
-from .._algebra.pencil import CovarianceMatrix, Gaussian
+from .._algebra.pencil import CovarianceMatrix, RandomMatrix
 from .._base.checks import exact, fits_in_memory, real_array
 
 Number = Callable[[sp.Expr], Any]
@@ -47,7 +47,7 @@ def fixed_symbols(*expressions: sp.Basic) -> tuple[sp.MatrixSymbol, ...]:
     """The matrices that need an array, in order of name."""
     found = set().union(*(expression.atoms(sp.MatrixSymbol) for expression in expressions))
     return tuple(
-        sorted((x for x in found if not isinstance(x, Gaussian | CovarianceMatrix)), key=str)
+        sorted((x for x in found if not isinstance(x, RandomMatrix | CovarianceMatrix)), key=str)
     )
 
 

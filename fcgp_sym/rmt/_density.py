@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from .._algebra.pencil import Gaussian
+from .._algebra.pencil import RandomMatrix
 from .._base.blocks import blocks
 from .._base.checks import real_array
 from .._base.precision import working
@@ -33,7 +33,7 @@ def density(
     ``spectrum``, which is quicker for many points.
     """
     points = real_array("x", x)
-    if not matrix_expression(expr).has(Gaussian):
+    if not matrix_expression(expr).has(RandomMatrix):
         atoms = [atom.position for atom in spectrum(expr, values).atoms]
         return np.where(np.isclose(points[..., None], atoms, 1e-14, 0).any(axis=-1), np.inf, 0)[()]
     law = Law(expr, values)

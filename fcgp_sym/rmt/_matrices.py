@@ -7,20 +7,27 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._algebra.pencil import CovarianceMatrix, Gaussian
+from .._algebra.pencil import ComplexGaussian, CovarianceMatrix, Gaussian, Orthogonal, Unitary
 from .._base.checks import positive, rationalise
 
 
-def gaussian(name: str, rows: Any, cols: Any, *, variance: Any = 1) -> sp.MatrixExpr:
-    """A SymPy matrix of independent N(0, variance) entries.
+def gaussian(
+    name: str, rows: Any, cols: Any, *, variance: Any = 1, field: str = "real"
+) -> sp.MatrixExpr:
+    """A SymPy matrix of independent N(0, variance) entries, "real" or "complex" by ``field``.
 
     Sizes and variance are numbers or SymPy expressions. Matrices with different names are
     independent. For a variance profile, ``rows`` and ``cols`` list the sizes of the blocks and
-    ``variance`` is the table of their variances; the result is a ``BlockMatrix``.
+    ``variance`` is the table of their variances; the result is a ``BlockMatrix``. A complex entry
+    has ``E |x|^2 = variance`` and ``E x^2 = 0``.
+
+    >>> Z = gaussian("Z", 100, 100, variance=1 / 200, field="complex")
+    >>> gue = Z + Z.adjoint()
     """
+    kind = Gaussian if _is_real(field) else ComplexGaussian
     if np.ndim(np.asarray(rows, dtype=object)) or np.ndim(np.asarray(cols, dtype=object)):
-        return _profile(_name(name), rows, cols, variance)
-    return Gaussian(
+        return _profile(_name(name), rows, cols, variance, field)
+    return kind(
         _name(name),
         _scalar("rows", rows),
         _scalar("cols", cols),
@@ -28,7 +35,25 @@ def gaussian(name: str, rows: Any, cols: Any, *, variance: Any = 1) -> sp.Matrix
     )
 
 
-def _profile(name: str, rows: Any, cols: Any, variance: Any) -> sp.BlockMatrix:
+def haar(name: str, n: Any, *, field: str = "real") -> sp.MatrixSymbol:
+    """A uniformly random n by n matrix: orthogonal if ``field`` is "real", unitary if "complex".
+
+    The size is a number or a SymPy expression. Matrices with different names are independent.
+
+    >>> U = haar("U", 100, field="complex")
+    >>> rotated = U * covariance("Sigma", 100, [1, 2]) * U.adjoint()
+    """
+    size = _scalar("n", n)
+    return (Orthogonal if _is_real(field) else Unitary)(_name(name), size, size)
+
+
+def _is_real(field: str) -> bool:
+    if not isinstance(field, str) or field not in ("real", "complex"):
+        raise ValueError(f"field must be 'real' or 'complex', not {field!r}.")
+    return field == "real"
+
+
+def _profile(name: str, rows: Any, cols: Any, variance: Any, field: str) -> sp.BlockMatrix:
     rows, cols = (np.asarray(sizes, dtype=object).ravel() for sizes in (rows, cols))
     table = np.asarray(variance, dtype=object)
     if not rows.size * cols.size or table.shape not in ((), (len(rows), len(cols))):
@@ -40,7 +65,7 @@ def _profile(name: str, rows: Any, cols: Any, variance: Any) -> sp.BlockMatrix:
     return sp.BlockMatrix(
         [
             [
-                gaussian(f"{name}_{i + 1},{j + 1}", r, c, variance=table[i, j])
+                gaussian(f"{name}_{i + 1},{j + 1}", r, c, variance=table[i, j], field=field)
                 for j, c in enumerate(cols)
             ]
             for i, r in enumerate(rows)

@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from .._algebra.pencil import Gaussian, linearize
+from .._algebra.pencil import Gaussian, RandomMatrix, linearize
 from .._base.axes import axes
 from .._base.checks import fits_in_memory, integer, positive, real_array
 from .._base.precision import handed_back, to_mpf, working
@@ -178,7 +178,7 @@ def spectrum(
     dps = None if dps is None else integer("dps", dps)
     max_rank = None if max_rank is None else integer("max_rank", max_rank, minimum=0)
     max_work = None if max_work is None else float(positive("max_work", max_work))
-    if not matrix_expression(expr).has(Gaussian):
+    if not matrix_expression(expr).has(RandomMatrix):
         return _without_gaussians(expr, values, dps)
     law = Law(expr, values, max_rank)
     if dps is not None:

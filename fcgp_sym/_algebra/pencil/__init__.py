@@ -8,7 +8,17 @@ from .eliminate import eliminate
 from .expressions import Grid, cut, flat, is_leaf, leaves, like, prepared
 from .linear import solve_linear, substitute
 from .linearize import Letter, Pencil, diagonal, linearize, under_roots
-from .matrices import CovarianceMatrix, Gaussian, joint_spectrum
+from .matrices import (
+    ComplexGaussian,
+    CovarianceMatrix,
+    Gaussian,
+    Ginibre,
+    Haar,
+    Orthogonal,
+    RandomMatrix,
+    Unitary,
+    joint_spectrum,
+)
 from .scalarize import Average, System, scalarize
 from .schur import in_traces
 from .words import Speller
@@ -16,14 +26,20 @@ from .words import Speller
 __all__ = [
     "SOURCE",
     "Average",
+    "ComplexGaussian",
     "CovarianceMatrix",
     "Dyson",
     "Gaussian",
+    "Ginibre",
     "Grid",
+    "Haar",
     "Letter",
+    "Orthogonal",
     "Pencil",
+    "RandomMatrix",
     "Speller",
     "System",
+    "Unitary",
     "cut",
     "diagonal",
     "dyson",

@@ -9,7 +9,7 @@ from sympy.matrices.exceptions import NonInvertibleMatrixError
 from sympy.matrices.expressions.slice import MatrixSlice
 
 from ..._base.checks import rationalise
-from .matrices import Gaussian
+from .matrices import Gaussian, RandomMatrix
 
 _COMPOUND = sp.MatAdd | sp.MatMul | sp.MatPow | sp.Transpose | sp.BlockMatrix
 
@@ -42,6 +42,8 @@ def same_size(where: Any, first: sp.Expr, second: sp.Expr, rule: str) -> None:
 
 def _check(node: Any, matrices: dict[str, sp.MatrixSymbol]) -> None:
     """Refuse what is outside the supported class; SymPy lets symbolic shapes pass unchecked."""
+    if isinstance(node, RandomMatrix) and not isinstance(node, Gaussian):
+        raise ValueError(f"expr has {node}, but its random matrices must be real and Gaussian.")
     if isinstance(node, sp.MatrixSymbol):
         if matrices.setdefault(node.name, node) != node:
             raise ValueError(f"expr has two different matrices named {node.name}; rename one.")

@@ -1,8 +1,8 @@
-"""The two kinds of matrix that expressions are made of, beside SymPy's own."""
+"""The kinds of matrix that expressions are made of, beside SymPy's own."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, ClassVar
 
 import sympy as sp
 from sympy.core.symbol import Str
@@ -14,10 +14,31 @@ def _build(cls: type, name: Any, *args: Any) -> Any:
     return sp.Basic.__new__(cls, Str(str(name)), *symbolic(str(name), args))
 
 
-class Gaussian(sp.MatrixSymbol):
-    """A matrix of independent N(0, variance) entries."""
+class _Named(sp.MatrixSymbol):
+    """A matrix whose ``field`` is known. If it is real, its adjoint is its transpose."""
 
-    def __new__(cls, name: Any, rows: Any, cols: Any, variance: Any = 1) -> "Gaussian":
+    field: ClassVar[str] = "real"
+
+    @property
+    def H(self) -> sp.MatrixExpr:
+        """The adjoint, as SymPy's explicit matrices spell it."""
+        return self.adjoint()
+
+    def _eval_adjoint(self) -> sp.MatrixExpr:
+        return self.T if self.field == "real" else super()._eval_adjoint()
+
+    def _eval_conjugate(self) -> sp.MatrixExpr:
+        return self if self.field == "real" else super()._eval_conjugate()
+
+
+class RandomMatrix(_Named):
+    """Those of different names are independent."""
+
+
+class Ginibre(RandomMatrix):
+    """A matrix of independent centred Gaussian entries, with ``E |x|^2 = variance``."""
+
+    def __new__(cls, name: Any, rows: Any, cols: Any, variance: Any = 1) -> "Ginibre":
         return _build(cls, name, rows, cols, variance)
 
     @property
@@ -25,7 +46,34 @@ class Gaussian(sp.MatrixSymbol):
         return self.args[3]
 
 
-class CovarianceMatrix(sp.MatrixSymbol):
+class Gaussian(Ginibre):
+    """Its entries are real."""
+
+
+class ComplexGaussian(Ginibre):
+    """Its entries have independent real and imaginary parts of one variance, so ``E x^2 = 0``."""
+
+    field = "complex"
+
+
+class Haar(RandomMatrix):
+    """A square matrix that is uniform on a compact group."""
+
+    def __new__(cls, name: Any, rows: Any, cols: Any) -> "Haar":
+        return _build(cls, name, rows, cols)
+
+
+class Orthogonal(Haar):
+    """The group is O(n)."""
+
+
+class Unitary(Haar):
+    """The group is U(n)."""
+
+    field = "complex"
+
+
+class CovarianceMatrix(_Named):
     """A diagonal matrix that runs through ``spectrum``, each value for its share ``weights``."""
 
     def __new__(
