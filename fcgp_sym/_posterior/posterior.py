@@ -10,9 +10,12 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
-from .._base.checks import fits_in_memory
+from .._base.checks import fits_in_memory, integer
 from .._base.errors import ApproximationWarning
+from .._codegen.network import Tensors, compiled
+from .._kernels.hidden import hidden_layer
 from .sigma_w import SigmaW
 from .state import Stateful
 from .task import MSE, Task
@@ -93,6 +96,28 @@ class Posterior(Stateful):
         if the estimated error on these points is over 10%.
         """
         return self._latent(X_test, return_std, return_cov)
+
+    def weights(self, draws: int = 100, *, seed: int = 0) -> Tensors:
+        """Draws of all the weights, by the tensors' names, each of shape ``(draws, *shape)``.
+
+        They come from a run of the network or from the cavity. A run's draws are taken without
+        repeats, as far as it has kept enough.
+        """
+        count, rng = (
+            integer("draws", draws),
+            np.random.default_rng(integer("seed", seed, minimum=0)),
+        )
+        fits_in_memory("These weights", 2 * count * compiled(self.net).size, "lower draws")
+        return self._weights(count, rng)
+
+    def kernel(self, X: ArrayLike, *, layer: int | str = 1) -> np.ndarray:
+        """The posterior mean of ``h h' / width`` on the points X, where h is a layer's output.
+
+        ``layer`` counts the hidden layers of ``net.layers`` from 1, or names one. A convolutional
+        layer is averaged over its positions too.
+        """
+        number = hidden_layer(self.net, layer)
+        return self._kernel(self._points(X), number)
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -235,6 +260,12 @@ class Posterior(Stateful):
     def _found(self) -> dict[str, Any]:
         """What the fit found, for a saved file: arrays and numbers under mathematical names."""
         return {}
+
+    def _weights(self, count: int, rng: np.random.Generator) -> Tensors:
+        raise self._lacks("weights", "use method='auto', method='cavity' or fc.sample")
+
+    def _kernel(self, points: np.ndarray, layer: int) -> np.ndarray:
+        raise self._lacks("kernels of layers", "use method='auto', method='cavity' or fc.sample")
 
     def _weight_covariance(self) -> np.ndarray:
         """At infinite width the data leave the weights as they were."""

@@ -1,0 +1,49 @@
+"""The kernel of a hidden layer at given weights."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from .._base.blocks import LARGE, blocks
+from .._base.checks import fits_in_memory, integer
+from .._codegen.network import CompiledFormula, Tensors, require_finite
+from .._formulas.activations import z
+from .._formulas.formula import Formula
+from .._formulas.structure.layer import renamed
+
+
+def hidden_layer(net: Formula, layer: object) -> int:
+    """A hidden layer's number, from 1, given that or its name in ``net.layers``."""
+    names = [each.name for each in net.layers][:-1]
+    if not names:
+        raise ValueError("net has no hidden layer; print(net.layers) shows how it was read.")
+    if isinstance(layer, str) and layer in names:
+        return names.index(layer) + 1
+    if isinstance(layer, str) or integer("layer", layer) > len(names):
+        known = ", ".join(f"{number} or {name!r}" for number, name in enumerate(names, start=1))
+        raise ValueError(f"layer must be a hidden layer of net ({known}), not {layer!r}.")
+    return integer("layer", layer)
+
+
+@lru_cache(maxsize=32)
+def layer_output(net: Formula, number: int) -> CompiledFormula:
+    """A layer after its activation; the layer itself, if it is read in several ways."""
+    layers = list(net.layers)[:number]
+    top = layers[-1]
+    output = top.entry if top.activation is None else renamed(top.activation, {z: top.entry})
+    return CompiledFormula(net, output, (*top.channels, *top.patches), layers)
+
+
+def mean_kernel(net: Formula, number: int, weights: Tensors, points: np.ndarray) -> np.ndarray:
+    """The average of ``h h'`` over some draws, and over the layer's channels and positions."""
+    model, n = layer_output(net, number), len(points)
+    fits_in_memory(f"The {n:,} x {n:,} kernel", 3 * n * n, "pass fewer points")
+    own = {name: weights[name] for name in model.shapes}
+    count, width = max(map(len, own.values()), default=1), math.prod(model.output_shape)
+    total = np.zeros((n, n))
+    for some in blocks(count, n * width, LARGE):
+        h = require_finite(model.outputs({name: w[some] for name, w in own.items()}, points))
+        h = np.moveaxis(h, 1, 0).reshape(n, -1)
+        total += h @ h.T
+    return total / (count * width)
