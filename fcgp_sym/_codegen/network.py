@@ -60,6 +60,16 @@ class Packing:
         return tensors
 
 
+def _orthogonal(gaussian: np.ndarray) -> np.ndarray:
+    """Draws of an orthogonal tensor of unit variance (Mezzadri, arXiv math-ph/0609050)."""
+    matrices = gaussian.reshape(*gaussian.shape[:2], -1)
+    wide = matrices.shape[1] < matrices.shape[2]
+    Q, R = np.linalg.qr(matrices.mT if wide else matrices)
+    # Without these signs, Q would follow LAPACK's convention and not be uniform.
+    Q *= np.copysign(math.sqrt(Q.shape[1]), R.diagonal(axis1=1, axis2=2))[:, None]
+    return (Q.mT if wide else Q).reshape(gaussian.shape)
+
+
 class CompiledFormula(Packing):
     """A network or a part of one, as a function of its weights and of points.
 
@@ -88,7 +98,14 @@ class CompiledFormula(Packing):
 
     def prior(self, rng: np.random.Generator, count: int = 1) -> Tensors:
         """Independent draws of the weights."""
-        return self.unpack(rng.standard_normal((count, self.size)))
+        return self.as_prior(self.unpack(rng.standard_normal((count, self.size))))
+
+    def as_prior(self, gaussian: Tensors) -> Tensors:
+        """Draws of the prior, from those of Gaussian weights of the same variances."""
+        return {
+            name: self.scales[name] * _orthogonal(w) if self._weights[name].orthogonal else w
+            for name, w in gaussian.items()
+        }
 
     def arrays(self, weights: Tensors, X: np.ndarray) -> Tensors:
         """The arguments of the program."""

@@ -154,7 +154,9 @@ def _by_name(
 ) -> Curve:
     executor = checked_executor(executor)
     names = dict.fromkeys(["auto", *(theory.name for theory in rows(question)), "simulation"])
-    if choice("method", method, names) == "auto":
+    if choice("method", method, names) != "kernel" and isinstance(question, Learning):
+        question.net.layers.require_gaussian(f"method={method!r} of a learning curve")
+    if method == "auto":
         _require_options(method, options, ("seconds",))
         return auto(question, executor, float(positive("seconds", options.get("seconds", SECONDS))))
     if method == "simulation":

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.errors import ApproximationWarning
 from .._posterior.posterior import SECONDS
-from .confirm import along, gaps, to_check
+from .confirm import Verdict, along, gaps, to_check
 from .curve import ERRORS, Curve
 from .question import Learning, Training
 from .real.simulation import FINE, Simulation
@@ -51,7 +51,9 @@ class Gap(Mapping[str, np.ndarray]):
 
 
 def with_gap(curve: Curve, question: Learning | Training) -> Curve:
-    """The theory's own error is that of its numerics."""
+    """The theory's own error is that of its numerics. With no simulation, its gap has no bound."""
     info: dict[str, Any] = curve.info
     info["numerical_error"], info["error"] = info.get("error", {}), Gap(curve, question)
+    if isinstance(question, Learning) and question.net.layers.orthogonal:
+        info["error"] = Verdict.unknown(curve).errors
     return curve

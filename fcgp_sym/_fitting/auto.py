@@ -28,6 +28,7 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
 
     The clock only ends a run, so a seed fixes the result unless the time runs out.
     """
+    task.net.layers.require_gaussian("method='auto', which needs a sampler,")
     require_moments(task.net.layers, 2)
     deadline, exact = time.monotonic() + seconds, exact_method(task)
     passes_through = task.exact & (exact != "gp")

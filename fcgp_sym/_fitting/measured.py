@@ -1,5 +1,6 @@
 """The error of a named theory that has no next term: its gap to the real network."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -36,7 +37,8 @@ class MeasuredError(Mapping[str, float]):
 
 
 def with_error(post: Posterior) -> Posterior:
-    """Give a result that has no error of its own this one."""
+    """Give a result that has no error of its own this one; or no bound, if no sampler applies."""
     if not post.info.get("error"):
-        post.info["error"] = MeasuredError(post)
+        unbounded = {"mean": math.inf, "std": math.inf}
+        post.info["error"] = unbounded if post.net.layers.orthogonal else MeasuredError(post)
     return post

@@ -33,7 +33,7 @@ def why_not(name: str, net: Network, order: int | None, loss: str) -> str | None
 def exact_method(task: Task) -> str | None:
     """The method that the formula's structure makes exact, if there is one."""
     layers = task.net.layers
-    if task.loss != MSE:
+    if task.loss != MSE or layers.orthogonal:
         return None
     if layers.degree <= 1:
         return "gp"
@@ -65,6 +65,7 @@ def require(name: str, task: Task, options: dict) -> Method:
             f"{', '.join(method.options) or 'none'}."
         )
     if reason := why_not(name, task.net, task.order, task.loss):
+        task.net.layers.require_gaussian(f"method={name!r}")
         others = [repr(m) for m in METHODS if not why_not(m, task.net, None, task.loss)]
         raise ValueError(
             f"method={name!r} does not apply: {reason.rstrip('.')}. "

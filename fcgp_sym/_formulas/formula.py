@@ -1,4 +1,4 @@
-"""A checked SymPy formula in Gaussian weights and one input."""
+"""A checked SymPy formula in random weights and one input."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -157,7 +157,7 @@ class Formula:
     def __repr__(self) -> str:
         lines = []
         for head, formula, tensors in self._lines():
-            priors = ", ".join(f"{w.name} ~ N(0, {inline(w.variance)})" for w in tensors)
+            priors = ", ".join(map(_prior, tensors))
             lines.append((head, f"{inline(formula)}; {priors}" if priors else inline(formula)))
         lines += [(table, f"{table.shown()}") for table in self._tables()]
         if len(lines) == 1:
@@ -167,15 +167,23 @@ class Formula:
     def _repr_latex_(self) -> str:
         rows = []
         for head, formula, tensors in self._lines():
-            priors = (
-                rf"{latex(w.label)} \sim \mathcal{{N}}\left(0, {latex(w.variance)}\right)"
-                for w in tensors
-            )
+            priors = map(_prior_in_latex, tensors)
             rows.append(r", \quad ".join([f"{latex(head)} = {latex(formula)}", *priors]))
         for table in self._tables():
             shown = table.shown()
             rows.append(f"{latex(table)} = {(in_math if isinstance(shown, str) else latex)(shown)}")
         return f"$${rows[0] if len(rows) == 1 else aligned(rows)}$$"
+
+
+def _prior(w: Weights) -> str:
+    law = "Orthogonal(variance=" if w.orthogonal else "N(0, "
+    return f"{w.name} ~ {law}{inline(w.variance)})"
+
+
+def _prior_in_latex(w: Weights) -> str:
+    orthogonal = r"\mathrm{Orthogonal}\left(\mathrm{variance} = "
+    law = orthogonal if w.orthogonal else r"\mathcal{N}\left(0, "
+    return rf"{latex(w.label)} \sim {law}{latex(w.variance)}\right)"
 
 
 _layers = lru_cache(maxsize=256)(Layers)

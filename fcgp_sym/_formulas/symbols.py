@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import sympy as sp
 
-from .._base.checks import exact, rationalise, symbolic
+from .._base.checks import exact, flag, rationalise, symbolic
 
 Size: TypeAlias = int | sp.Expr
 Scalar: TypeAlias = float | sp.Expr
@@ -67,6 +67,8 @@ class Weights(_Tensor):
     The variance is one of the SymPy arguments, so it follows substitution, hashing and pickling.
     """
 
+    orthogonal = False
+
     def __new__(cls, label: str | sp.Symbol, shape: Shape, variance: Scalar) -> "Weights":
         tensor = super().__new__(cls, label, _shape(label, shape), real=True)
         tensor._args += (as_variance(f"the variance of {label}", variance),)
@@ -77,15 +79,39 @@ class Weights(_Tensor):
         return self.args[2]
 
 
-def weights(name: str, shape: Shape, *, variance: Scalar = 1) -> Weights | sp.Indexed:
+class OrthogonalWeights(Weights):
+    """A corner of a Haar orthogonal matrix, scaled so that each entry has the variance.
+
+    Its rows are the first axis, and its columns all the others together.
+    """
+
+    orthogonal = True
+
+    @property
+    def dimension(self) -> sp.Expr:
+        """The size of that Haar matrix: the longer side."""
+        return sp.Max(self.shape[0], sp.Mul(*self.shape[1:]))
+
+
+def weights(
+    name: str, shape: Shape, *, variance: Scalar = 1, orthogonal: bool = False
+) -> Weights | sp.Indexed:
     """Declare a tensor of independent N(0, variance) weights, to be indexed from zero.
 
     Sizes and the variance may be symbolic. The shape ``()`` gives one weight, used without an
     index. For weights with a mean, add it in the formula: ``w[c, s] + mean``.
+
+    ``orthogonal`` makes the tensor a uniformly random matrix whose rows are orthogonal and of equal
+    length, or its columns if those are fewer. Each entry keeps the ``variance``. As in
+    ``torch.nn.init.orthogonal_``, the rows are the first axis, and all other axes are flattened. So
+    a vector is uniform on a sphere, and a single weight is a random sign.
+
+    >>> w = fc.weights("w", (4, 2), variance=1 / 4, orthogonal=True)  # w' w = 1
+    >>> w.orthogonal
+    True
     """
-    if shape == ():
-        return Weights(name, (1,), variance)[0]
-    return Weights(name, shape, variance)
+    kind = OrthogonalWeights if flag("orthogonal", orthogonal) else Weights
+    return kind(name, (1,), variance)[0] if shape == () else kind(name, shape, variance)
 
 
 def inputs(name: str, shape: Shape) -> Inputs | sp.Indexed:

@@ -128,7 +128,7 @@ class Sampled:
     def blocks(self, X: np.ndarray) -> np.ndarray:
         return X
 
-    def _weights(self, rng: np.random.Generator, count: int) -> Tensors:
+    def _gaussian(self, rng: np.random.Generator, count: int) -> Tensors:
         return {
             name: self._network.scales[name]
             * rng.standard_normal((self._each if name == self._readout else count, *shape))
@@ -136,10 +136,10 @@ class Sampled:
         }
 
     def _values(self, rng: np.random.Generator, count: int, X: np.ndarray) -> np.ndarray:
-        w = self._weights(rng, count)
+        w = self._network.as_prior(self._gaussian(rng, count))
         if not self._tangent:
             return self._network.outputs(w, X)
-        v = self._weights(rng, count)
+        v = self._gaussian(rng, count)
         ends = ({name: w[name] + h * v[name] for name in w} for h in (_STEP, -_STEP))
         up, down = (self._network.outputs(end, X) for end in ends)
         return (up - down) / (2 * _STEP)

@@ -144,19 +144,23 @@ class QuadraticFCN(Network):
 
 
 def _linear_layers(
-    z: sp.Expr, size: sp.Expr, widths: Sequence[Size | None], var_w: Scalar
+    z: sp.Expr, size: sp.Expr, widths: Sequence[Size | None], var_w: Scalar, orthogonal: bool
 ) -> tuple[sp.Expr, sp.Symbol, sp.Expr]:
     """Apply linear layers to ``z``, indexed by s. Returns the result, its index and its size."""
     index = s
     for layer, width in enumerate(hidden_widths(widths), start=1):
         unit = sp.Symbol(f"c{layer}", integer=True)
-        w = weights(f"w{layer}", (width, size), variance=as_variance("var_w", var_w) / size)
+        variance = as_variance("var_w", var_w) / size
+        w = weights(f"w{layer}", (width, size), variance=variance, orthogonal=orthogonal)
         z, index, size = Sum(w[unit, index] * z, _over(index, size)), unit, width
     return z, index, size
 
 
 class DeepLinearFCN(Network):
-    """``f = a . W_L ... W_1 x``, each variance over its fan-in. A width of None stays a symbol."""
+    """``f = a . W_L ... W_1 x``, each variance over its fan-in. A width of None stays a symbol.
+
+    ``orthogonal`` makes each W orthogonal, as in ``fc.weights``.
+    """
 
     def __init__(
         self,
@@ -165,15 +169,19 @@ class DeepLinearFCN(Network):
         *,
         var_a: Scalar = 1,
         var_w: Scalar = 1,
+        orthogonal: bool = False,
     ) -> None:
         d = size_or_symbol("d", d)
-        z, unit, C = _linear_layers(inputs("x", (d,))[s], d, widths, var_w)
+        z, unit, C = _linear_layers(inputs("x", (d,))[s], d, widths, var_w, orthogonal)
         a = weights("a", (C,), variance=as_variance("var_a", var_a) / C)
         super().__init__(Sum(a[unit] * z, _over(unit, C)))
 
 
 class DeepLinearCNN(Network):
-    """``f = sum_i a_i . W_L ... W_1 x_i``: the same linear layers act on each of N windows."""
+    """``f = sum_i a_i . W_L ... W_1 x_i``: the same linear layers act on each of N windows.
+
+    ``orthogonal`` makes each W orthogonal, as in ``fc.weights``.
+    """
 
     def __init__(
         self,
@@ -183,8 +191,9 @@ class DeepLinearCNN(Network):
         *,
         var_a: Scalar = 1,
         var_w: Scalar = 1,
+        orthogonal: bool = False,
     ) -> None:
         N, S = size_or_symbol("N", N), size_or_symbol("S", S)
-        z, unit, C = _linear_layers(inputs("x", (N, S))[i, s], S, widths, var_w)
+        z, unit, C = _linear_layers(inputs("x", (N, S))[i, s], S, widths, var_w, orthogonal)
         a = weights("a", (N, C), variance=as_variance("var_a", var_a) / (C * N))
         super().__init__(Sum(a[i, unit] * z, _over(i, N), _over(unit, C)))

@@ -42,6 +42,8 @@ class DeepCNN(Network):
       equal widths, stride 1, and "same" or "circular" padding.
     - ``var_b``: a bias of that variance on every layer and on the output.
     - ``outputs``: that many outputs, each with its own readout.
+    - ``orthogonal``: each layer's filters, flattened, are the rows of an orthogonal matrix, as in
+      ``fc.weights``. The readout and the biases stay Gaussian.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class DeepCNN(Network):
         var_a: Scalar = 1,
         var_b: Scalar | None = None,
         outputs: Size | None = None,
+        orthogonal: bool = False,
     ) -> None:
         grid = [as_size("size", n) for n in (size if isinstance(size, tuple | list) else [size])]
         if len(grid) not in (1, 2):
@@ -71,7 +74,16 @@ class DeepCNN(Network):
         below = () if in_channels is None else (as_size("in_channels", in_channels),)
         variances = var_w, var_a, var_b
         stack = _Stack(
-            grid, below, widths, activation, residual, *variances, window, stride, padding
+            grid,
+            below,
+            widths,
+            activation,
+            residual,
+            orthogonal,
+            *variances,
+            window,
+            stride,
+            padding,
         )
         super().__init__(**stack.readout(flag("pooling", pooling), outputs))
 
@@ -85,6 +97,8 @@ class MLP(Network):
     - ``var_b``: a bias of that variance on every layer and on the output.
     - ``residual``: ``z -> z + W phi(z)`` in each layer after the first; the widths must be equal.
     - ``outputs``: that many outputs, each with its own readout.
+    - ``orthogonal``: each hidden layer's matrix is orthogonal, as in ``fc.weights``. The readout
+      and the biases stay Gaussian.
     """
 
     def __init__(
@@ -98,9 +112,10 @@ class MLP(Network):
         var_b: Scalar | None = None,
         residual: bool = False,
         outputs: Size | None = None,
+        orthogonal: bool = False,
     ) -> None:
         below = (size_or_symbol("d", d),)
-        stack = _Stack([], below, widths, activation, residual, var_w, var_a, var_b)
+        stack = _Stack([], below, widths, activation, residual, orthogonal, var_w, var_a, var_b)
         super().__init__(**stack.readout(False, outputs))
 
 
@@ -136,6 +151,7 @@ class _Stack:
         widths: Sequence[Size | None],
         activation: ActivationLike,
         residual: bool,
+        orthogonal: bool,
         var_w: Scalar,
         var_a: Scalar,
         var_b: Scalar | None,
@@ -170,7 +186,8 @@ class _Stack:
                     f"size is too small for {len(sizes)} layers of this window and stride; use "
                     "fewer layers, or padding='same'."
                 )
-            w = weights(f"w{number}", (width, *fan_in), variance=var_w / sp.Mul(*fan_in))
+            variance = var_w / sp.Mul(*fan_in)
+            w = weights(f"w{number}", (width, *fan_in), variance=variance, orthogonal=orthogonal)
             value = _total(inside * w[c, *summed_over] * source, summed_over, fan_in)
             value += self._bias(f"b{number}", (width,), (c,))
             value += z[c, *at] if residual and z is not None else 0

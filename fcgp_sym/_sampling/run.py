@@ -59,6 +59,7 @@ def sampler_for(net: Network, method: object, loss: str) -> str:
 
 def target_for(task: Task, net: Network, method: str) -> Likelihood:
     """What a sampler runs on. This refuses, before anything is allocated, what cannot fit."""
+    net.layers.require_gaussian("Sampling the posterior")
     model = compiled(net)
     if not any(model.scales.values()):
         raise ValueError("net has nothing to sample; give some weights a positive variance.")

@@ -18,6 +18,7 @@ from .._formulas.tables import Table
 
 _OWN = {
     "weights": "_formulas.symbols:Weights",
+    "orthogonal weights": "_formulas.symbols:OrthogonalWeights",
     "inputs": "_formulas.symbols:Inputs",
     "entry of a table": "_formulas.tables:TableEntry",
     "log gamma": "_formulas.functions:loggamma",

@@ -194,6 +194,7 @@ def specialisation_points(
     net: Network, teacher: Teacher, noise: float, *, estimate: str = MEAN
 ) -> Specialisation:
     """For the square loss. ``noise`` is the likelihood's variance."""
+    net.layers.require_gaussian("The replica theory")
     if reason := why_not(net, teacher, choice("estimate", estimate, (MEAN, MINIMUM))):
         raise ValueError(f"net has no specialisation of a few units: {reason}.")
     net.require_numbers()

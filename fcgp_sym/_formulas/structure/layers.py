@@ -111,7 +111,9 @@ class Layers(Reading):
 
         ``order`` is where the series of cumulants is cut. Sizes may be symbolic.
         """
-        return _THEORIES[choice("method", method, _THEORIES)](self, order)
+        if choice("method", method, _THEORIES) != "gp" and self.not_gaussian:
+            return self.not_gaussian
+        return _THEORIES[method](self, order)
 
     @property
     def why_no_large_data(self) -> str | None:
@@ -144,7 +146,7 @@ class Layers(Reading):
             lines.append(f"hidden weights: {hidden.weights.name}, with fan-in {hidden.fan_in}")
         reasons = {method: self.why_not(method) for method in _THEORIES}
         fitting = ", ".join(repr(method) for method, reason in reasons.items() if not reason)
-        lines.append(f"methods: {fitting}, and fc.sample")
+        lines.append(f"methods: {fitting}{'' if self.orthogonal else ', and fc.sample'}")
         refused = [f"not {method!r}: {reason}" for method, reason in reasons.items() if reason]
         if reason := self.why_no_large_data:
             refused.append(f"large-data equations: none, as {reason}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import sympy as sp
 
-from ..symbols import Inputs, Weights
+from ..symbols import Inputs, OrthogonalWeights, Weights
 from .channel_sum import ChannelSum, channel_sum
 from .channels import Channels, Readout, channels
 from .few import FewFilters, few_filters
@@ -24,6 +24,11 @@ from .wide import COV, OWN, Column, WideGraph, columns, wide_graph
 from .windows import Windows, windows
 
 Degrees = dict[Weights | None, float]  # in each tensor, and under None in all together
+_TAKE_ORTHOGONAL = (
+    "Orthogonal weights work in fc.sample_prior, fc.kernel, fc.train, fc.training_curve, "
+    "derive.cumulant and derive.fourth_cumulant. Their wide limit is fc.solve(method='gp') and "
+    "fc.learning_curve(method='kernel')."
+)
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,26 @@ class Reading(Sequence[Layer]):
 
     def __len__(self) -> int:
         return len(self._layers)
+
+    @cached_property
+    def orthogonal(self) -> tuple[OrthogonalWeights, ...]:
+        """The tensors that are not Gaussian, from the input on."""
+        used = dict.fromkeys(w for layer in self for w in layer.weights)
+        return tuple(w for w in used if isinstance(w, OrthogonalWeights))
+
+    @property
+    def not_gaussian(self) -> str | None:
+        """A clause that names those, for a theory that they rule out; None if there are none."""
+        names = [w.name for w in self.orthogonal]
+        if not names:
+            return None
+        verb = "is" if len(names) == 1 else "are"
+        return f"it needs Gaussian weights, and {', '.join(names)} {verb} orthogonal"
+
+    def require_gaussian(self, what: str) -> None:
+        """Refuse orthogonal weights, and say what takes them."""
+        if reason := self.not_gaussian:
+            raise ValueError(f"{what} does not apply: {reason}. {_TAKE_ORTHOGONAL}")
 
     @cached_property
     def _degrees(self) -> dict[str, Degrees]:
@@ -198,7 +223,7 @@ class Reading(Sequence[Layer]):
     @cached_property
     def two_layers(self) -> tuple[Channels, Readout] | None:
         """The network as a linear readout of independent channels that have weights; or None."""
-        readout = self.split.readout
+        readout = None if self.orthogonal else self.split.readout
         return (self.split, readout) if readout and readout.unit.has(Weights) else None
 
     @cached_property
@@ -209,6 +234,8 @@ class Reading(Sequence[Layer]):
     @cached_property
     def windows(self) -> Windows | None:
         """The few numbers of a plain chain of dense layers or a sum of squares; else None."""
+        if self.orthogonal:
+            return None
         return windows(self, self.beside, self.hidden.weights if self.hidden else None)
 
     @cached_property
@@ -216,14 +243,14 @@ class Reading(Sequence[Layer]):
         """One channel on one window, for the large-data equations; or why there is none."""
         if self[-1].channels:
             return f"it has {self[-1].width} outputs"
-        return channel_sum(self.channels, self.windows)
+        return self.not_gaussian or channel_sum(self.channels, self.windows)
 
     @cached_property
     def linear_graph(self) -> LinearGraph | str:
         """A linear network of any depth, for the large-data equations; or why it is none."""
         if self[-1].channels:
             return f"it has {self[-1].width} outputs"
-        return linear_graph(self, self.windows)
+        return self.not_gaussian or linear_graph(self, self.windows)
 
     @cached_property
     def fields(self) -> Fields | str:

@@ -4,7 +4,8 @@ Wick's theorem pairs each weight with itself, so different channels are uncorrel
 channel's moments at two points follow from those of the layers below. The result is a graph: each
 ``Node`` is a quantity at two points and two positions, and has a rule that gives it from others.
 
-One thing is assumed: a weighted sum over many independent channels is Gaussian.
+One thing is assumed: a weighted sum over many independent channels is Gaussian. An orthogonal
+tensor has the second moments of a Gaussian one, and becomes one as an axis of channels grows.
 """
 
 from collections.abc import Sequence
@@ -52,6 +53,10 @@ class Path:
     index: tuple[sp.Expr, ...] = ()
     count: sp.Expr | None = None
     part: tuple = ()
+
+    @property
+    def orthogonal(self) -> bool:
+        return self.weights is not None and self.weights.orthogonal
 
 
 class Pairing(NamedTuple):
@@ -173,8 +178,8 @@ class WideGraph:
     """The ``rules`` that lead to the output's covariance, or to its tangent kernel, in order.
 
     ``target`` is that node, or None if it is zero. The covariance is ``exact`` at any width if
-    every nonlinearity acts on a layer that is linear in the weights. With the kind ``OWN``, the
-    target is the covariance, and each layer has that node too.
+    every nonlinearity acts on a layer that is linear in Gaussian weights. With the kind ``OWN``,
+    the target is the covariance, and each layer has that node too.
     """
 
     def __init__(self, layers: Sequence[Layer], kind: str) -> None:
@@ -207,6 +212,8 @@ class WideGraph:
         for path in paths:
             weighted = path.weights is not None
             tensors |= {path.part} if weighted else set()
+            if path.orthogonal and path.count is None:
+                gaussian &= bool(self.axes[n])
             if path.source is None:
                 level = max(level, weighted)
                 continue
@@ -221,7 +228,13 @@ class WideGraph:
                 raise _NoRecursion(
                     f"the channels of {self.layers[below].name} are added unweighted"
                 )
-            self.exact &= f == z or self.level[below] <= 1
+            orthogonal = sorted(w.name for w, *_ in self.tensors[below] if w.orthogonal)
+            if not weighted and path.count is not None and f != z and orthogonal:
+                raise _NoRecursion(
+                    f"the channels of {self.layers[below].name} are added unweighted, and the "
+                    f"orthogonal {orthogonal[0]} makes them depend on each other"
+                )
+            self.exact &= f == z or (self.level[below] <= 1 and not orthogonal)
             tensors |= set() if weighted else self.tensors[below]
             level = max(level, self.level[below] + weighted)
             independent &= wide

@@ -22,7 +22,7 @@ def _by_features(task: Task) -> bool:
     also spares the Monte Carlo error of a sampled kernel.
     """
     degree, graph = task.net.layers.degree, task.net.layers.wide()
-    if degree == math.inf or degree == 0:
+    if degree == math.inf or degree == 0 or task.net.layers.orthogonal:
         return False
     if isinstance(graph, str) or not graph.exact:
         return isinstance(graph, str) and degree <= 3

@@ -53,7 +53,8 @@ def cavity_equations(net: Network) -> Derivation:
     leaders' ``b_L`` and ``D_L``. Sizes may be symbolic. A network without a bulk is sampled,
     and the derivation says so.
     """
-    if reason := require_network(net).layers.why_not("cavity"):
+    require_network(net).layers.require_gaussian("The cavity method")
+    if reason := net.layers.why_not("cavity"):
         raise ValueError(f"net has no cavity equations: {reason}. Use fc.sample.")
     if not has_bulk(net):
         return _without_bulk(net)

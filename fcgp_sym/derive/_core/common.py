@@ -18,8 +18,14 @@ u = sp.IndexedBase("u")
 
 def network_step(net: Network) -> Step:
     variances = (equation(sp.Function("Var")(w.label), w.variance) for w in net.weights)
+    text = "The network, with independent Gaussian weights of mean zero:"
+    if orthogonal := ", ".join(w.name for w in net.layers.orthogonal):
+        text = (
+            f"The network, with independent tensors of mean zero: {orthogonal} uniformly random "
+            "and orthogonal, with the first axis as rows, and any others Gaussian:"
+        )
     return Step(
-        "The network, with independent Gaussian weights of mean zero:",
+        text,
         (*(equation(head, formula) for head, formula, _ in net._lines()), *variances),
     )
 

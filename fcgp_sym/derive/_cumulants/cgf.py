@@ -129,6 +129,7 @@ def _block_steps(net: Network, sector: Sector) -> Iterator[Step]:
 
 @lru_cache(maxsize=256)
 def _resummed(net: Network) -> GeneratingFunction:
+    net.layers.require_gaussian("Without order=, the sum of all cumulants")
     # High powers as written are slow to multiply out; low ones may still cancel.
     degree = net.layers.degree if 4 < net.layers.degree < math.inf else expand(net).degree
     if degree > 2:

@@ -50,6 +50,7 @@ class Diagram:
 
 
 def _connected(net: Network, order: int, max_work: float) -> list[tuple[Polynomial, int]]:
+    net.layers.require_gaussian("Wick's theorem")
     limit = affordable(net, order, max_work)
     return connected(expand(net), order, limit)
 
@@ -214,5 +215,6 @@ class Pairings(Derivation):
 @recorded("derive.pairings")
 def pairings(net: Network, order: int, *, max_terms: int = 1000) -> Pairings:
     """List the labelled terms of a cumulant, lazily. Only ``.expr`` is bound by ``max_terms``."""
-    expand(require_network(net))
+    require_network(net).layers.require_gaussian("A list of Wick pairings")
+    expand(net)
     return Pairings(net, integer("order", order), integer("max_terms", max_terms))

@@ -265,4 +265,5 @@ def fourth_cumulant(net: Network) -> FourthCumulant:
     Call the result on four points, or use ``.contract(X, u)``, which is what it lambdifies to.
     """
     require_moments(require_network(net).layers, 4)
+    net.layers.require_gaussian("The fourth cumulant")
     return _fourth_cumulant(net)

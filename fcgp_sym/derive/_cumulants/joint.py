@@ -70,6 +70,7 @@ def _by_quadrature(net: Network, points: np.ndarray, heads: int) -> Contraction:
     Those give the mean and the variance of their squared sum against a source. The Gaussian terms
     beside them have a mean, and slopes in unit weights.
     """
+    net.layers.require_gaussian("Unless net is polynomial, the Edgeworth series")
     if (found := net.layers.two_layers) is None:
         raise ValueError(
             "net must be polynomial in its weights, or a linear readout of independent channels "

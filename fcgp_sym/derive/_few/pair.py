@@ -82,7 +82,7 @@ def _nu(count: int, windows: int) -> tuple[tuple[sp.Symbol, ...], ...]:
 
 
 def _network(net: Network, most: int) -> Side | str:
-    if isinstance(few := few_filters(net.layers.fields, most), str):
+    if isinstance(few := net.layers.not_gaussian or few_filters(net.layers.fields, most), str):
         return few
     require_moments(net.layers, 2)
     exprs = [few.fields.expr.xreplace({NORM: sp.Mul(*net.input.shape)})]  # |x|^2 is at its mean

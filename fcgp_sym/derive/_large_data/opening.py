@@ -19,6 +19,7 @@ mean = sp.Function("E")
 
 def reading(net: Network, *, covariance: bool = False) -> ChannelSum | LinearGraph:
     """What the equations are derived from, or an error that names the piece in the way."""
+    net.layers.require_gaussian("The large-data theory")
     require_moments(layers := net.layers, 2)
     if reason := layers.why_no_large_data:
         raise ValueError(f"net has no closed large-data equations: {reason}. {NO_SADDLE}")

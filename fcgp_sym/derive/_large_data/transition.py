@@ -90,7 +90,8 @@ def critical_channels(
 
     With a ``teacher``'s link, it is the condition for channels to specialise, by "coexistence".
     """
+    require_network(net).layers.require_gaussian("The large-data theory")
     if teacher is not None:
         choice("criterion", "coexistence" if criterion == "spike" else criterion, ["coexistence"])
-        return Coexistence(*single_index(require_network(net).layers.windows, as_teacher(teacher)))
-    return _transition(require_network(net), choice("criterion", criterion, CRITERIA))
+        return Coexistence(*single_index(net.layers.windows, as_teacher(teacher)))
+    return _transition(net, choice("criterion", criterion, CRITERIA))

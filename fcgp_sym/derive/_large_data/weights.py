@@ -67,4 +67,5 @@ def weight_covariance(net: Network) -> WeightCovariance:
     Lambdifies to ``function(X, u)``. For a network that is linear in its input, ``.along_teacher``
     and ``.leading`` give the large-data forms.
     """
-    return _weight_covariance(require_network(net))
+    require_network(net).layers.require_gaussian("The weights' covariance")
+    return _weight_covariance(net)

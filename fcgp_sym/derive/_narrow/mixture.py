@@ -58,7 +58,8 @@ def scale_mixture(net: Network) -> Derivation:
     eigenvalue ``sigma^2`` and the target y in units of the noise: its log density at the scale c,
     less that of the noise at zero, and the mean and the variance of f along it.
     """
-    if reason := require_network(net).layers.why_not("renormalised"):
+    require_network(net).layers.require_gaussian("The mixture over the scale")
+    if reason := net.layers.why_not("renormalised"):
         raise ValueError(f"net has no mixture over its scale: {reason}.")
     found, w, one = net.layers.scales, sp.Symbol("w", positive=True), mode()
     layer = log_moment().subs(b, a + s).subs(a, w / 2).replace(sp.loggamma, loggamma)

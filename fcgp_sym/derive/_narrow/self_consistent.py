@@ -232,6 +232,7 @@ def self_consistent_equations(net: Network) -> SelfConsistentEquations:
 
     ``net`` is a sum over identical channels, each quadratic in its own weights.
     """
-    if reason := require_network(net).layers.why_not("self-consistent"):
+    require_network(net).layers.require_gaussian("The self-consistent theory")
+    if reason := net.layers.why_not("self-consistent"):
         raise ValueError(f"{reason}. For other networks see derive.cavity_equations.")
     return _equations(net)

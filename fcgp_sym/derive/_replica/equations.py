@@ -213,7 +213,8 @@ def replica_equations(
     teacher = as_teacher(teacher)
     choice("estimate", estimate, (MEAN, MINIMUM))
     choice("loss", loss, (MSE, CROSS_ENTROPY))
-    model = matrix_model(require_network(net), teacher)
+    require_network(net).layers.require_gaussian("The replica theory")
+    model = matrix_model(net, teacher)
     if not isinstance(model, str) and (estimate, loss) == (MEAN, MSE):
         return denoising(model, teacher.noise)
     if reason := why_not(net, teacher, estimate):
