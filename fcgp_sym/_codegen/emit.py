@@ -38,6 +38,10 @@ def _scatter(positions: np.ndarray, size: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(count), (positions, np.arange(count))), (size, count))
 
 
+def _single(array: Any) -> Any:
+    return array.astype(np.float32) if array.dtype == float else array
+
+
 def _float(number: sp.Expr) -> np.float64:
     """SymPy's own evaluation of a special function would set mpmath's global precision."""
     if number.is_Atom:
@@ -48,9 +52,9 @@ def _float(number: sp.Expr) -> np.float64:
 
 
 class _Writer:
-    def __init__(self, backend: str) -> None:
-        self.backend, self.stage = backend, _FORWARD
-        self.namespace: dict[str, Any] = {"np": np, "scatter": _scatter}
+    def __init__(self, backend: str, single: bool) -> None:
+        self.backend, self.single, self.stage = backend, single, _FORWARD
+        self.namespace: dict[str, Any] = {"np": np, "scatter": _scatter, "single": _single}
         self.stages: dict[str, int] = {}  # when each variable is known
         self.lines: dict[
             str, tuple[str, Sequence[str]]
@@ -65,6 +69,16 @@ class _Writer:
 
     def line(self, template: str, *reads: str) -> str:
         """The variable that holds ``template.format(*reads)``."""
+        if self.single and any(self.stages[name] != _FIXED for name in reads):
+            reads = tuple(map(self.lowered, reads))
+        return self._line(template, *reads)
+
+    def lowered(self, name: str) -> str:
+        """In single precision, if that is wanted. What is fixed, such as indices, is worked out
+        in double precision first."""
+        return self._line("single({})", name) if self.single else name
+
+    def _line(self, template: str, *reads: str) -> str:
         code = template.format(*reads)
         if code not in self.lines:
             self.lines[code] = f"t{len(self.lines)}", reads
@@ -259,6 +273,7 @@ def generate(
     wanted: Sequence[str],
     backend: str,
     points: int,
+    single: bool = False,
 ) -> Callable[..., Any]:
     """The function ``fixed arrays -> (the other arrays -> (outputs, pullback))``.
 
@@ -266,12 +281,15 @@ def generate(
     where it is constant, but at least ``points`` points. ``pullback`` takes a cotangent of the same
     shape for each, and returns the gradients in the tensors ``wanted``.
     """
-    writer = _Writer(backend)
+    writer = _Writer(backend, single)
     first = [writer.argument(name, _FIXED) for name in fixed]
     second = [writer.argument(name, _FORWARD) for name in lengths if name not in fixed]
     roots = sized([view for view, _ in outputs], lengths)
     roots = [spread(root, {POINT: points}) if points > 1 else root for root in roots]
-    values = [writer.result(root, axes) for root, (_, axes) in zip(roots, outputs, strict=True)]
+    values = [
+        writer.lowered(writer.result(root, axes))
+        for root, (_, axes) in zip(roots, outputs, strict=True)
+    ]
 
     writer.stage, third, cotangents = _BACKWARD, [], []
     for at, (root, (_, axes)) in enumerate(zip(roots, outputs, strict=True)):

@@ -45,8 +45,10 @@ class Routine:
         outputs = [(view, axes) for view, (_, axes) in zip(views, outputs, strict=True)]
         self.reads = sorted(frozenset().union(*(view.node.reads for view in views)))
 
-        def code(lengths: tuple, fixed: tuple, wanted: tuple, points: int) -> Callable[..., Any]:
-            return generate(outputs, dict(lengths), fixed, wanted, backend, points)
+        def code(
+            lengths: tuple, fixed: tuple, wanted: tuple, points: int, single: bool = False
+        ) -> Callable[..., Any]:
+            return generate(outputs, dict(lengths), fixed, wanted, backend, points, single)
 
         self._code = lru_cache(maxsize=16)(code)
         # Constants are worked out once, but mpmath's at the precision of each call.
@@ -57,15 +59,23 @@ class Routine:
         lengths = tuple([(name, len(arrays[name])) for name in self.reads])
         return self._free(lengths, (), wanted, 1)(*[arrays[name] for name in self.reads])
 
-    def bind(self, fixed: Arrays, draws: Mapping[str, int], *, gradient: bool = True) -> Any:
+    def bind(
+        self,
+        fixed: Arrays,
+        draws: Mapping[str, int],
+        *,
+        gradient: bool = True,
+        single: bool = False,
+    ) -> Any:
         """For inner loops: the same as a function of the tensors in ``draws``, by position.
 
         ``fixed`` holds the input first, and then any weights that stay as they are. All that
         depends on them alone is done here. Results may share memory: never write to them.
+        With ``single``, the rest runs in single precision, whatever its arguments have.
         """
         lengths = (*((name, len(array)) for name, array in fixed.items()), *draws.items())
-        code = self._code(lengths, tuple(fixed), tuple(draws) if gradient else (), lengths[0][1])
-        return code(*fixed.values())
+        wanted = tuple(draws) if gradient else ()
+        return self._code(lengths, tuple(fixed), wanted, lengths[0][1], single)(*fixed.values())
 
     def on_batches(self, name: str, points: int, fixed: Arrays, draws: Mapping[str, int]) -> Any:
         """Like ``bind``, where each call brings new points as its first argument, ``name``."""

@@ -7,6 +7,10 @@ from scipy.linalg import lapack
 
 # A pivot this far below the sum of the diagonal has lost too many digits to the normal equations.
 _SMALLEST_PIVOT = 1e-10
+_ROUTINES = {
+    "d": (lapack.dpotrf, lapack.dpotrs, lapack.dtrtri),
+    "f": (lapack.spotrf, lapack.spotrs, lapack.strtri),
+}
 
 
 class Ridge:
@@ -14,11 +18,13 @@ class Ridge:
 
     Each factors ``J'J + ridge`` among the rows or among the weights: the fewer. The matrices are
     often tiny and this is the samplers' inner loop, so LAPACK is called directly. A model whose J
-    is not finite gets results that are not finite, and leaves the others alone.
+    is not finite gets results that are not finite, and leaves the others alone. J may be in single
+    precision, if the caller knows that the ridge is large enough for that.
     """
 
     def __init__(self, J: np.ndarray, ridge: float) -> None:
-        self.J, self.ridge, self._wide = J, ridge, J.shape[2] >= J.shape[1]
+        self.J, self.ridge, self._wide = J, float(ridge), J.shape[2] >= J.shape[1]
+        self._potrf, self._potrs, self._trtri = _ROUTINES[J.dtype.char]
         self._factors = J @ J.mT if self._wide else J.mT @ J
         self._pivots = self._factors.reshape(len(J), -1)[:, :: self._factors.shape[1] + 1]
         self._pivots += ridge
@@ -26,7 +32,7 @@ class Ridge:
         doubtful = not _SMALLEST_PIVOT * self._pivots.shape[1] * self._pivots.max() < ridge
         sums = self._pivots.sum(axis=1) if doubtful else None
         for factor in self._factors:  # in place: the upper factor of the transpose is the lower one
-            if lapack.dpotrf(factor.T, overwrite_a=True)[1]:
+            if self._potrf(factor.T, overwrite_a=True)[1]:
                 factor[0, 0] = 0
         self._inverses: np.ndarray | None = None
         self._svd = None if sums is None else self._svd_if_needed(sums)
@@ -46,12 +52,12 @@ class Ridge:
         if self._inverses is None:
             self._inverses = self._factors.copy()
             for inverse in self._inverses:
-                lapack.dtrtri(inverse.T, overwrite_c=True)
+                self._trtri(inverse.T, overwrite_c=True)
         return self._inverses
 
     def _divided(self, b: np.ndarray) -> np.ndarray:
         if len(self._factors) == 1:
-            return lapack.dpotrs(self._factors[0].T, b[0])[0][None]
+            return self._potrs(self._factors[0].T, b[0])[0][None]
         return self._whitening.mT @ (self._whitening @ b)
 
     def solve(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,5 +93,5 @@ class Ridge:
         """Matrices F such that ``F F'`` is the posterior covariance of ``rows @ v``."""
         if self._svd is None and not self._wide:
             return rows @ (math.sqrt(self.ridge) * self._whitening.mT)
-        weights = rows @ self.gain().mT
+        weights = self._divided(self.J @ rows.mT).mT if self._svd is None else rows @ self.gain().mT
         return np.concatenate([rows - weights @ self.J, math.sqrt(self.ridge) * weights], axis=2)

@@ -256,3 +256,24 @@ def test_a_weight_with_one_draw_is_shared():
     expected = program.with_gradient(shared | {"x": X})[1](value, list(shared))
     for found, wanted in zip(pullback(value), expected.values(), strict=True):
         np.testing.assert_allclose(found, wanted)
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        fc.MLP(3, (4, 5), activation="relu", var_b=1),
+        fc.DeepCNN(6, (2, 3), activation="gelu", padding="same", stride=2),
+        fc.Attention(3, 2, 2),
+    ],
+    ids=["mlp", "cnn", "attention"],
+)
+def test_single_precision_follows_double(net):
+    (weights, X), program = drawn(net, np.random.default_rng(0), draws=1), compiled(net).program
+    found = []
+    for single in (False, True):
+        run = program.bind({"x": X}, dict.fromkeys(weights, 1), single=single)
+        (value,), pullback = run(*weights.values())
+        found.append([value, *pullback(np.ones(value.shape))])
+    for double, single in zip(*found, strict=True):
+        assert (double.dtype, single.dtype) == (np.float64, np.float32)
+        np.testing.assert_allclose(single, double, rtol=1e-4, atol=1e-5)
