@@ -42,9 +42,18 @@ def traces():
     return sp.Trace(A * A.T), sp.Trace((A * A.T) ** 2)
 
 
+def haar_and_wishart():
+    A, U = fc.rmt.gaussian("A", N, m), fc.rmt.haar("U", N, field="complex")
+    B = sp.MatrixSymbol("B", N, N)
+    return fc.rmt.cumulant(
+        abs((U * B)[0, 1]) ** 2, (U * A * A.T * B * U.H)[:2, :2], (A * A.T).inv()
+    )
+
+
 # A value for each required argument, by its name, and the calls that need more than those.
 VALUES = {"order": lambda: 4, "activation": lambda: "tanh", "expr": resolvent}
 VALUES["teacher"] = lambda: fc.Teacher(z + z**2, noise=0.1)
+VALUES["degree"] = lambda: 4
 VALUES["traces"] = lambda: {"g": resolvent(with_covariance=False)}
 MORE = {
     "derive.replica_equations-classes": lambda: fc.derive.replica_equations(
@@ -73,6 +82,7 @@ MORE = {
         fc.MLP(N, (m, m), activation="linear", var_b=1, residual=True), teacher=z + 1
     ),
     "Cumulant.in_width": lambda: fc.derive.cumulant(fc.DeepLinearCNN(), 4).in_width("C1"),
+    "rmt.cumulant-haar": haar_and_wishart,
     "Trace.diff": lambda: fc.rmt.trace(resolvent()).diff(z),
 }
 

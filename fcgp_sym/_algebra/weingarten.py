@@ -138,7 +138,7 @@ def _common(degree: int, alpha: int) -> tuple[list[int], dict[Partition, list[in
 
 
 @cache
-def fraction(mu: Partition, alpha: int) -> tuple[list[int], list[int]]:
+def _fraction(mu: Partition, alpha: int) -> tuple[list[int], list[int]]:
     """Wg in lowest terms: the numerator's coefficients, and the s of each factor n + s below."""
     shifts, numerators = _common(sum(mu), alpha)
     scale = math.factorial(alpha * sum(mu))
@@ -165,6 +165,19 @@ def weingarten(mu: Partition, n: sp.Expr | int, field: str) -> sp.Expr:
         row = in_jacks(sum(mu), alpha)[mu]
         at_ones = {shape: math.prod(int(n) + s for s in contents(shape, alpha)) for shape in row}
         return sp.Rational(sum(c / at_ones[shape] for shape, c in row.items() if at_ones[shape]))
-    top, bottom = fraction(mu, alpha)
+    return _in_size(*_fraction(mu, alpha), size)
+
+
+def inverse_wishart(mu: Partition, rows: sp.Expr, cols: sp.Expr, field: str) -> sp.Expr:
+    """The weight of a pairing in a moment of ``(X X*)^-1``, for a standard Gaussian X.
+
+    It is ``(-1)^degree Wg(mu)`` at the size ``-q`` (Matsumoto, arXiv 1004.4717).
+    """
+    top, bottom = _fraction(mu, ALPHA[field])
+    q, sign = cols - rows + 1 - ALPHA[field], (-1) ** (sum(mu) + len(top) - 1 + len(bottom))
+    return _in_size([sign * (-1) ** k * c for k, c in enumerate(top)], [-s for s in bottom], q)
+
+
+def _in_size(top: list[int], bottom: list[int], size: sp.Expr) -> sp.Expr:
     above = sp.Add(*(c * size**power for power, c in enumerate(reversed(top)) if c))
     return above / sp.Mul(*(size + shift for shift in bottom))

@@ -13,6 +13,7 @@ from sympy.core.function import AppliedUndef
 from sympy.core.symbol import Str
 from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.matrices.expressions.slice import MatrixSlice
 
 from .._formulas.tables import Table
 
@@ -54,6 +55,7 @@ _FUNCTIONS = {name: getattr(sp.functions, name) for name in sp.functions.__all__
 _CLASSES = {f.__name__: f for f in _FUNCTIONS.values() if isinstance(f, type)}
 _CLASSES |= {name: getattr(sp, name) for name in f"{_UNEVALUATED} {_BARE} {_PLAIN}".split()}
 _CLASSES |= {"ExprCondPair": ExprCondPair, "MatrixElement": MatrixElement}
+_CLASSES |= {"MatrixSlice": MatrixSlice}
 _CLASSES |= {"Symbol": sp.Symbol, "Dummy": sp.Dummy}
 
 
@@ -136,7 +138,7 @@ def _built(row: list[Any], nodes: list[sp.Basic]) -> sp.Basic:
         number = {"dummy_index": int(rest[2])} if kind is sp.Dummy else {}
         return kind(str(rest[0]), **number, **_facts(rest[1]))
     parts = [nodes[k] for k in rest]
-    if word in _BARE.split():
+    if word in _BARE.split() or kind is MatrixSlice:
         node = sp.Basic.__new__(kind, *parts)
         if issubclass(kind, sp.Sum | sp.Product | sp.Integral):
             node.is_commutative = parts[0].is_commutative

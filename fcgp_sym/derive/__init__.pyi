@@ -25,6 +25,7 @@ from ._large_data.spectrum import learning_curve as learning_curve
 from ._large_data.transition import critical_channels as critical_channels
 from ._large_data.weights import weight_covariance as weight_covariance
 from ._matrices.spiked import spiked_spectrum as spiked_spectrum
+from ._matrices.weingarten import weingarten as weingarten
 from ._narrow.mixture import scale_mixture as scale_mixture
 from ._narrow.self_consistent import self_consistent_equations as self_consistent_equations
 from ._ntk.equations import ntk as ntk

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 from sympy.matrices.expressions.slice import MatrixSlice
 
-from .._algebra.pencil import CovarianceMatrix, RandomMatrix
+from .._algebra.pencil import CovarianceMatrix, Ginibre, RandomMatrix
 from .._base.checks import exact, fits_in_memory, real_array
 
 Number = Callable[[sp.Expr], Any]
@@ -123,12 +123,28 @@ def read_values(
         raise ValueError(f"The arrays in values do not broadcast together: {shapes}.") from None
 
 
+def exact_value(symbol: sp.Symbol, value: Any) -> sp.Expr:
+    """A parameter's exact value, real or complex."""
+    name = f"values[{symbol}]"
+    if isinstance(value, complex | np.complexfloating) or hasattr(value, "_mpc_"):
+        parts = value.real, value.imag
+    else:
+        parts = value.as_real_imag() if isinstance(value, sp.Expr) else (value, 0)
+    real, imag = (exact(name, part) for part in parts)
+    if (imag and symbol.is_real) or (real < 0 and symbol.is_nonnegative):
+        raise ValueError(
+            f"{name} is {value}, against the assumptions of the symbol, which SymPy may have used; "
+            f"declare it as Symbol('{symbol}')."
+        )
+    return real + sp.I * imag
+
+
 def single_values(expr: sp.MatrixExpr, values: Any) -> dict[sp.Expr, Any]:
     """An exact number for each symbol of an expression, and an array for each fixed matrix."""
     symbols = sorted(expr.atoms(sp.Symbol), key=str)
     arrays, fixed = read_values(values, symbols, fixed_symbols(expr))
     pairs = zip(symbols, arrays, strict=True)
-    return {x: exact(f"values[{x}]", array[()]) for x, array in pairs} | fixed
+    return {x: exact_value(x, array[()]) for x, array in pairs} | fixed
 
 
 def number_at(values: Mapping[sp.Expr, Any], scalar: sp.Expr | int) -> float:
@@ -167,8 +183,22 @@ def array_of(node: sp.MatrixExpr, fixed: Mapping[sp.MatrixExpr, Array], number: 
     return Array.of(on_arrays(node, known, number), given)
 
 
+def drawn(matrix: RandomMatrix, number: Number, generator: np.random.Generator) -> np.ndarray:
+    """A sample of a random matrix."""
+    shape = [length(size, number) for size in matrix.shape]
+    entries = generator.normal(size=shape)
+    if matrix.field == "complex":
+        entries = (entries + 1j * generator.normal(size=shape)) / 2**0.5
+    if isinstance(matrix, Ginibre):
+        return entries * number(matrix.variance) ** 0.5
+    # Gram and Schmidt's basis is uniform. LAPACK's differs from it by the phases on R's diagonal.
+    Q, R = np.linalg.qr(entries)
+    return Q * np.sign(R.diagonal())
+
+
 def is_symmetric(A: np.ndarray) -> bool:
-    return A.shape == A.T.shape and abs(A - A.T).max() <= 1e-14 * len(A) * abs(A).max()
+    """For a complex matrix, whether it is Hermitian."""
+    return A.shape == A.T.shape and abs(A - A.conj().T).max() <= 1e-14 * len(A) * abs(A).max()
 
 
 def eigenvalues(A: np.ndarray) -> np.ndarray:
@@ -225,6 +255,8 @@ def on_arrays(
         return value(node.parent)[rows, cols]
     if isinstance(node, sp.Transpose):
         return value(node.arg).mT
+    if isinstance(node, sp.Adjoint):
+        return value(node.arg).conj().mT
     if isinstance(node, sp.MatPow):
         return _power(node, value(node.base), number(node.exp))
     parts = [value(part) for part in node.args if part.is_Matrix]

@@ -1,150 +1,198 @@
-"""Means and joint cumulants of traces, exact at any size."""
+"""Means and joint cumulants of traces, entries and determinants, exact at any size."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from .._algebra.pencil import (
-    CovarianceMatrix,
-    Gaussian,
-    Speller,
-    diagonal,
-    joint_spectrum,
-    leaves,
-    under_roots,
-)
+from .._algebra.moments import Expansion, check_exists
+from .._algebra.pencil import RandomMatrix
 from .._algebra.wick.diagrams import MAX_WORK, TooMuchWorkError
-from .._algebra.wick.traces import Word, surfaces, terms_of
-from .._base.checks import exact, positive
+from .._base.checks import integer, positive
 from ..derive._core.derivation import Derivation, Step, equation, recorded
-from ._arrays import (
-    array_of,
-    check_shapes,
-    fixed_symbols,
-    length,
-    named,
-    number_at,
-    on_arrays,
-    read_values,
-)
+from ..derive._matrices.weingarten import GROUPS, SOURCE, weingarten_equation
+from ._arrays import fixed_symbols, length, named, on_arrays
+from ._scalars import Estimate, Point, points, sampled
 from ._trace import Trace, as_function
 
 
 class Cumulant(Derivation):
-    """A mean or a joint cumulant of traces, exact at any size. Make it with ``rmt.cumulant``.
+    """A mean or a joint cumulant, exact at any size. Make it with ``rmt.cumulant``.
 
-    ``expr`` is a polynomial in the sizes, the variances and traces of the fixed matrices. It is
-    the sum of ``by_genus``, a dict from each genus to its part. Genus 0 is the leading order, and
+    ``expr`` has the sizes, the variances, and traces and entries of the fixed matrices. It holds
+    under ``conditions``: a Haar matrix is at least as large as its degree, and an inverse's moment
+    exists. ``evaluate`` is also right below the degree.
+
+    For traces of polynomials in Gaussian and fixed matrices, ``expr`` is the sum of ``by_genus``,
+    a dict from each genus to its part; otherwise that is None. Genus 0 is the leading order, and
     each half a unit costs one power of the sizes: real matrices have surfaces of every half genus,
     as they need not be orientable.
     """
 
     def __init__(self, traces: tuple[sp.Expr, ...], max_work: float) -> None:
-        parts: dict[sp.Rational, list[sp.Expr]] = defaultdict(list)
-        pairings: Counter[sp.Rational] = Counter()
-        terms = terms_of(traces, max_work)
-        trace_of = cache(partial(_trace_of, Speller(traces)))
-        for genus, count, factor, faces in surfaces(terms, len(traces), max_work):
-            parts[genus].append(sp.Mul(count, factor, *map(trace_of, faces)))
-            pairings[genus] += count
-        totals = {genus: sp.expand(sp.Add(*parts[genus]), deep=False) for genus in sorted(parts)}
         self.traces = traces
-        self.by_genus = {genus: _tidy(total) for genus, total in totals.items() if total != 0}
-        result, name = _tidy(sp.Add(*totals.values())), "mu" if len(traces) == 1 else "kappa"
+        self._sum = found = Expansion(traces, max_work)
+        self.by_genus = found.by_genus() if found.has_genus else None
+        degrees: dict[sp.Expr, int] = {}
+        for weight in found.weights:
+            degrees[weight.size] = max(degrees.get(weight.size, 0), sum(weight.mu))
+        self._degrees = [n >= k for n, k in degrees.items() if k > 1 and not n.is_Integer]
+        self._exists = {x: rule for x, rule in found.exists.items() if rule.free_symbols}
+        result, name = found.total(), "mu" if len(traces) == 1 else "kappa"
         what = "mean of" if len(traces) == 1 else "joint cumulant of"
-        kept = (
-            "" if len(traces) == 1 else " The cumulant keeps those that connect all its arguments."
-        )
-        listed = self.by_genus or {0: sp.S.Zero}
+        conditions = [x for x in (*self._exists.values(), *self._degrees) if x is not sp.true]
         steps = [
             Step(f"Let {name} be the {what}", traces),
+            *self._pairing_steps(name),
             Step(
+                "In all," if conditions else "In all, exactly at any size,", equation(name, result)
+            ),
+        ]
+        kind = (
+            "trace" if all(isinstance(x, sp.Trace) for x in traces) or found.has_genus else "scalar"
+        )
+        title = f"The {what} {f'a {kind}' if len(traces) == 1 else f'{kind}s'}"
+        super().__init__(title, result, steps, conditions=conditions)
+
+    def _pairing_steps(self, name: str) -> Iterator[Step]:
+        found = self._sum
+        kept = " The cumulant keeps those that connect all its arguments." * (len(self.traces) > 1)
+        if self.by_genus is not None:
+            listed = self.by_genus or {0: sp.S.Zero}
+            yield Step(
                 "By Wick's theorem, sum over the pairings of the Gaussian matrices. Each glues the "
                 f"traces into a surface.{kept} A face gives a size, or a trace of fixed matrices. "
-                f"There are {pairings.total():,} pairings; by genus, which is half an integer "
-                "where the surface cannot be oriented, they give",
+                f"There are {sum(found.tally.values()):,} pairings; by genus, which is half an "
+                "integer where the surface cannot be oriented, they give",
                 tuple(equation(f"{name}_{float(g):g}", x) for g, x in listed.items()),
-            ),
-            Step("In all, exactly at any size,", equation(name, result)),
-        ]
-        super().__init__(f"The {what} {'a trace' if len(traces) == 1 else 'traces'}", result, steps)
+            )
+            return
+        yield Step(
+            "Write each argument in traces: an entry by unit vectors, and a determinant by "
+            "Newton's identities. Sum over the pairings of each random matrix with its conjugate. "
+            "A loop of indices gives a size, or a trace or an entry of fixed matrices."
+            + " The cumulant follows from the moments."
+            * (len(self.traces) > 1)
+        )
+        if found.weights:
+            groups = dict.fromkeys(f"{GROUPS[x.field]}({x.size})" for x in found.weights)
+            weights = sorted(found.weights, key=lambda x: (x.field, str(x.size), sum(x.mu), x.mu))
+            yield Step(
+                "The rows and the columns of a Haar matrix pair separately. The lengths of the "
+                "loops that the two pairings form give their weight, a Weingarten function of "
+                f"{' or '.join(groups)}:",
+                tuple(weingarten_equation(x.mu, x.size, x.field) for x in weights),
+                assumed=SOURCE,
+            )
+        if degrees := tuple(x for x in self._degrees if x is not sp.true):
+            yield Step(
+                "At a smaller size some partitions drop out of these functions, and evaluate "
+                "leaves them out. The formulas hold for",
+                degrees,
+            )
+        if found.wishart:
+            yield Step(
+                "A Wishart matrix does not change if its factor is turned by a Haar matrix, and "
+                "Stein's lemma then pairs that factor off. The pairings of its inverse are "
+                "weighted by Weingarten functions at a negative size, and a power of its "
+                "determinant only changes the number of its columns."
+                + " The moments exist for"
+                * bool(self._exists),
+                tuple(self._exists.values()) or None,
+                assumed="Matsumoto, arXiv 1004.4717; Bartlett's decomposition",
+            )
+
+    @property
+    def arguments(self) -> tuple[sp.Symbol, ...]:
+        """The symbols of ``expr`` and of its ``conditions``, in order of name."""
+        return tuple(sorted(sp.Tuple(self.expr, *self.conditions).free_symbols, key=str))
 
     def evaluate(self, values: Mapping[Any, Any] | None = None) -> Any:
-        """The value as a float. ``values`` is as in ``Trace.evaluate``, with real numbers."""
-        given, traces = named(values), self.expr.atoms(sp.Trace)
+        """The value as a float, or as a complex number if it is not real.
+
+        ``values`` is as in ``Trace.evaluate``, and a fixed matrix may be complex. A Haar matrix may
+        be smaller than its degree. Sizes at which the moment does not exist are refused.
+        """
         # The spelling rests on the roots and inverses, so check those too that it has taken out.
+        given = named(values)
         powers = [
             x
             for x in sp.Tuple(*self.traces).atoms(sp.MatPow)
-            if fixed_symbols(x) and not x.has(Gaussian)
+            if fixed_symbols(x) and not x.has(RandomMatrix)
             if all(matrix.name in given for matrix in fixed_symbols(x))
         ]
-        needed = sp.Tuple(self.expr, *powers)
-        matrices = fixed_symbols(needed)
-        shapes = [size for x in needed.atoms(sp.MatrixSymbol) for size in x.shape]
-        symbols = [x for x in sp.Tuple(needed, *shapes).free_symbols if not x.is_Matrix]
-        arrays, fixed = read_values(values, symbols, matrices)
-        sizes = {size for x in sp.Tuple(*self.traces).atoms(sp.MatrixSymbol) for size in x.shape}
+        needed = sp.Tuple(self.expr, *self.conditions, *powers)
+        grid = points(needed, sp.Tuple(*self.traces), values, self._sum.real)
+        found = np.vectorize(partial(self._value, powers), otypes=[complex])(grid)
+        return (found if found.imag.any() else found.real)[()]
 
-        def value(*given: Any) -> float:
-            at = {x: exact(f"values[{x}]", v) for x, v in zip(symbols, given, strict=True)}
-            number = partial(number_at, at)
-            check_shapes(fixed, number)
-            for size in sizes:
-                if size.free_symbols <= at.keys():
-                    length(size, number)
-            known = {x: array_of(x, fixed, number).matrix for x in needed.atoms(sp.MatrixSymbol)}
-            for power in powers:
-                on_arrays(power, known, number)
-            sums = {x: sp.Rational(np.trace(on_arrays(x.arg, known, number))) for x in traces}
-            return number(self.expr.xreplace(sums))
+    def _value(self, powers: list[sp.MatPow], point: Point) -> complex:
+        self._check(point)
+        for power in powers:
+            on_arrays(power, point.arrays(power), point.number)
+        if all(rule.xreplace(point.at) for rule in self._degrees):
+            return point.exactly(self.expr)
+        return point.exactly(self._sum.total(point.at))
 
-        return np.vectorize(value, otypes=[float])(*arrays)[()] if arrays else value()
+    def _check(self, point: Point) -> None:
+        at = point.at
+        for size in {n for x in sp.Tuple(*self.traces).atoms(sp.MatrixSymbol) for n in x.shape}:
+            if size.free_symbols <= at.keys():
+                length(size, point.number)
+        for part in self._sum.selections:
+            start, count, size = sp.Tuple(part.start, part.count, part.size).xreplace(at)
+            whole = all(x.is_Integer or not x.is_number for x in (start, count))
+            if not whole or any(x.is_negative for x in (start, count - 1, size - start - count)):
+                raise ValueError(
+                    "values must keep each index and slice whole and within its matrix, but one "
+                    f"takes {count} from {start} on, of {size}. Indices start at 0."
+                )
+        for matrix, rule in self._exists.items():
+            check_exists(matrix, rule.func(*sp.Tuple(*rule.args).xreplace(at), evaluate=False))
+
+    def sample(
+        self, values: Mapping[Any, Any] | None = None, *, draws: int = 2000, seed: int = 0
+    ) -> Estimate:
+        """The same quantity from ``draws`` sampled matrices, as ``(value, error)``.
+
+        ``values`` has one number for each symbol of the arguments. The error is the standard one,
+        by the jackknife; it needs moments of twice the degree to exist.
+        """
+        question = sp.Tuple(*self.traces)
+        grid = points(question, question, values, self._sum.real)
+        if grid.ndim:
+            raise ValueError("values must have one number for each symbol here, not an array.")
+        self._check(grid[()])
+        generator = np.random.default_rng(integer("seed", seed, minimum=0))
+        return sampled(self.traces, grid[()], integer("draws", draws, minimum=10), generator)
 
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
-        """``expr`` as a function of ``arguments``. With fixed matrices, that is ``evaluate``."""
-        if self.expr.has(sp.Trace) and backend == "numpy":
+        """``expr`` as a function of ``arguments``.
+
+        With fixed matrices, indices or ``conditions``, NumPy's is ``evaluate``.
+        """
+        matrices = self.expr.has(sp.MatrixExpr, sp.Sum, sp.KroneckerDelta)
+        if backend == "numpy" and (matrices or self.conditions):
             return as_function(self.arguments, self.evaluate)
-        if self.expr.has(sp.Trace):
-            raise ValueError("backend must be 'numpy' where there are fixed matrices.")
+        if matrices:
+            raise ValueError("backend must be 'numpy' where there are fixed matrices or indices.")
         return super().lambdify(backend)
-
-
-def _tidy(polynomial: sp.Expr) -> sp.Expr:
-    traces = {trace: sp.Dummy() for trace in sorted(polynomial.atoms(sp.Trace), key=str)}
-    plain = sp.factor_terms(sp.together(sp.expand(polynomial.xreplace(traces))))
-    return plain.xreplace({name: trace for trace, name in traces.items()})
-
-
-def _trace_of(speller: Speller, word: Word) -> sp.Expr:
-    """The trace of a product of fixed matrices, as a number if their entries are known."""
-    if all(isinstance(x, sp.MatrixBase) for x, _ in word):
-        return sp.MatMul(*(letter.as_matrix() for letter in word)).doit().trace()
-    scalar, product = speller.trace([letter.as_matrix() for letter in word])
-    inside = list({x for leaf in leaves(product) for x in under_roots(leaf)})
-    if not all(isinstance(x, CovarianceMatrix) for x in inside):
-        return scalar * sp.Trace(product)
-    entry, eigenvalues = diagonal(product), [x.eigenvalue for x in inside]
-    terms = (
-        share * entry.xreplace(dict(zip(eigenvalues, at, strict=True)))
-        for share, at in joint_spectrum(inside)
-    )
-    if (mean := sp.Add(*terms)).has(sp.zoo, sp.nan):
-        raise ValueError(f"traces is singular: {product} inverts a zero eigenvalue. Add a ridge.")
-    return scalar * product.rows * mean
 
 
 @recorded("rmt.cumulant")
 def cumulant(*traces: Any, max_work: float = MAX_WORK) -> Cumulant:
-    """Derive the joint cumulant of traces, exactly at any size; of one trace, its mean.
+    """Derive a joint cumulant, exactly at any size: of one argument its mean, of two a covariance.
 
-    Each is a ``sympy.Trace`` of a polynomial in ``gaussian`` and fixed matrices, or a sum or
-    product of such; a matrix stands for its trace. They are not divided by the size. Two traces
-    give their covariance. Work of 1e5 takes a few seconds, and more than ``max_work`` is refused.
+    Each is a polynomial in traces, entries, determinants of numeric size, and their conjugates; a
+    matrix stands for its trace, which is not divided by the size. The matrices are polynomials in
+    ``gaussian``, ``haar`` and fixed ones, and in the inverse of a Wishart matrix. Work of 1e5 takes
+    a few seconds, and more than ``max_work`` is refused.
+
+    >>> U = haar("U", sp.Symbol("n"), field="complex")
+    >>> cumulant(abs(U[0, 0]) ** 4).expr
+    2/(n*(n + 1))
     """
     limit = float(positive("max_work", max_work))
     if any(isinstance(trace, Trace) for trace in traces):
@@ -161,7 +209,7 @@ def cumulant(*traces: Any, max_work: float = MAX_WORK) -> Cumulant:
         raise ValueError("traces has a matrix that is not square, and so has no trace.")
     try:
         return Cumulant(tuple(sp.Trace(x) if x.is_Matrix else x for x in traces), limit)
-    except TooMuchWorkError:
+    except (TooMuchWorkError, RecursionError):
         raise ValueError(
             f"These traces are past the limit max_work={limit:g} (work of 1e5 takes a few "
             "seconds); lower the powers, raise max_work, or use rmt.trace for the leading order."

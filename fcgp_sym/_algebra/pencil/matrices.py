@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import sympy as sp
 from sympy.core.symbol import Str
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from ..._base.checks import symbolic
 
@@ -71,6 +72,17 @@ class Unitary(Haar):
     """The group is U(n)."""
 
     field = "complex"
+
+
+def _entry_of_power(power: sp.MatPow, i: sp.Expr, j: sp.Expr, **options: bool) -> sp.Expr:
+    """At a numeric size SymPy would invert the matrix entry by entry: for minutes, at 3 by 8."""
+    if power.exp.is_negative and power.has(RandomMatrix):
+        return MatrixElement(power, i, j)
+    return _sympy_entry(power, i, j, **options)
+
+
+# SymPy asks no argument of an inverse for its entries, so a subclass cannot say this.
+_sympy_entry, sp.MatPow._entry = sp.MatPow._entry, _entry_of_power
 
 
 class CovarianceMatrix(_Named):

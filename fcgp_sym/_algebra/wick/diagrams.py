@@ -35,16 +35,13 @@ class Skeleton:
     """A formula's structure in integers, which networks of different sizes share.
 
     Labels below ``sources`` are source tensors, and the rest are weights. A term is a graph that
-    starts with its source tensor. ``axes`` numbers the size of each weight's axes. A negative
-    label is a fixed tensor, which is neither counted nor paired. In a ``joint`` cumulant, each
-    copy has another source.
+    starts with its source tensor. ``axes`` numbers the size of each weight's axes.
     """
 
     sources: int
     terms: tuple[Graph, ...]
     axes: tuple[Legs, ...]
     symmetries: tuple[tuple[int, Symmetry | None], ...]
-    joint: bool = False
 
     @cached_property
     def symmetric(self) -> dict[int, Symmetry]:
@@ -62,7 +59,7 @@ class Skeleton:
         return bits
 
     def copies(self, graph: Graph) -> list[int]:
-        return [label for label, _ in graph if 0 <= label < self.sources]
+        return [label for label, _ in graph if label < self.sources]
 
     def is_open(self, graph: Graph) -> bool:
         return any(label >= self.sources for label, _ in graph)
@@ -77,11 +74,7 @@ class Skeleton:
     def next_terms(self, graph: Graph, closable: set[int]) -> list[int]:
         """The terms whose copy leaves parities that the copies after it can cancel."""
         bits = self.parity(graph)
-        terms = [term for term, parity in enumerate(self.parities) if bits ^ parity in closable]
-        if self.joint:  # it starts from the first source
-            unused = set(range(self.sources)).difference(self.copies(graph)) if graph else {0}
-            return [term for term in terms if self.terms[term][0][0] in unused]
-        return terms
+        return [term for term, parity in enumerate(self.parities) if bits ^ parity in closable]
 
     def pair(self, graph: Graph, first: int, second: int) -> tuple[Graph, list[int]]:
         """Pair two weights. Returns what is left, and the sizes of the indices that close."""
