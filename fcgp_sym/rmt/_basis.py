@@ -1,7 +1,7 @@
 """The basis in which a pencil's fixed matrices are simplest.
 
 Blocks that act on the same vectors form a space, and fixed matrices join spaces into groups. The
-Gaussian matrices have no preferred basis, so each group takes its own. If its matrices are diagonal
+random matrices have no preferred basis, so each group takes its own. If its matrices are diagonal
 or commute, or it has one between two different spaces, their eigenvalues or singular values are all
 that counts. Anything else keeps the matrices whole.
 """
@@ -44,9 +44,10 @@ def spaces(pencil: Pencil) -> np.ndarray:
     for i, j in [*pencil.constant, *(e for output in pencil.outputs for e in output.coefficients)]:
         joined.merge(i, j)
     sides: dict[Any, int] = {}
-    for (matrix, transposed), i, j in pencil.random:
-        for side, block in ((transposed, i), (not transposed, j)):
-            joined.merge(block, sides.setdefault((matrix, side), block))
+    for letter, i, j in pencil.random:
+        for turned, block in ((letter.transpose(), i), (letter, j)):
+            side = letter.matrix, turned.transposed, turned.cols
+            joined.merge(block, sides.setdefault(side, block))
     return np.array([joined[block] for block in range(len(pencil.sizes))])
 
 

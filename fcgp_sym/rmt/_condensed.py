@@ -40,6 +40,8 @@ class _Word(NamedTuple):
     def __matmul__(self, g: np.ndarray) -> np.ndarray:
         if self.values.ndim == 1:
             return self.values[:, None] * g
+        if np.iscomplexobj(self.values):
+            return self.values @ g
         # As a product of real matrices, which takes half the time.
         return (self.values @ np.ascontiguousarray(g).view(float)).view(g.dtype)
 
@@ -140,8 +142,8 @@ def condensed(point: FixedPoint, top: Iterable[int]) -> FixedPoint:
     layout: Any = point.layout
     if not (dense := isinstance(layout, Dense)) and len(layout.weights) <= _FEW_CELLS:
         return point
-    written = {*zip(point.i, point.l, strict=True), *((t, t) for t in top)}
-    read = {*zip(point.j, point.k, strict=True), *((t, t) for t in top)}
+    written = {*zip(point.energy.H.i, point.energy.H.l, strict=True), *((t, t) for t in top)}
+    read = {*zip(*point.energy.read, strict=True), *((t, t) for t in top)}
     Z, kept, at = point.Z * layout.present, np.linalg.diagonal(layout.present).copy(), layout.slices
     present = kept[..., None] * np.eye(len(layout.owner))
     P = present * np.isin(layout.owner, [i for i, _ in written] + [k for _, k in read])

@@ -1,4 +1,4 @@
-"""The spectrum of an expression that has no Gaussian matrix: atoms alone."""
+"""The spectrum of an expression that has no random matrix: atoms alone."""
 
 from collections import defaultdict
 from functools import partial

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
+from scipy.linalg import block_diag
 
-from .._algebra.pencil import Dyson, Letter, Pencil, dyson, joint_spectrum
-from .._base.checks import exact
+from .._algebra.pencil import Ginibre, Pencil, dyson, joint_spectrum
 from .._base.errors import ConvergenceError
 from .._base.precision import mp, to_mpf, working
 from .._codegen.scalar import lambdify
 from .._numerics.roots import to_digits
-from ._arrays import Array, check_shapes, fixed_symbols, number_at, read_values
+from ._arrays import Array, check_shapes, exact_value, fixed_symbols, number_at, read_values
 from ._basis import Basis, Frame
 from ._layout import Cells, Dense
 from ._newton import FixedPoint
@@ -29,29 +29,13 @@ _DIGITS_OF_ZERO = 330  # below this, relative to its terms, a sum is zero in any
 _compiled = lru_cache(maxsize=256)(lambdify)
 
 
-def _number(symbol: sp.Symbol, value: Any) -> sp.Expr:
-    """A parameter's exact value."""
-    name = f"values[{symbol}]"
-    if isinstance(value, complex | np.complexfloating) or hasattr(value, "_mpc_"):
-        parts = value.real, value.imag
-    else:
-        parts = value.as_real_imag() if isinstance(value, sp.Expr) else (value, 0)
-    real, imag = (exact(name, part) for part in parts)
-    if (imag and symbol.is_real) or (real < 0 and symbol.is_nonnegative):
-        raise ValueError(
-            f"{name} is {value}, against the assumptions of the symbol, which SymPy may have used; "
-            f"declare it as Symbol('{symbol}')."
-        )
-    return real + sp.I * imag
-
-
 def _precise(value: sp.Expr) -> Any:
     real, imag = map(to_mpf, value.as_real_imag())
     return mp.mpc(real, imag) if imag else real
 
 
 class Root(NamedTuple):
-    """G, the resolvent in each cell, the terms of each trace, and the equation they solve."""
+    """G and after it K, the resolvent in each cell, each trace's terms, and their equation."""
 
     G: np.ndarray
     g: np.ndarray
@@ -60,22 +44,28 @@ class Root(NamedTuple):
 
 
 class CompiledPencil:
-    """A pencil and its fixed point, ready to take numbers."""
+    """A pencil and its fixed point, or that of its derivative ``by`` symbols, ready for numbers."""
 
-    def __init__(self, pencil: Pencil, system: Dyson | None = None) -> None:
-        self.pencil, self.system = pencil, system or dyson(pencil)
-        self.matrices = list(dict.fromkeys(letter.matrix for letter, _, _ in pencil.random))
+    def __init__(self, pencil: Pencil, by: tuple[sp.Symbol, ...] = ()) -> None:
+        self.pencil, self.by, self.system = pencil, by, dyson(pencil)
+        for symbol in by:
+            self.system = self.system.diff(symbol)
+        letters = [letter for letter, _, _ in pencil.random]
+        self.letters = list(dict.fromkeys([*letters, *(letter.adjoint() for letter in letters)]))
+        self.matrices = list(dict.fromkeys(letter.matrix for letter in letters))
         leaves = {letter.matrix for letter, _, _ in pencil.fixed}
         self.symbols = fixed_symbols(*leaves)
         shaped = [*self.matrices, *sorted(sp.Tuple(*leaves).atoms(sp.MatrixSymbol), key=str)]
         system = self.system
         groups = {
             "sizes": [*pencil.sizes, *(size for m in shaped for size in m.shape)],
-            "variances": [matrix.variance for matrix in self.matrices],
+            "variances": [x.variance for x in self.matrices if isinstance(x, Ginibre)],
+            "lengths beside a slice": pencil.margins,
+            "weights": [letter.weight for letter in self.letters],
             "pencil": [*pencil.constant.values(), *pencil.fixed.values()],
             "random": pencil.random.values(),
             "Z": [*system.constant.values(), *system.fixed.values()],
-            "H": system.self_energy.values(),
+            "H": system.self_energy.factors,
             "traced": [c for output in pencil.outputs for c in output.coefficients.values()],
             "outputs": [c for o in system.outputs for c in (o.offset, *o.coefficients.values())],
         }
@@ -106,12 +96,14 @@ class CompiledPencil:
 
 
 class Solution:
-    """The physical solution at one set of values."""
+    """The physical solution at one set of values. ``patient`` is as in ``physical_start``."""
+
+    patient = False
 
     def __init__(self, problem: CompiledPencil, values: list[Any], fixed: Any = None) -> None:
         self.problem, self.fixed = problem, fixed or {}
         pairs = zip(problem.parameters, values, strict=True)
-        self.values = {symbol: _number(symbol, value) for symbol, value in pairs}
+        self.values = {symbol: exact_value(symbol, value) for symbol, value in pairs}
         self.floats = [complex(x) if x.has(sp.I) else float(x) for x in self.values.values()]
         self.table = self._table(self.floats)
         self.is_complex = np.iscomplexobj(self.table)
@@ -133,7 +125,8 @@ class Solution:
 
     def _check(self) -> None:
         problem, table = self.problem, self.table
-        for key, wanted in (("sizes", "positive"), ("variances", "zero or positive")):
+        for key in ("sizes", "variances", "lengths beside a slice"):
+            wanted = "positive" if key == "sizes" else "zero or positive"
             for k in problem.places[key]:
                 value = table[k, 0]
                 if value.imag or not value.real >= 0 or (value == 0 and key == "sizes"):
@@ -213,14 +206,11 @@ class Solution:
     def numeric(self, table: np.ndarray, frame: Frame) -> NumericPencil:
         problem, pencil = self.problem, self.problem.pencil
         number = dict(zip(problem.scalars, table[:, 0], strict=True))
-        summed = {
-            Letter(matrix, transposed): (number[matrix.variance] * number[size]).real
-            for matrix in problem.matrices
-            for transposed, size in ((True, matrix.rows), (False, matrix.cols))
-        }
+        rows = table[problem.places["weights"], 0]
+        weights = {letter: row.real for letter, row in zip(problem.letters, rows, strict=True)}
         random = {place: number[c] for place, c in pencil.random.items()}
         Z, layout = self._assemble(pencil, table[problem.places["pencil"]], frame)
-        return NumericPencil(Z, layout, random, summed)
+        return NumericPencil(Z, layout, random, weights)
 
     @cached_property
     def pencil(self) -> NumericPencil:
@@ -229,24 +219,28 @@ class Solution:
     @cached_property
     def start(self) -> np.ndarray:
         """A start for Newton's method that leads to the physical root."""
-        return physical_start(self.pencil)
+        return physical_start(self.pencil, self.patient)
 
     def _solve(
         self, table: np.ndarray, frame: Frame, near: np.ndarray | None = None
     ) -> Root | None:
         problem, system, n = self.problem, self.problem.system, len(self.problem.pencil.sizes)
         Z, layout = self._assemble(system, table[problem.places["Z"]], frame)
-        point = FixedPoint(Z, layout, list(system.self_energy), table[problem.places["H"], 0])
+        energy = system.self_energy.with_factors(table[problem.places["H"], 0])
+        point = FixedPoint(Z, layout, energy)
         if system.inverted:
-            near = np.kron(np.eye(system.order // n), self.start) if near is None else near
+            if near is None:
+                copies, start = np.eye(system.order // n), self.start
+                near = block_diag(np.kron(copies, start[:n, :n]), np.kron(copies, start[n:, n:]))
             u = point.newton(point.unknowns(near).astype(table.dtype), 40 + system.order)
             if u is None:
                 return None
             g = point.resolvent(u)
         else:
             with np.errstate(all="ignore"):
-                g = point.substitute(sorted(range(system.order), key=lambda i: (i % n, -i)))
-        G, factors = point.mean(g), iter(table[problem.places["outputs"], 0])
+                u, g = point.substitute(sorted(range(system.order), key=lambda i: (i % n, -i)))
+        with np.errstate(all="ignore"):
+            G, factors = point.image(u, g).state, iter(table[problem.places["outputs"], 0])
         terms = [
             [next(factors), *(next(factors) * G[entry] for entry in output.coefficients)]
             for output in system.outputs
@@ -293,15 +287,15 @@ class Solution:
             moves.append(_JITTER * self._through(spread) / len(root.g[0]))
         return np.max(moves) * np.finfo(float).eps / _JITTER
 
-    def estimate(self, accuracy: float) -> tuple[float, float]:
+    def estimate(self, accuracy: float) -> tuple[complex, float]:
         """The first trace and its error. It may be zero, and so have no relative ``accuracy``."""
         if not (root := self.root):
             return self.trace(None), 0
-        value, error = float(np.sum(root.terms[0])), self._error(root)
+        value, error = np.sum(root.terms[0]).item(), self._error(root)
         if not error > accuracy * abs(value) or not self.fits_mpmath:
             return value, error
         with working(60):
-            return float(sum(self.in_mpmath().terms[0])), 1e-30 * min(error, 1 + abs(value))
+            return type(value)(sum(self.in_mpmath().terms[0])), 1e-30 * min(error, 1 + abs(value))
 
     def trace(self, dps: int | None) -> Any:
         """The first trace. Floats are kept only if they are right to nearly their last digit."""

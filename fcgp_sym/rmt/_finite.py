@@ -1,9 +1,9 @@
 """The order after the leading one, which tells when the sizes are too small for a trace.
 
-A real Gaussian matrix also pairs with itself, untransposed. Those pairings close into ladders with
-a twist, and add ``tr(S log(1 - T)) / 2`` to the mean of ``log det Q``. T is the map that carries
-fluctuations, with no complex conjugate, and S exchanges the ladder's two sides. A trace is a
-derivative of ``log det Q`` in Q.
+A random matrix also pairs with its conjugate, untransposed; a real one is its own. Those pairings
+close into ladders with a twist, and add ``tr(S log(1 - T)) / 2`` to the mean of ``log det Q``. T is
+the map that carries fluctuations, with no complex conjugate, and S exchanges the ladder's two
+sides. A trace is a derivative of ``log det Q`` in Q.
 """
 
 from collections import Counter
@@ -58,20 +58,24 @@ def _term(solution: Solution) -> complex:
     if root is None or not pencil.random:
         return 0
     sizes = [solution.number(size) for size in solution.problem.pencil.sizes]
-    if sum(k * k for k in Counter(letter for letter, _, _ in pencil.random).values()) > _MOST_RUNGS:
+    counts = Counter(letter.whole for letter, _, _ in pencil.random)
+    if sum(k * k for k in counts.values()) > _MOST_RUNGS:
         raise _TooLargeError
     # The change in the resolvent as Q changes by C. Entries that vanish by pattern change too.
-    C = np.zeros_like(root.G)
+    C = np.zeros_like(root.G, shape=(pencil.order, pencil.order))
     for (i, j), c in solution.problem.pencil.outputs[0].coefficients.items():
         number = complex(c.xreplace(solution.values))
         C[j, i] = (number if solution.is_complex else number.real) / sizes[i]
-    point, g = pencil.fixed_point(C != 0), root.g
-    direct = point.unknowns(pencil.layout.mean_of_product(pencil.layout.times(g, -C), g))
-    du = np.linalg.solve(np.eye(len(direct)) - point.jacobian(g), direct)
-    change = pencil.layout.times(g, point.scalars(du) - C) @ g
-    ladder = pencil.ladder(lambda coefficient: coefficient)
-    T = ladder.jacobian(g, g.mT)
-    dT = ladder.jacobian(change, g.mT) + ladder.jacobian(g, change.mT)
-    twist = np.lexsort((ladder.j, ladder.k))  # the place of (k, j), for each unknown (j, k)
+    point, g, layout = pencil.fixed_point(C != 0), root.g, pencil.layout
+    image = point.image(point.unknowns(root.G), g)
+    direct = image.change(layout.mean_of_product(layout.times(g, -C), g))
+    du = np.linalg.solve(np.eye(len(direct)) - image.slope(point.jacobian(g)), direct)
+    change = layout.times(g, point.energy.scalars(du) - C) @ g
+    ladder = pencil.ladder(twisted=True)
+    rungs, slopes = ladder.energy, ladder.jacobian(g, g.mT)
+    T = image.carried(rungs, slopes, True)
+    changed = ladder.jacobian(change, g.mT) + ladder.jacobian(g, change.mT)
+    dT = image.carried_change(rungs, slopes, changed, layout.mean(change), du)
+    twist = np.lexsort((rungs.j, rungs.k))  # the place of (k, j), for each unknown (j, k)
     terms = -np.linalg.solve(np.eye(len(T)) - T, dT)[twist].diagonal() / 2
     return terms.sum() if abs(terms.sum()) > _ROUNDING * abs(terms).sum() else 0

@@ -1,7 +1,7 @@
 """An expression at some values: the first moments of its spectrum, and its Stieltjes transform."""
 
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ import sympy as sp
 from .._algebra.pencil import linearize
 from .._base.checks import exact
 from .._base.precision import mp, to_mpf, working
+from ._charts import in_a_chart, solved
 from ._evaluation import CompiledPencil, Solution
 from ._low_rank import has_low_rank, without_low_rank
-from ._path import DIGITS, PathPoints, Stieltjes
+from ._path import DIGITS, Stieltjes
 from ._physical import NumericPencil
 
 _FAR = 30  # widths from zero, past which a spectrum is moved there
@@ -21,13 +22,14 @@ _MP_COST = 1000  # of the largest pencil that mpmath helps with
 
 def not_real() -> ValueError:
     return ValueError(
-        "expr has no real spectrum at these values. It must be symmetric, or a product of a "
-        "positive and a symmetric matrix; for its singular values, use expr.T * expr."
+        "expr has no real spectrum at these values. It must be symmetric or Hermitian, or the "
+        "product of such a matrix and a positive one; for its singular values, use "
+        "expr.adjoint() * expr. For a complex matrix, .T is not the adjoint."
     )
 
 
 def _turned(expr: sp.MatrixExpr) -> sp.MatrixExpr:
-    """The cyclic order of a product that has the fewest Gaussian blocks; all have one spectrum.
+    """The cyclic order of a product that has the fewest random blocks; all have one spectrum.
 
     In ``B (A + B)^-1`` both B act on one vector. In the other order they do not, and cancel.
     """
@@ -49,23 +51,22 @@ class Law:
         linearize(expr)  # shape errors then name the user's own expression
         self.values, self.max_rank, self.spiked = values, max_rank, False
         # The first blocks of this pencil are the inverse, so z enters as -z on their diagonal.
-        self.full = self.solution = self._solution(sp.MatPow(_turned(expr), -1))
-        if self.full.is_complex:
-            raise not_real()
+        inverse = CompiledPencil(linearize(sp.MatPow(_turned(expr), -1)))
+        self.full = inverse.at(values)
         self.size = self.full.number(expr.rows)
         if has_low_rank(self.full, self.size, max_rank):
-            self.full = CompiledPencil(linearize(sp.MatPow(expr, -1), commuting=False)).at(values)
-            self.solution, self.spiked = without_low_rank(self.full, self.size, max_rank), True
+            inverse = CompiledPencil(linearize(sp.MatPow(expr, -1), commuting=False))
+            self.spiked = True
 
-        mean, rounding = self._solution(expr).estimate(np.inf)
+        mean, rounding = self._moment(expr, np.inf)
         mean = 0.0 if abs(mean) < 10 * rounding < np.inf else mean
         centred = sp.MatAdd(expr, -exact("The mean", mean) * sp.Identity(expr.rows))
         (self.variance, _), (norm, error) = (
-            self._solution(sp.MatMul(centred, other)).estimate(1e-10)
-            for other in (centred, sp.Transpose(centred))
+            self._moment(sp.MatMul(centred, other), 1e-10)
+            for other in (centred, sp.Adjoint(centred))
         )
         if norm < (1e3 * rounding) ** 2:  # it may be no more than the rounding of the mean
-            offset = self._solution(centred).estimate(1e-10)[0]
+            offset = self._moment(centred, 1e-10)[0]
             norm = norm if norm > 1.000001 * offset**2 else 0
         if norm <= 100 * error:  # one atom
             self.variance = norm = 0
@@ -73,10 +74,27 @@ class Law:
         self.width = norm**0.5 or abs(mean) or 1.0
         self.shift = mean if abs(mean) > _FAR * self.width else 0.0
         self.mean = mean - self.shift
+        in_a_chart(inverse, self._start)
 
-    def _solution(self, expr: sp.MatrixExpr) -> Solution:
-        solution = CompiledPencil(linearize(expr, commuting=not self.spiked)).at(self.values)
+    def _bulk(self, solution: Solution) -> Solution:
         return without_low_rank(solution, self.size, self.max_rank) if self.spiked else solution
+
+    def _moment(self, expr: sp.MatrixExpr, accuracy: float) -> tuple[float, float]:
+        """The real part of a trace, and its error."""
+        problem = CompiledPencil(linearize(expr, commuting=not self.spiked))
+        solution = solved(problem, lambda problem: self._bulk(problem.at(self.values)))
+        value, error = solution.estimate(accuracy)
+        return value.real, error
+
+    def _start(self, inverse: CompiledPencil, patient: bool) -> None:
+        """Set ``stieltjes``, and the solution ``above`` the spectrum where every path starts."""
+        if inverse is not self.full.problem:
+            self.full = inverse.at(self.values)
+        self.solution = self._bulk(self.full)
+        self.stieltjes = self.in_floats(self.solution)
+        if self.solution.fits_mpmath and self.solution.cost <= _MP_COST:
+            self.stieltjes.sharper = cache(self.precise)
+        self.above = self.stieltjes.start(self.mean + 8j * self.width, patient)
 
     def _shifted(self, pencil: NumericPencil, number: Any) -> Stieltjes:
         (output,) = self.solution.problem.pencil.outputs
@@ -96,19 +114,8 @@ class Law:
         if not (self.shift and solution.fits_mpmath):
             return rounded
         with working(DIGITS):
-            Z = self._shifted(solution.numeric(*solution.precise()), to_mpf).pencil.Z.astype(float)
+            Z = self._shifted(solution.numeric(*solution.precise()), to_mpf).pencil.Z
+        Z = Z.astype(rounded.pencil.Z.dtype)
         return Stieltjes(
             replace(rounded.pencil, Z=Z), dict(zip(rounded.top, rounded.shares, strict=True))
         )
-
-    @cached_property
-    def stieltjes(self) -> Stieltjes:
-        path = self.in_floats(self.solution)
-        if self.solution.fits_mpmath and self.solution.cost <= _MP_COST:
-            path.sharper = cache(self.precise)
-        return path
-
-    @cached_property
-    def above(self) -> PathPoints:
-        """The solution high above the spectrum, where every path starts."""
-        return self.stieltjes.start(self.mean + 8j * self.width)

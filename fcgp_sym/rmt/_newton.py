@@ -5,13 +5,14 @@ none: it is complex, comes in batches, and has many roots. So the steps here are
 at once, and the path that calls them shortens its own step, which keeps it on the physical root.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from .._algebra.pencil import support
+from .._algebra.pencil import SelfEnergy
 from .._base.precision import mp
 from ._layout import Cells, solve
+from ._self_energy import Energy, Image
 
 _CANCELLED = np.finfo(float).eps ** 0.5  # a sum this far below its terms is taken for zero
 _ITERATIONS = 9
@@ -19,50 +20,32 @@ _LARGEST_POWER = 4
 
 
 class FixedPoint:
-    """The fixed point in numbers. Its unknown u holds the entries of G that H reads.
+    """The fixed point in numbers. Its unknown u holds the entries of G and K that H reads.
 
-    Z is laid out by ``layout``; leading axes are independent problems. For each link (i, l, j, k),
-    ``H[i, l]`` has the term ``factor * G[j, k]``. ``entries`` marks further blocks of Z that may
-    come to differ from zero.
+    Z is laid out by ``layout``; leading axes are independent problems. ``entries`` marks further
+    blocks of Z that may come to differ from zero.
     """
 
     def __init__(
-        self,
-        Z: np.ndarray,
-        layout: Cells,
-        links: Sequence[tuple[int, int, int, int]],
-        factors: np.ndarray,
-        entries: np.ndarray | bool = False,
+        self, Z: np.ndarray, layout: Cells, energy: SelfEnergy, entries: np.ndarray | bool = False
     ) -> None:
-        n, table = len(layout.dims), np.array(links, dtype=int).reshape(-1, 4)
-        entries = np.argwhere((layout.norms(Z) != 0) | entries)
-        self.pattern = support(n, map(tuple, entries), table[factors != 0].tolist())
-        live = (factors != 0) & self.pattern[table[:, 2], table[:, 3]]
-        # Equal links are merged, and all are sorted by the entry of G that they read.
-        keys = np.ravel_multi_index(table[live].T[[2, 3, 0, 1]], (n,) * 4)
-        merged, which = np.unique(keys, return_inverse=True)
-        self.Z, self.layout, self.factors = Z, layout, np.zeros(len(merged), dtype=factors.dtype)
-        np.add.at(self.factors, which, factors[live])
-        j, k, self.i, self.l = np.unravel_index(merged, (n,) * 4)
-        read, self.firsts, self.reads = np.unique(j * n + k, return_index=True, return_inverse=True)
-        self.j, self.k = np.divmod(read, n)
-        self.mask = self.pattern[layout.owner[:, None], layout.owner]
+        self.Z, self.layout = Z, layout
+        self.energy = Energy(energy, map(tuple, np.argwhere((layout.norms(Z) != 0) | entries)))
+        self.mask = self.energy.pattern[layout.owner[:, None], layout.owner]
 
-    def unknowns(self, G: np.ndarray) -> np.ndarray:
-        return G[..., self.j, self.k]
+    def unknowns(self, state: np.ndarray) -> np.ndarray:
+        """From G, followed on the diagonal by K."""
+        return state[..., self.energy.j, self.energy.k]
+
+    def image(self, u: np.ndarray, g: np.ndarray) -> Image:
+        """What the unknowns become, given their resolvent."""
+        return self.energy.at(u, self.mean(g))
 
     def mean(self, g: np.ndarray) -> np.ndarray:
         return self.layout.mean(g)
 
     def self_energy(self, u: np.ndarray) -> np.ndarray:
-        return self.layout.expand(self.scalars(u))
-
-    def scalars(self, u: np.ndarray, sign: Callable[..., np.ndarray] = np.asarray) -> np.ndarray:
-        """H, with a number for each block."""
-        terms = sign(u[..., self.reads] * self.factors)
-        H = np.zeros((*u.shape[:-1], *self.pattern.shape), dtype=terms.dtype)
-        np.add.at(H.T, (self.l, self.i), terms.T)
-        return H
+        return self.layout.expand(self.energy.scalars(u))
 
     def resolvent(self, u: np.ndarray) -> np.ndarray:
         """``(Z - H(G))^-1`` in each cell."""
@@ -73,7 +56,7 @@ class FixedPoint:
 
         An entry of H whose terms cancel, as some do for a projection, has the rounding of those.
         """
-        H, terms = abs(self.scalars(u)), self.scalars(u, abs)
+        H, terms = abs(self.energy.scalars(u)), self.energy.scalars(u, abs)
         return abs(self.Z) + abs(self.layout.expand(np.where(_CANCELLED * terms > H, terms, H)))
 
     def spread(self, u: np.ndarray, g: np.ndarray) -> np.ndarray:
@@ -95,21 +78,21 @@ class FixedPoint:
         right: np.ndarray | None = None,
         entries: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> np.ndarray:
-        """The map from u to entries of ``E[g H(u) right]``: by default, the equation's slope."""
-        j, k = entries or (self.j, self.k)
-        by_link = self.layout.products(g, g if right is None else right, j, self.i, self.l, k)
-        terms = by_link * self.factors
-        return terms if len(self.j) == len(self.i) else np.add.reduceat(terms, self.firsts, axis=-1)
+        """The map from u to entries of ``E[g H(u) right]``: by default, to those that are read."""
+        (j, k), H = entries or self.energy.read, self.energy.H
+        by_link = self.layout.products(g, g if right is None else right, j, H.i, H.l, k)
+        return self.energy.by_unknown(by_link)
 
-    def substitute(self, order: Iterable[int]) -> np.ndarray:
-        """The resolvent of a polynomial, in which each block row needs only those before it."""
+    def substitute(self, order: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
+        """u and the resolvent of a polynomial, whose block rows need only those before them."""
         g, identity = np.zeros_like(self.Z), np.eye(self.Z.shape[-1], dtype=int)
+        u = np.zeros(len(self.energy.j), dtype=g.dtype)
         for block in order:
-            rows = self.layout.slices[block]
-            H = self.self_energy(self.unknowns(self.mean(g)))
+            rows, H = self.layout.slices[block], self.self_energy(u)
             lower = identity[rows] - self.Z[:, rows] + H[:, rows]
             g[:, rows] = (identity[rows] + lower @ g) * self.layout.present[:, rows]
-        return g
+            u = self.image(u, g).value
+        return u, g
 
     def search(self, u: np.ndarray, tolerance: float) -> np.ndarray | None:
         """A root near u, or None.
@@ -138,20 +121,21 @@ class FixedPoint:
             with np.errstate(all="raise", under="ignore"):
                 for _ in range(iterations):
                     g = self.resolvent(u)
-                    image = self.unknowns(self.mean(g))
-                    scale, residual = self.unknowns(self.spread(u, g)), image - u
+                    local = self.image(u, g)
+                    image, errors = local.value, self.spread(u, g)
                     if stalled:
-                        scale = scale + self.unknowns(self.misfit(u, g)) / eps
+                        errors = errors + self.misfit(u, g) / eps
+                    scale, residual = local.error(errors), image - u
                     if (abs(residual) <= scale * (2 * eps)).all():
                         return u
-                    slope = np.eye(len(self.j), dtype=int)
+                    slope = np.eye(u.shape[-1], dtype=int)
                     if logarithmic:
                         ratio = np.where(10 * abs(image) > scale, _steady_ratio(u, image), 1)
                         residual = np.where(ratio == 1, residual, image * np.log(ratio))
                         slope = slope * ratio[..., None]
                     unit = np.where(scale == 0, 1, scale)
                     # Rows are scaled by their largest term: an entry near zero has a tiny unit.
-                    A = (slope - self.jacobian(g)) * unit[..., None, :]
+                    A = (slope - local.slope(self.jacobian(g))) * unit[..., None, :]
                     rows = abs(A).max(axis=-1, keepdims=True, initial=0)
                     step = solve(A / rows, residual[..., None] / rows)[..., 0] * unit
                     if logarithmic:

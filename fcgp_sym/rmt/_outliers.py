@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from .._algebra.pencil import pairings
+from .._algebra.pencil import SelfEnergy
 from .._base.progress import progress
 from ._law import Law
 from ._layout import Cells, Dense
@@ -51,13 +51,21 @@ class _Spikes:
         self.directions = {
             t: self._directions(change[0], t) if dense else np.ones((1, 1)) for t in self.bulk.top
         }
+        self.columns = self._columns()
         rows = len(self.layout.owner)
         self.sketch = np.random.default_rng(0).normal(size=(rows, min(rows, _SKETCH)))
+
+    def _columns(self) -> dict[tuple[int, ...], complex]:
+        """The links through a thin block, each weighted by the squared length of a column."""
+        pencil = self.full
+        thin = {x: c for x, c in pencil.random.items() if self.thin[x[1]] or self.thin[x[2]]}
+        energy = SelfEnergy.of(pencil.order, thin, lambda letter: pencil.weights[letter.adjoint()])
+        return {link: c for link, c in energy.first_order().items() if self.thin[link[2]]}
 
     def _directions(self, change: np.ndarray, top: int) -> np.ndarray:
         """A basis of the low-rank directions in the space of one of the first blocks."""
         slices = [self.layout.slices[i] for i in np.flatnonzero(self.space == self.space[top])]
-        parts = np.hstack([side[rows] for rows in slices for side in (change, change.T)])
+        parts = np.hstack([side[rows] for rows in slices for side in (change, change.conj().T)])
         return scipy.linalg.orth(parts, rcond=1e-9)
 
     def _resolvent(self, here: PathPoints) -> np.ndarray:
@@ -78,15 +86,11 @@ class _Spikes:
     def along(self, here: PathPoints, cell: int) -> complex:
         """The resolvent's trace over the low-rank directions."""
         g, at = self._resolvent(here)[cell], self.layout.slices
-        total = sum(np.trace(P.T @ g[at[t], at[t]] @ P) for t, P in self.directions.items())
-        # A thin Gaussian matrix points in no direction of the cells: the resolvent is isotropic.
+        total = sum(np.trace(P.conj().T @ g[at[t], at[t]] @ P) for t, P in self.directions.items())
+        # A thin random matrix points in no direction of the cells: the resolvent is isotropic.
         G = self.bulk.point.mean(self.bulk.at(here.z).resolvent(here.v[:, :-1]))[0]
-        for first, second, (i, l, j, k) in pairings(self.full.random):
-            tops = [t for t in self.directions if self.thin[j] and self.space[t] == self.space[i]]
-            if tops:
-                factor = (
-                    self.full.summed[second[0]] * self.full.random[first] * self.full.random[second]
-                )
+        for (i, l, j, k), factor in self.columns.items():
+            if tops := [t for t in self.directions if self.space[t] == self.space[i]]:
                 total += factor * (G[tops, i] @ G[l, tops]) * np.trace(g[at[j], at[k]])
         return total
 

@@ -161,10 +161,11 @@ class Stieltjes:
         point.Z = point.Z - z[:, None, None, None] * point.layout.expand(self.diagonal)
         return point
 
-    def start(self, z: complex) -> PathPoints:
+    def start(self, z: complex, patient: bool = True) -> PathPoints:
         """The physical solution at one z that is far from the spectrum."""
         high = replace(self.pencil, Z=self.pencil.Z - z * self.corner)
-        if found := self.solve(np.array([z]), self.point.unknowns(physical_start(high))[None], 40):
+        guess = self.point.unknowns(physical_start(high, patient))
+        if found := self.solve(np.array([z]), guess[None], 40):
             return found
         raise lost()
 
@@ -180,17 +181,19 @@ class Stieltjes:
         except (np.linalg.LinAlgError, FloatingPointError, ZeroDivisionError):
             return None
 
-    def _traced(self, G: np.ndarray) -> np.ndarray:
-        return np.column_stack([self.point.unknowns(G), G[:, self.top, self.top] @ self.shares])
-
     def _points(self, point: FixedPoint, z: np.ndarray, u: np.ndarray) -> PathPoints:
         g, layout = point.resolvent(u), point.layout
-        unit = self._traced(point.spread(u, g))
+        image = point.image(u, g)
+
+        def with_s(unknowns: np.ndarray, G: np.ndarray) -> np.ndarray:
+            return np.column_stack([unknowns, G[:, self.top, self.top] @ self.shares])
+
+        unit = with_s(image.error(spread := point.spread(u, g)), spread)
         unit = np.where(unit == 0, 1, unit)
         # The equation for u, with s as one more unknown that nothing reads.
         count = unit.shape[1]
         slopes = np.zeros((len(z), count, count), dtype=g.dtype)
-        slopes[:, :-1, :-1] = point.jacobian(g)
+        slopes[:, :-1, :-1] = image.slope(point.jacobian(g))
         slopes[:, -1, :-1] = self.shares @ point.jacobian(g, g, (self.top, self.top))
         identity = np.broadcast_to(np.eye(count, dtype=int), slopes.shape)
         inverse = solve((identity - slopes) * unit[:, None] / unit[..., None], identity)
@@ -198,15 +201,18 @@ class Stieltjes:
         def response(direct: np.ndarray) -> np.ndarray:
             return (inverse @ (direct / unit)[..., None])[..., 0] * unit
 
-        def through(left: np.ndarray) -> np.ndarray:
-            return response(self._traced(layout.mean_of_product(left, g)))
+        def through(left: np.ndarray, bend: np.ndarray | int = 0) -> np.ndarray:
+            dG = layout.mean_of_product(left, g)
+            return response(with_s(image.change(dG) + bend, dG))
 
-        v = self._traced(point.mean(g))
+        v = with_s(image.value, image.G)
         known = np.column_stack([u, v[:, -1]])
         last = response(v - known)  # one more of Newton's steps
         dv = through(layout.times(g, self.diagonal))
-        slope = self.diagonal + point.scalars(dv[:, :-1])
-        ddv = through(2 * layout.times(layout.product(layout.times(g, slope), g), slope))
+        slope = self.diagonal + point.energy.scalars(dv[:, :-1])
+        once = layout.times(g, slope)
+        bend = image.bend(lambda: layout.mean_of_product(once, g), dv[:, :-1])
+        ddv = through(2 * layout.times(layout.product(once, g), slope), bend)
         # The response to a rounding of each entry of the pencil, and of z.
         rounding = abs(through(layout.product(g, point.magnitude(u) * self._phases)))
         rounding += abs(z[:, None] * dv)
@@ -318,5 +324,5 @@ class Stieltjes:
         The test is made in floats, so it leaves out the points that floats do not resolve.
         """
         here = here.take(~here.sharp & (here.noise < 1e-12 * abs(here.s)))
-        g = self.at(here.z).resolvent(here.v[:, :-1])
-        return bool((self.pencil.contraction(g) < 1 + 1e-4).all())
+        g = self.at(here.z).resolvent(u := here.v[:, :-1])
+        return bool((self.pencil.contraction(g, self.point.image(u, g)) < 1 + 1e-4).all())

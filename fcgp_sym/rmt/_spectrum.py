@@ -9,12 +9,12 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from .._algebra.pencil import Gaussian, RandomMatrix, linearize
+from .._algebra.pencil import RandomMatrix, linearize
 from .._base.axes import axes
 from .._base.checks import fits_in_memory, integer, positive, real_array
 from .._base.precision import handed_back, to_mpf, working
 from .._base.progress import progress
-from ._arrays import array_of, eigenvalues, length, number_at, on_arrays, single_values
+from ._arrays import array_of, drawn, eigenvalues, length, number_at, on_arrays, single_values
 from ._discrete import atoms_of, is_exact
 from ._evaluation import CompiledPencil
 from ._law import Law, not_real
@@ -73,13 +73,17 @@ class Spectrum:
         shapes = {x: [length(size, number) for size in x.shape] for x in matrices}
         longest = max([length(self._expr.rows, number), *map(max, shapes.values())])
         fits_in_memory("A sample", (len(matrices) + 5) * longest**2, "lower the sizes")
-        random = [x for x in matrices if isinstance(x, Gaussian)]
+        random = [x for x in matrices if isinstance(x, RandomMatrix)]
         known = {x: array_of(x, self._values, number).matrix for x in matrices if x not in random}
         rows = []
         for _ in progress(range(integer("draws", draws)), desc="draws"):
-            known |= {x: generator.normal(0, number(x.variance) ** 0.5, shapes[x]) for x in random}
-            rows.append(eigenvalues(on_arrays(self._expr, known, number)).real)
+            known |= {x: drawn(x, number, generator) for x in random}
+            rows.append(eigenvalues(on_arrays(self._expr, known, self._scalar)).real)
         return np.sort(rows)
+
+    def _scalar(self, scalar: sp.Expr) -> complex:
+        value = complex(sp.Add(scalar).xreplace(self._values))
+        return value if value.imag else value.real
 
     def plot(self, **options: Any) -> Any:
         """Draw the law over a sampled histogram; see ``plots.spectrum``."""
@@ -136,14 +140,14 @@ def _check_digits(law: Law) -> None:
             )
 
 
-def _without_gaussians(expr: sp.MatrixExpr, values: Any, dps: int | None) -> Spectrum:
+def _of_fixed_matrices(expr: sp.MatrixExpr, values: Any, dps: int | None) -> Spectrum:
     solution = CompiledPencil(linearize(expr)).at(values)  # refuses what a trace would
     if solution.is_complex:
         raise not_real()
     at = single_values(expr, values)
     if dps is not None and not is_exact(expr):
         raise ValueError(
-            "dps needs a Gaussian matrix in expr, or covariances alone; give the eigenvalues to "
+            "dps needs a random matrix in expr, or covariances alone; give the eigenvalues to "
             "rmt.covariance, or leave dps out."
         )
     with working((dps or 0) + 2):
@@ -164,8 +168,8 @@ def spectrum(
     """The spectrum of an expression for large sizes: its density, edges, atoms and outliers.
 
     ``expr`` and ``values`` are as in ``trace``. The spectrum must be real and bounded: that of a
-    symmetric matrix, or of its product with a positive one. ``dps`` gives the edges and the atoms
-    to that many digits.
+    symmetric or Hermitian matrix, or of its product with a positive one. ``dps`` gives the edges
+    and the atoms to that many digits.
 
     Parts up to ``max_rank`` leave the bands as they are and may cause outliers: a matrix with so
     few columns, or so few eigenvalues of a fixed matrix that stand apart from its others. The
@@ -179,7 +183,7 @@ def spectrum(
     max_rank = None if max_rank is None else integer("max_rank", max_rank, minimum=0)
     max_work = None if max_work is None else float(positive("max_work", max_work))
     if not matrix_expression(expr).has(RandomMatrix):
-        return _without_gaussians(expr, values, dps)
+        return _of_fixed_matrices(expr, values, dps)
     law = Law(expr, values, max_rank)
     if dps is not None:
         _check_digits(law)

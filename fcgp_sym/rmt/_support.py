@@ -162,8 +162,8 @@ class Support:
             if self.law.symmetric:
                 return None
             raise not_real()
-        if (abs(here.s.imag) <= 100 * here.noise).all():
-            here = here._replace(v=here.v.real + 0j, dv=here.dv.real + 0j, ddv=here.ddv.real + 0j)
+        if in_gap := (abs(here.s.imag) <= 100 * here.noise).all():
+            here = self._in_gap(here)
         # Stride to some nodes in turn; then take all the others at once, each from the one before.
         found, away = here.take(side), abs(np.arange(count) - middle[side])
         for k in range(_STRIDE, count // 2, _STRIDE):
@@ -174,7 +174,14 @@ class Support:
             if (here := path.walk(found.take(rest), x[rest], centre, shortest=0.4)) is None:
                 return None
             found.put(rest, here)
-        return found
+        return self._in_gap(found) if in_gap else found
+
+    def _in_gap(self, here: PathPoints) -> PathPoints:
+        """Without the rounding in the imaginary parts. Of a complex pencil, only s is real."""
+        real = np.arange(here.v.shape[1]) == here.v.shape[1] - 1
+        real |= not self.law.full.is_complex
+        v, dv, ddv = (np.where(real, x.real, x) for x in (here.v, here.dv, here.ddv))
+        return here._replace(v=v, dv=dv, ddv=ddv)
 
     def _values(self, hover: PathPoints, panel: Panel) -> tuple[np.ndarray, np.ndarray] | None:
         """s and its error at a panel's nodes: from a series where one holds, or else solved."""

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from .._base.precision import mp, working
 from .._base.progress import progress
 from .._codegen.scalar import BACKENDS, by_name
 from ..derive._core.derivation import Derivation, Step, equation, recorded
+from ._charts import solved
 from ._evaluation import CompiledPencil, Solution
 from ._finite import next_order
 
@@ -24,9 +25,9 @@ _MOST_NEXT_ORDER = 0.01
 def matrix_expression(expr: Any) -> sp.MatrixExpr:
     if not isinstance(expr, sp.MatrixExpr):
         raise ValueError(
-            "expr must be a SymPy matrix expression made from rmt.gaussian, rmt.covariance, "
-            f"MatrixSymbol and Identity, not {type(expr).__name__}. An array goes in values, for a "
-            "MatrixSymbol."
+            "expr must be a SymPy matrix expression made from rmt.gaussian, rmt.haar, "
+            f"rmt.covariance, MatrixSymbol and Identity, not {type(expr).__name__}. An array goes "
+            "in values, for a MatrixSymbol."
         )
     return expr
 
@@ -60,11 +61,12 @@ def _warn_of_small_sizes(traces: list[Any], terms: list[complex | None]) -> None
 def trace(expr: sp.MatrixExpr) -> "Trace":
     """Derive the equations for ``tr(expr) / size`` when all sizes are large.
 
-    ``expr`` is any square expression in ``gaussian`` and ``covariance`` matrices, fixed ones
-    (``sympy.MatrixSymbol``) and ``sympy.Identity``, made of sums, products, transposes, inverses,
-    blocks and scalar factors. Its linear pencil gives the fixed point ``(Z - H(G)) G = 1`` of Far,
-    Oraby, Bryc and Speicher (2006). The result is the leading order as the sizes grow, with each
-    variance times a size held fixed. For a polynomial, ``cumulant`` is exact at any size.
+    ``expr`` is any square expression in ``gaussian``, ``haar`` and ``covariance`` matrices, fixed
+    ones (``sympy.MatrixSymbol``) and ``sympy.Identity``, made of sums, products, transposes,
+    adjoints, inverses, blocks, slices and scalar factors. Its linear pencil gives the fixed point
+    ``(Z - H(G)) G = 1`` of Far, Oraby, Bryc and Speicher (2006). The result is the leading order as
+    the sizes grow, with each variance times a size held fixed. For a polynomial, ``cumulant`` is
+    exact at any size.
     """
     if isinstance(expr, sp.Trace):
         raise ValueError("expr must be the matrix itself, without sympy.Trace around it.")
@@ -78,19 +80,15 @@ class Trace(Derivation):
     ``expr`` gives the trace in terms of ``unknowns``, which solve ``equations``.
     """
 
-    def __init__(
-        self,
-        matrix: sp.MatrixExpr,
-        problem: CompiledPencil | None = None,
-        by: tuple[sp.Symbol, ...] = (),
-    ) -> None:
+    def __init__(self, matrix: sp.MatrixExpr, problem: CompiledPencil | None = None) -> None:
         if problem is None:
             raise ValueError(
                 "rmt.Trace is what rmt.trace(matrix) returns. For rmt.cumulant, write "
                 "sympy.Trace(matrix)."
             )
         # The rest is derived when it is asked for: evaluate needs none of it.
-        self.title, self.matrix, self._problem, self._by = "A normalised trace", matrix, problem, by
+        self.title, self.matrix, self._problem = "A normalised trace", matrix, problem
+        self._by = problem.by
 
     @cached_property
     def _system(self) -> System:
@@ -119,8 +117,16 @@ class Trace(Derivation):
         fixed_point = (
             "Let G[i, j] be the normalised trace of block (i, j) of the pencil's inverse. For "
             "large sizes (Z - H(G)) G = 1, where Z is the constant part of the pencil and H pairs "
-            "each Gaussian matrix with its transpose. "
+            "each random matrix with its adjoint. "
         )
+        source = SOURCE
+        if self._problem.system.self_energy.ports:
+            source += "; Nica and Speicher, Proposition 15.1"
+            fixed_point += (
+                "For a Haar matrix H reads the cavity K = A - A S K in place of G, where A has the "
+                "entries of G between the matrix and its adjoint, and S is the self-energy of the "
+                "adjoint. Where K has a pole, the trace is the limit. "
+            )
         if self._system.pointwise:
             fixed_point += (
                 "A covariance stands for one of its eigenvalues, and g for G before the average "
@@ -143,7 +149,7 @@ class Trace(Derivation):
                 "the linear pencil",
                 self.pencil,
             ),
-            Step(fixed_point, self.equations, assumed=SOURCE),
+            Step(fixed_point, self.equations, assumed=source),
             Step("This is the leading order in the sizes; the next is of relative order 1/size."),
             Step(
                 "At the physical solution",
@@ -171,7 +177,8 @@ class Trace(Derivation):
         shape = arrays[0].shape if arrays else ()
         points, results, terms = list(np.ndindex(shape)), [], []
         for point in progress(points, desc="evaluating") if shape else points:
-            solution = Solution(self._problem, [array[point] for array in arrays], fixed)
+            numbers = [array[point] for array in arrays]
+            solution = solved(self._problem, partial(Solution, values=numbers, fixed=fixed))
             results.append(solution.trace(dps))
             terms.append(next_order(solution, self._by) if warn else 0)
         _warn_of_small_sizes(results, terms)
@@ -205,12 +212,13 @@ class Trace(Derivation):
                 f"parameter {symbol} is inside a root or a block of a fixed matrix, where it has "
                 "no derivative here; take differences of evaluate."
             )
-        system = self._problem.system
-        for _ in range(integer("order", order)):
-            system = system.diff(symbol)
-        return Trace(
-            self.matrix, CompiledPencil(self._problem.pencil, system), self._by + (symbol,) * order
-        )
+        if any(x.has(symbol) for x in sp.Tuple(*self._problem.scalars).atoms(sp.conjugate)):
+            raise ValueError(
+                f"parameter {symbol} is conjugated in expr, which has no derivative; declare it as "
+                f"Symbol('{symbol}', real=True)."
+            )
+        by = self._by + (symbol,) * integer("order", order)
+        return Trace(self.matrix, CompiledPencil(self._problem.pencil, by))
 
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
         """``evaluate`` as a function of ``arguments``; "mpmath" works at the caller's precision."""

@@ -3,11 +3,13 @@
 Algebra only. It knows no model and evaluates nothing.
 """
 
-from .dyson import SOURCE, Dyson, dyson, pairings, support
+from .charts import places_at, rewritten
+from .dyson import SOURCE, Dyson, dyson
 from .eliminate import eliminate
 from .expressions import Grid, cut, flat, is_leaf, leaves, like, prepared
+from .letters import Letter, RandomLetter
 from .linear import solve_linear, substitute
-from .linearize import Letter, Pencil, diagonal, linearize, under_roots
+from .linearize import Pencil, diagonal, linearize, under_roots
 from .matrices import (
     ComplexGaussian,
     CovarianceMatrix,
@@ -21,6 +23,7 @@ from .matrices import (
 )
 from .scalarize import Average, System, scalarize
 from .schur import in_traces
+from .self_energy import Place, Port, SelfEnergy
 from .words import Speller
 
 __all__ = [
@@ -36,7 +39,11 @@ __all__ = [
     "Letter",
     "Orthogonal",
     "Pencil",
+    "Place",
+    "Port",
+    "RandomLetter",
     "RandomMatrix",
+    "SelfEnergy",
     "Speller",
     "System",
     "Unitary",
@@ -51,11 +58,11 @@ __all__ = [
     "leaves",
     "like",
     "linearize",
-    "pairings",
+    "places_at",
     "prepared",
+    "rewritten",
     "scalarize",
     "solve_linear",
     "substitute",
-    "support",
     "under_roots",
 ]

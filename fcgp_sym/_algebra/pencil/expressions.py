@@ -1,7 +1,8 @@
 """The class of matrix expressions, and their splitting into blocks."""
 
 from collections.abc import Callable
-from itertools import accumulate, pairwise
+from functools import cmp_to_key
+from itertools import accumulate, combinations, pairwise
 from typing import Any
 
 import sympy as sp
@@ -9,9 +10,10 @@ from sympy.matrices.exceptions import NonInvertibleMatrixError
 from sympy.matrices.expressions.slice import MatrixSlice
 
 from ..._base.checks import rationalise
-from .matrices import Gaussian, RandomMatrix
+from .matrices import Ginibre, Haar, RandomMatrix
 
-_COMPOUND = sp.MatAdd | sp.MatMul | sp.MatPow | sp.Transpose | sp.BlockMatrix
+_TURNED = sp.Transpose | sp.Adjoint
+_COMPOUND = sp.MatAdd | sp.MatMul | sp.MatPow | sp.BlockMatrix | _TURNED
 
 
 class Grid(sp.MatrixExpr):
@@ -42,8 +44,6 @@ def same_size(where: Any, first: sp.Expr, second: sp.Expr, rule: str) -> None:
 
 def _check(node: Any, matrices: dict[str, sp.MatrixSymbol]) -> None:
     """Refuse what is outside the supported class; SymPy lets symbolic shapes pass unchecked."""
-    if isinstance(node, RandomMatrix) and not isinstance(node, Gaussian):
-        raise ValueError(f"expr has {node}, but its random matrices must be real and Gaussian.")
     if isinstance(node, sp.MatrixSymbol):
         if matrices.setdefault(node.name, node) != node:
             raise ValueError(f"expr has two different matrices named {node.name}; rename one.")
@@ -52,11 +52,16 @@ def _check(node: Any, matrices: dict[str, sp.MatrixSymbol]) -> None:
         return
     if isinstance(node, sp.MatrixBase) and all(x.is_number and x.is_real for x in node):
         return
+    if isinstance(node, MatrixSlice):
+        if node.rowslice[2] != 1 or node.colslice[2] != 1:
+            raise ValueError(f"A slice in expr must have a step of 1, but it has {node}.")
+        _check(node.parent, matrices)
+        return
     if not isinstance(node, _COMPOUND):
         raise ValueError(
-            "expr must be built from rmt.gaussian, rmt.covariance, MatrixSymbol and Identity by "
-            f"sums, products, transposes, inverses, blocks and scalar factors; {node} is none of "
-            "these."
+            "expr must be built from rmt.gaussian, rmt.haar, rmt.covariance, MatrixSymbol and "
+            "Identity by sums, products, transposes, adjoints, inverses, blocks, slices and scalar "
+            f"factors; {node} is none of these."
         )
     if isinstance(node, sp.BlockMatrix):
         for block in node.blocks:
@@ -78,9 +83,9 @@ def _check(node: Any, matrices: dict[str, sp.MatrixSymbol]) -> None:
                 same_size(node, first, second, "a sum needs equal shapes")
     if isinstance(node, sp.MatPow):
         same_size(node, node.base.rows, node.base.cols, "a power or inverse needs a square matrix")
-        if node.base.has(Gaussian) and is_leaf(node):
+        if node.base.has(RandomMatrix) and is_leaf(node):
             raise ValueError(
-                f"expr must be rational in the Gaussian matrices, but it has {node}; only a fixed "
+                f"expr must be rational in the random matrices, but it has {node}; only a fixed "
                 "matrix may have a power that is not an integer. rmt.average takes any function."
             )
 
@@ -104,7 +109,11 @@ def _check_inverses(expression: sp.MatrixExpr) -> None:
 
 
 def prepared(*expressions: sp.MatrixExpr) -> list[sp.MatrixExpr]:
-    """Check square expressions, and split each matrix that meets a block matrix into a ``Grid``."""
+    """Check square expressions, and split each matrix that meets a block matrix into a ``Grid``.
+
+    In the result, only a complex random leaf has an adjoint, and only a Haar matrix or a fixed one
+    a slice.
+    """
     matrices: dict[str, sp.MatrixSymbol] = {}
     for expression in expressions:
         _check_inverses(expression)
@@ -112,13 +121,98 @@ def prepared(*expressions: sp.MatrixExpr) -> list[sp.MatrixExpr]:
             raise ValueError("expr must have finite coefficients, but one is infinite.")
         _check(expression, matrices)
         same_size(expression, expression.rows, expression.cols, "a trace needs a square matrix")
-    if not any(expression.has(sp.BlockMatrix) for expression in expressions):
-        return list(expressions)
-    shared: dict[Gaussian, Any] = {}
-    read = [_read(expression, shared) for expression in expressions]
-    for rows, cols, _ in read:
-        rows.join(cols)
-    return [build() for *_, build in read]
+    parts = _without_slices([_without_haar_inverses(expression) for expression in expressions])
+    if any(part.has(sp.BlockMatrix) for part in parts):
+        parts = [build() for *_, build in _read_all(parts, {})]
+    return [_conjugated(part, False) if part.has(sp.Adjoint) else part for part in parts]
+
+
+def _without_haar_inverses(expression: sp.MatrixExpr) -> sp.MatrixExpr:
+    def is_haar(node: sp.MatrixExpr) -> bool:
+        return is_haar(node.arg) if isinstance(node, _TURNED) else isinstance(node, Haar)
+
+    inverses = [x for x in expression.atoms(sp.MatPow) if x.exp.is_negative and is_haar(x.base)]
+    return expression.xreplace({x: sp.MatPow(sp.Adjoint(x.base), -x.exp) for x in inverses})
+
+
+def _conjugated(node: Any, conjugate: bool) -> Any:
+    """A node or its conjugate, with its adjoints as transposes. Fixed matrices are real."""
+    if isinstance(node, sp.Adjoint):
+        return sp.Transpose(_conjugated(node.arg, not conjugate))
+    if isinstance(node, sp.MatPow):
+        return sp.Basic.__new__(type(node), _conjugated(node.base, conjugate), *node.args[1:])
+    if isinstance(node, _COMPOUND | Grid | sp.Tuple) and not isinstance(node, sp.BlockMatrix):
+        return sp.Basic.__new__(type(node), *(_conjugated(part, conjugate) for part in node.args))
+    if conjugate and not node.is_Matrix:
+        return sp.conjugate(node)
+    if conjugate and any(x.field == "complex" for x in node.atoms(RandomMatrix)):
+        return sp.Transpose(sp.Adjoint(node))
+    return node
+
+
+def margins(*expressions: sp.MatrixExpr) -> tuple[sp.Expr, ...]:
+    """The lengths before and after each slice that are not known to be zero or positive."""
+    lengths = {
+        length
+        for node in sp.Tuple(*expressions).atoms(MatrixSlice)
+        for (start, stop, _), size in zip(node.args[1:], node.parent.shape, strict=True)
+        for length in (start, size - stop)
+    }
+    return tuple(sorted((x for x in lengths if not x.is_nonnegative), key=str))
+
+
+def _without_slices(expressions: list[sp.MatrixExpr]) -> list[sp.MatrixExpr]:
+    """Write a slice of anything random as a product with block matrices that select it."""
+    if not any(x.has(RandomMatrix) for x in sp.Tuple(*expressions).atoms(MatrixSlice)):
+        return expressions
+    shared: dict[Any, Any] = {}
+    _read_all(expressions, shared)
+    slices = [node for node in shared if isinstance(node, MatrixSlice)]
+    ranges: dict[_Space, list[Any]] = {}
+    for node in slices:
+        for space, (start, stop, _) in zip(shared[node], node.args[1:], strict=True):
+            ranges.setdefault(space.root, []).append((sp.expand(start), sp.expand(stop)))
+    products: dict[sp.MatrixExpr, sp.MatrixExpr] = {}
+    for node in slices:  # the inner ones come first
+        left, right = (
+            _selector(_cuts(space.root, ranges[space.root]), *ends[:2])
+            for space, ends in zip(shared[node], node.args[1:], strict=True)
+        )
+        products[node] = sp.MatMul(left, node.parent.xreplace(products), sp.Transpose(right))
+    return [expression.xreplace(products) for expression in expressions]
+
+
+def _cuts(space: "_Space", ranges: list[tuple[sp.Expr, sp.Expr]]) -> list[sp.Expr]:
+    """Where the slices and the blocks of a space start and stop, in rising order."""
+    ends = [*map(sp.expand, accumulate((part.size for part in space.parts), initial=sp.S.Zero))]
+    rising = {*ranges, *combinations(ends, 2)}
+
+    def compare(a: sp.Expr, b: sp.Expr) -> int:
+        if (a, b) in rising or (b - a).is_nonnegative:
+            return -1
+        if (b, a) in rising or (a - b).is_nonnegative:
+            return 1
+        raise ValueError(
+            f"expr cuts one side of a matrix at both {a} and {b}, and which comes first is not "
+            f"known. Give numbers, or write the later one as the earlier plus a positive symbol."
+        )
+
+    inner = {*ends, *(end for pair in ranges for end in pair)} - {ends[0], ends[-1]}
+    return [ends[0], *sorted(sorted(inner, key=str), key=cmp_to_key(compare)), ends[-1]]
+
+
+def _selector(cuts: list[sp.Expr], start: sp.Expr, stop: sp.Expr) -> sp.MatrixExpr:
+    """The rows of an identity from ``start`` to ``stop``, in blocks."""
+    sizes = [b - a for a, b in pairwise(cuts)]
+    if len(sizes) == 1:
+        return sp.Identity(sizes[0])
+    chosen = range(cuts.index(sp.expand(start)), cuts.index(sp.expand(stop)))
+    return sp.BlockMatrix(
+        [
+            [sp.Identity(n) if i == j else sp.ZeroMatrix(sizes[i], n) for j, n in enumerate(sizes)]
+            for i in chosen
+        ]
+    )
 
 
 class _Space:
@@ -154,8 +248,18 @@ def _whole(parts: list[_Space]) -> _Space:
     return parts[0] if len(parts) == 1 else _Space(sum(part.size for part in parts), parts)
 
 
-def _read(node: Any, shared: dict[Gaussian, Any]) -> tuple[_Space, _Space, Callable[[], Any]]:
-    """A node's two spaces, and a function that gives it split, once all spaces are joined."""
+def _read_all(expressions: list[sp.MatrixExpr], shared: dict[Any, Any]) -> list[Any]:
+    read = [_read(expression, shared) for expression in expressions]
+    for rows, cols, _ in read:
+        rows.join(cols)
+    return read
+
+
+def _read(node: Any, shared: dict[Any, Any]) -> tuple[_Space, _Space, Callable[[], Any]]:
+    """A node's two spaces, and a function that gives it split, once all spaces are joined.
+
+    ``shared`` collects the spaces of each random matrix, and those that a slice of one cuts.
+    """
     if isinstance(node, sp.BlockMatrix):
         grid = [[_read(block, shared) for block in row] for row in node.blocks.tolist()]
         for row in grid:
@@ -169,8 +273,12 @@ def _read(node: Any, shared: dict[Gaussian, Any]) -> tuple[_Space, _Space, Calla
         )
     if is_leaf(node) or not isinstance(node, _COMPOUND):
         rows, cols = map(_Space, node.shape)
-        if isinstance(node, Gaussian):
+        if isinstance(node, RandomMatrix):
             rows, cols = shared.setdefault(node, (rows, cols))
+        elif isinstance(node, MatrixSlice) and node.has(RandomMatrix):
+            parent = shared.setdefault(node, _read(node.parent, shared)[:2])
+            sides = zip(parent, (rows, cols), strict=True)
+            rows, cols = (whole if whole.size == own.size else own for whole, own in sides)
         elif isinstance(node, sp.Identity):
             cols = rows
         return rows, cols, lambda: _split(node, rows, cols, sp.S.Zero, sp.S.Zero)
@@ -189,7 +297,7 @@ def _read(node: Any, shared: dict[Gaussian, Any]) -> tuple[_Space, _Space, Calla
         built = (part[2]() for part in parts)
         return sp.Basic.__new__(type(node), *(next(built) if x.is_Matrix else x for x in node.args))
 
-    return (cols, rows, build) if isinstance(node, sp.Transpose) else (rows, cols, build)
+    return (cols, rows, build) if isinstance(node, _TURNED) else (rows, cols, build)
 
 
 def _split(leaf: sp.MatrixExpr, rows: _Space, cols: _Space, top: Any, left: Any) -> sp.MatrixExpr:
@@ -205,15 +313,18 @@ def _split(leaf: sp.MatrixExpr, rows: _Space, cols: _Space, top: Any, left: Any)
         return Grid(*(sp.Tuple(*row) for row in grid))
     if shape == leaf.shape:
         return leaf
-    if isinstance(leaf, Gaussian):
-        return Gaussian(f"{leaf.name}[{top}:, {left}:]", *shape, leaf.variance)
+    if isinstance(leaf, Ginibre):
+        return type(leaf)(f"{leaf.name}[{top}:, {left}:]", *shape, leaf.variance)
     if isinstance(leaf, sp.Identity) and top == left:
         return sp.Identity(rows.size)
     if isinstance(leaf, sp.Identity | sp.ZeroMatrix):
         return sp.ZeroMatrix(*shape)
-    ranges = (
-        sp.Tuple(start, start + size, 1) for start, size in zip((top, left), shape, strict=True)
-    )
+    return sliced(leaf, (top, rows.size), (left, cols.size))
+
+
+def sliced(leaf: sp.MatrixExpr, *parts: tuple[sp.Expr, sp.Expr]) -> MatrixSlice:
+    """A block, by the start and the length of its rows and of its columns."""
+    ranges = (sp.Tuple(start, start + size, 1) for start, size in parts)
     return sp.Basic.__new__(MatrixSlice, leaf, *ranges)
 
 
@@ -235,7 +346,7 @@ def cut(node: sp.MatrixExpr, rows: bool = True) -> Any:
     if is_leaf(node) or not isinstance(node, _COMPOUND):
         return sp.expand(node.rows if rows else node.cols)
     parts = [part for part in node.args if part.is_Matrix]
-    return cut(parts[0 if rows else -1], rows != isinstance(node, sp.Transpose))
+    return cut(parts[0 if rows else -1], rows != isinstance(node, _TURNED))
 
 
 def flat(tree: Any) -> list[Any]:

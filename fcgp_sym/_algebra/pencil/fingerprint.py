@@ -1,4 +1,4 @@
-"""Exact fingerprints of the entries of G, which tell when two entries are the same function.
+"""Exact fingerprints of the entries of G and K, which tell when two entries are the same function.
 
 The fixed point is expanded in powers of the self-energy, modulo a prime and at random values of
 the parameters. A ridge in each inverse makes the expansion exist; what holds at every ridge also
@@ -45,7 +45,7 @@ def _residue(expr: sp.Expr, roots: dict[sp.Expr, int]) -> int:
 def expansion(system: Dyson) -> tuple[np.ndarray, np.ndarray]:
     """Return Z with its ridge, and the series of ``(Z - H(G))^-1``.
 
-    The axes of the series are (power, sampled eigenvalue, row, column).
+    The axes of the series are (power, sampled eigenvalue, row, column). K follows the blocks.
     """
     n, generator = system.order, random.Random(0)
 
@@ -61,17 +61,38 @@ def expansion(system: Dyson) -> tuple[np.ndarray, np.ndarray]:
         for entry, value in system.constant.items():
             sample[entry] = _residue(value, roots)
     Z[:, system.inverted, system.inverted] += draw()
-    i, l, j, k = np.array(list(system.self_energy), dtype=int).reshape(-1, 4).T
-    factors = np.array([_residue(c, roots) for c in system.self_energy.values()], dtype=np.int64)
+    maps = [
+        (
+            *np.array(list(table), dtype=int).reshape(-1, 4).T,
+            np.array([_residue(c, roots) for c in table.values()], dtype=np.int64),
+        )
+        for table in system.self_energy.tables
+    ]
 
-    powers = max(2 * n, min(n * n, 48)) + 4
-    g = np.zeros((powers, *Z.shape), dtype=np.int64)
+    def image(which: int, G: np.ndarray) -> np.ndarray:
+        (i, l, j, k, factors), result = maps[which], np.zeros_like(G)
+        np.add.at(result, (i, l), factors * G[j, k])
+        return result % PRIME
+
+    def term(left: np.ndarray, right: np.ndarray, power: int) -> np.ndarray:
+        """The term of one power less in the product of two series."""
+        return (left[:power] @ right[:power][::-1] % PRIME).sum(axis=0) % PRIME
+
+    size = system.self_energy.size
+    powers = max(2 * size, min(n * n, 48)) + 4
+    series = np.zeros((powers, len(Z), size, size), dtype=np.int64)
+    g, K = series[..., :n, :n], series[..., n:, n:]
     H = np.zeros((powers, 1, n, n), dtype=np.int64)
+    A, S, SK = np.zeros((3, powers, 1, size - n, size - n), dtype=np.int64)
     g[0] = [[[int(x) % PRIME for x in row] for row in _matrix(z).inv().to_list()] for z in Z]
-    for power in range(1, powers):
-        G = g[power - 1].sum(axis=0) % PRIME * pow(len(Z), -1, PRIME) % PRIME
-        np.add.at(H[power - 1, 0], (i, l), factors * G[j, k])
-        H[power - 1] %= PRIME
-        source = (H[:power] @ g[power - 1 :: -1] % PRIME).sum(axis=0) % PRIME
-        g[power] = g[0] @ source % PRIME
-    return Z[0] % PRIME, g
+    for power in range(powers):
+        if power:
+            g[power] = g[0] @ term(H, g, power) % PRIME
+        G = series[power].sum(axis=0) % PRIME * pow(len(Z), -1, PRIME) % PRIME
+        if size > n:
+            A[power] = image(1, G)[n:, n:]
+            K[power] = G[n:, n:] = (A[power, 0] - term(A, SK, power)[0]) % PRIME
+            S[power] = image(2, G)[n:, n:]
+            SK[power] = term(S, K[:, :1], power + 1)
+        H[power] = image(0, G)[:n, :n]
+    return Z[0] % PRIME, series

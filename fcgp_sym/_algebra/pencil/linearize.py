@@ -7,31 +7,15 @@ of that system Q holds a product of matrices, and the expression is a block of `
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy as sp
 
 from ..._base.checks import rationalise
-from .expressions import Grid, cut, flat, is_leaf, leaves, like, prepared
-from .matrices import CovarianceMatrix, Gaussian
-
-Entry = tuple[int, int]
-
-
-class Letter(NamedTuple):
-    """A Gaussian or a fixed matrix, or its transpose."""
-
-    matrix: sp.MatrixExpr
-    transposed: bool
-
-    @classmethod
-    def of(cls, leaf: sp.MatrixExpr, transposed: bool) -> "Letter":
-        """Covariances and roots are symmetric."""
-        root = isinstance(leaf, sp.MatPow) and is_leaf(leaf)
-        return cls(leaf, transposed and not (root or isinstance(leaf, CovarianceMatrix)))
-
-    def as_matrix(self) -> sp.MatrixExpr:
-        return sp.Transpose(self.matrix) if self.transposed else self.matrix
+from .expressions import Grid, cut, flat, is_leaf, leaves, like, margins, prepared
+from .letters import Letter, RandomLetter
+from .matrices import CovarianceMatrix, RandomMatrix
+from .self_energy import Entry, Place
 
 
 class _HeldPower(sp.MatPow):
@@ -43,7 +27,7 @@ class _HeldPower(sp.MatPow):
 
 # A vector, as a sum of coefficient * letter * block. Negative blocks are the vectors put in.
 # Where block matrices cut it, a vector is a list of vectors.
-Form = dict[tuple[Letter | None, int], sp.Expr]
+Form = dict[tuple[Letter | RandomLetter | None, int], sp.Expr]
 
 
 @dataclass(frozen=True)
@@ -60,23 +44,25 @@ class Pencil:
 
     A covariance appears in ``constant`` as its scalar eigenvalue if the pencil is ``commuting``;
     otherwise it is one of the fixed letters.
-    ``inverted`` lists the block rows that stand for an inverse.
+    ``inverted`` lists the block rows that stand for an inverse. The ``margins`` are the lengths
+    that slices leave over, which must not be negative.
     """
 
     sizes: tuple[sp.Expr, ...]
     constant: dict[Entry, sp.Expr]
     fixed: dict[tuple[Letter, int, int], sp.Expr]
-    random: dict[tuple[Letter, int, int], sp.Expr]
+    random: dict[Place, sp.Expr]
     inverted: tuple[int, ...]
     covariances: tuple[CovarianceMatrix, ...]
     outputs: tuple[Output, ...]
     commuting: bool
+    margins: tuple[sp.Expr, ...]
 
     def as_matrix(self) -> sp.BlockMatrix:
         terms: dict[Entry, list[sp.MatrixExpr]] = defaultdict(list)
         for (i, j), coefficient in self.constant.items():
             terms[i, j].append(self._as_block(coefficient, self.sizes[i]))
-        for (letter, i, j), coefficient in (self.fixed | self.random).items():
+        for (letter, i, j), coefficient in [*self.fixed.items(), *self.random.items()]:
             matrix = letter.as_matrix()
             if isinstance(matrix, sp.MatPow) and not matrix.has(sp.MatrixSymbol):
                 matrix = _HeldPower(*matrix.args)
@@ -104,11 +90,11 @@ def linearize(*expressions: sp.MatrixExpr, commuting: bool = True) -> Pencil:
     Covariances enter as scalars if they are the only fixed matrices, unless not ``commuting``.
     """
     parts = prepared(*expressions)
-    fixed = [leaf for part in parts for leaf in leaves(part) if not isinstance(leaf, Gaussian)]
+    fixed = [leaf for part in parts for leaf in leaves(part) if not leaf.has(RandomMatrix)]
     named = dict.fromkeys(x for leaf in fixed for x in under_roots(leaf))
     commuting &= all(isinstance(matrix, CovarianceMatrix) for matrix in named)
     builder = _Builder(tuple(named) if commuting else (), commuting)
-    return builder.finish([builder.trace(part) for part in parts])
+    return builder.finish([builder.trace(part) for part in parts], margins(*expressions))
 
 
 def under_roots(leaf: sp.MatrixExpr) -> list[sp.MatrixExpr]:
@@ -119,7 +105,7 @@ def under_roots(leaf: sp.MatrixExpr) -> list[sp.MatrixExpr]:
 
 
 def diagonal(node: sp.MatrixExpr) -> sp.Expr:
-    """The diagonal entry of an expression that has no Gaussian matrix."""
+    """The diagonal entry of an expression that has no random matrix."""
     if not node.is_Matrix:
         return rationalise(node)
     if isinstance(node, CovarianceMatrix):
@@ -233,15 +219,16 @@ class _Builder:
             return results if len(rows) > 1 else results[0]
         size = cut(node, transposed)
         compound = any(letter or block < 0 for part in flat(form) for letter, block in part)
-        if not node.has(Gaussian, Grid) and (self.commuting or not leaves(node)):
+        if not node.has(RandomMatrix, Grid) and (self.commuting or not leaves(node)):
             scalar = diagonal(node)
             if compound and self.varies(scalar):
                 form = self.block(form, size)
             return _combine((scalar, form))
-        if is_leaf(node):
+        if is_leaf(node) or isinstance(node, sp.Adjoint):
             if compound or any(map(self.varies, form.values())):
                 form = self.block(form, size)
-            return {(Letter.of(node, transposed), block): c for (_, block), c in form.items()}
+            letter = (RandomLetter if node.has(RandomMatrix) else Letter).of(node, transposed)
+            return {(letter, block): c for (_, block), c in form.items()}
         if isinstance(node, sp.Transpose):
             return self.apply(node.arg, not transposed, form)
         if isinstance(node, sp.MatAdd):
@@ -270,15 +257,16 @@ class _Builder:
                         coefficients[i, j] = coefficients.get((i, j), 0) - term
         return Output(offset, coefficients)
 
-    def finish(self, results: list[Any]) -> Pencil:
+    def finish(self, results: list[Any], margins: tuple[sp.Expr, ...]) -> Pencil:
         constant: dict[Entry, sp.Expr] = {}
         fixed: dict[tuple[Letter, int, int], sp.Expr] = {}
-        random: dict[tuple[Letter, int, int], sp.Expr] = {}
+        random: dict[Place, sp.Expr] = {}
         for i, row in enumerate(self.rows):
             for (letter, j), coefficient in row.items():
-                if letter:
-                    kind = random if isinstance(letter.matrix, Gaussian) else fixed
-                    kind[letter, i, j] = coefficient
+                if isinstance(letter, RandomLetter):
+                    random[letter, i, j] = coefficient
+                elif letter:
+                    fixed[letter, i, j] = coefficient
                 elif j >= 0:
                     constant[i, j] = coefficient
         outputs, inverted = tuple(map(self.output, results)), tuple(self.inverted)
@@ -291,4 +279,5 @@ class _Builder:
             self.covariances,
             outputs,
             self.commuting,
+            margins,
         )

@@ -1,6 +1,7 @@
 """The fixed point as scalar equations, without the unknowns that vanish, repeat or go unused."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import sympy as sp
 
 from .dyson import Dyson
 from .fingerprint import PRIME, expansion, independent
-from .linearize import Entry
+from .self_energy import Entry
 
 
 class Average(sp.Function):
@@ -23,8 +24,8 @@ class Average(sp.Function):
 class System:
     """As many polynomial ``equations`` as there are unknowns, and the traces' ``values``.
 
-    ``unknowns`` maps each to its entry of G. Those in ``pointwise`` are entries of
-    ``(Z - H(G))^-1`` that depend on an eigenvalue; an ``Average`` ties them to the others.
+    ``unknowns`` maps each to its entry of G, or past the blocks of K. Those in ``pointwise`` are
+    entries of ``(Z - H(G))^-1`` that depend on an eigenvalue; an ``Average`` ties them to the rest.
     """
 
     unknowns: dict[sp.Symbol, Entry]
@@ -37,7 +38,9 @@ class System:
         return [equation.lhs - equation.rhs for equation in self.equations]
 
 
-def entry_name(letter: str, entry: Entry) -> sp.Symbol:
+def entry_name(letter: str, entry: Entry, order: int) -> sp.Symbol:
+    if entry[0] >= order:
+        letter, entry = "K", (entry[0] - order, entry[1] - order)
     separator = "" if max(entry) < 9 else "_"
     return _Unknown(f"{letter}_{entry[0] + 1}{separator}{entry[1] + 1}")
 
@@ -46,12 +49,18 @@ class _Unknown(sp.Symbol):
     """A class of its own, so that it differs from any parameter of the same name."""
 
 
+def cavity(system: Dyson, entry: Entry, names: Mapping[Entry, sp.Expr]) -> sp.Expr:
+    """An entry of ``A - A S K``. The entries that have no name vanish."""
+    terms = system.self_energy.cavity_terms(entry)
+    return sp.Add(*(c * sp.Mul(*(names.get(x, 0) for x in factors)) for c, factors in terms))
+
+
 def _needed(system: Dyson) -> list[Entry]:
     """The entries that the outputs depend on, through the equations ``(Z - H(G)) G = 1``."""
     columns, read = defaultdict(set), defaultdict(set)
     for i, l in system.constant:
         columns[i].add(l)
-    for i, l, j, k in system.self_energy:
+    for i, l, j, k in system.self_energy.links:
         columns[i].add(l)
         read[i, l].add((j, k))
     needed: set[Entry] = set()
@@ -60,6 +69,8 @@ def _needed(system: Dyson) -> list[Entry]:
         i, j = entry = waiting.pop()
         if entry not in needed:
             needed.add(entry)
+            for _, factors in system.self_energy.cavity_terms(entry):
+                waiting += factors if system.support.issuperset(factors) else ()
             for l in columns[i]:
                 if (l, j) in system.support:
                     waiting += [(l, j), *read[i, l]]
@@ -67,9 +78,9 @@ def _needed(system: Dyson) -> list[Entry]:
 
 
 def scalarize(system: Dyson) -> System:
-    """Write out the entries of ``(Z - H(G)) G = 1`` that the outputs need."""
+    """Write out the entries of ``(Z - H(G)) G = 1`` and ``K = A - A S K`` that are needed."""
     Z, series = expansion(system)
-    entries = _needed(system)
+    entries, n = _needed(system), system.order
 
     # Entries with one fingerprint, up to sign, share an unknown.
     first: dict[Any, Entry] = {}
@@ -83,9 +94,9 @@ def scalarize(system: Dyson) -> System:
             shared[entry] = 1, first.setdefault(mark.tobytes() if mark.any() else entry, entry)
     kept = list(first.values())
     varying = {entry for entry in kept if np.ptp(series[:, :, *entry], axis=1).any()}
-    G = {entry: sign * entry_name("G", own) for entry, (sign, own) in shared.items()}
+    G = {entry: sign * entry_name("G", own, n) for entry, (sign, own) in shared.items()}
     g = {
-        e: sign * entry_name("g" if own in varying else "G", own)
+        e: sign * entry_name("g" if own in varying else "G", own, n)
         for e, (sign, own) in shared.items()
     }
 
@@ -93,20 +104,22 @@ def scalarize(system: Dyson) -> System:
     rows: dict[int, list[tuple[int, sp.Expr]]] = defaultdict(list)
     for (i, l), value in system.constant.items():
         rows[i] += [(l, term) for term in sp.Add.make_args(value)]
-    for (i, l, j, k), value in system.self_energy.items():
+    for (i, l, j, k), value in system.self_energy.links.items():
         if (j, k) in G:
             rows[i] += [(l, -term * G[j, k]) for term in sp.Add.make_args(value)]
     left = {(i, j): sp.Add(*(c * g[l, j] for l, c in rows[i] if (l, j) in g)) for i, j in entries}
+    left |= {entry: G[entry] - cavity(system, entry, G) for entry in entries if entry[0] >= n}
 
     # Shared unknowns leave equations over. Keep the shortest that have independent gradients.
-    candidates = sorted(entries, key=lambda entry: len(sp.Add.make_args(left[entry])))
+    # Those of K come last, since they also have a gradient in G.
+    candidates = sorted(entries, key=lambda e: (e[0] >= n, len(sp.Add.make_args(left[e]))))
     gradients = np.zeros((len(entries), len(kept)), dtype=np.int64)
     for gradient, (i, j) in zip(gradients, candidates, strict=True):
-        for l in range(system.order):
+        for l, slope in enumerate(Z[i]) if i < n else [(i, 1)]:
             if (l, j) in shared:
-                gradient[kept.index(shared[l, j][1])] += shared[l, j][0] * Z[i, l]
+                gradient[kept.index(shared[l, j][1])] += shared[l, j][0] * slope
     chosen = sorted(candidates[k] for k in independent(gradients)) if entries else []
-    residuals = [left[i, j] - int(i == j) for i, j in chosen]
+    residuals = [left[i, j] - int(i == j < n) for i, j in chosen]
 
     values = [
         output.offset + sp.Add(*(c * G[entry] for entry, c in output.coefficients.items()))

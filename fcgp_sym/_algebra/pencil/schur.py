@@ -10,7 +10,7 @@ from typing import Any
 import sympy as sp
 
 from .dyson import Dyson
-from .scalarize import System, entry_name
+from .scalarize import System, cavity, entry_name
 from .words import Speller
 
 Words = dict[tuple[sp.MatrixExpr, ...], sp.Expr]  # a sum of products of matrices
@@ -28,12 +28,13 @@ def _add(total: Words, word: tuple[sp.MatrixExpr, ...], coefficient: sp.Expr) ->
 
 
 def in_traces(system: Dyson, sizes: tuple[sp.Expr, ...]) -> System:
-    """An equation for each named inverse, then one for each entry of G that is needed."""
+    """An equation for each named inverse, then one for each entry of G and K that is needed."""
     n, sizes = system.order, sizes * (system.order // len(sizes))
-    needed = {link[2:] for link in system.self_energy}.union(
+    energy = system.self_energy
+    needed = {link[2:] for table in energy.tables for link in table}.union(
         *(o.coefficients for o in system.outputs)
     )
-    G = {entry: entry_name("G", entry) for entry in sorted(needed)}
+    G = {entry: entry_name("G", entry, n) for entry in sorted(needed)}
 
     speller = Speller(letter.matrix for letter, _, _ in system.fixed)
     M: dict[tuple[int, int], Words] = defaultdict(dict)
@@ -41,10 +42,10 @@ def in_traces(system: Dyson, sizes: tuple[sp.Expr, ...]) -> System:
         _add(M[entry], (), value)
     for (letter, i, j), value in system.fixed.items():
         _add(M[i, j], (letter.as_matrix(),), value)
-    for (i, l, j, k), value in system.self_energy.items():
+    for (i, l, j, k), value in energy.links.items():
         _add(M[i, l], (), -value * G[j, k])
     # A border, whose Schur complement is the inverse.
-    for j, k in G:
+    for j, k in (entry for entry in G if entry[0] < n):
         M[n + j, j], M[k, n + k] = {(): sp.S.NegativeOne}, {(): sp.S.One}
 
     named: list[sp.Eq] = []
@@ -76,6 +77,8 @@ def in_traces(system: Dyson, sizes: tuple[sp.Expr, ...]) -> System:
                         _add(M[row, col], a + middle + b, scale * x * y)
 
     def traced(j: int, k: int) -> sp.Expr:
+        if j >= n:
+            return cavity(system, (j, k), G)
         alike: Words = {}
         for word, c in M[n + j, n + k].items():
             scalar, matrix = speller.trace(word or [sp.Identity(sizes[j])], flip=False)
