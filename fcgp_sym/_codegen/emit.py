@@ -61,6 +61,7 @@ class _Writer:
         ] = {}  # code -> its variable, those it reads
         self.arguments: dict[str, str] = {}
         self._arrays: dict[Node, _Array] = {}
+        self._low: set[str] = set()  # the variables that are known to be in single precision
 
     def argument(self, name: str, stage: int) -> str:
         variable = self.arguments[name] = f"a{len(self.arguments)}"
@@ -69,14 +70,18 @@ class _Writer:
 
     def line(self, template: str, *reads: str) -> str:
         """The variable that holds ``template.format(*reads)``."""
-        if self.single and any(self.stages[name] != _FIXED for name in reads):
-            reads = tuple(map(self.lowered, reads))
-        return self._line(template, *reads)
+        if not self.single or all(self.stages[name] == _FIXED for name in reads):
+            return self._line(template, *reads)
+        name = self._line(template, *map(self.lowered, reads))
+        # Arithmetic keeps the precision of its operands, and a function need not.
+        if template.partition("(")[0] not in (*self.namespace, "np.zeros"):
+            self._low.add(name)
+        return name
 
     def lowered(self, name: str) -> str:
         """In single precision, if that is wanted. What is fixed, such as indices, is worked out
         in double precision first."""
-        return self._line("single({})", name) if self.single else name
+        return self._line("single({})", name) if self.single and name not in self._low else name
 
     def _line(self, template: str, *reads: str) -> str:
         code = template.format(*reads)

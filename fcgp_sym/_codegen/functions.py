@@ -18,11 +18,39 @@ select, above, reaches, equal, finite, shift, expit, softplus = sp.symbols(
 )
 
 
+# erf(x) = tanh(x P(x^2)) to 1e-7 of itself: the minimax P on [0, 4], from the highest power down.
+_ERF = [1.41893869e-7, -5.66903109e-6, 8.76398905e-5, -6.19789643e-4, -1.91826827e-4]
+_ERF += [0.102769055, 1.12837927]
+
+
+def _is_single(x: object) -> bool:
+    return getattr(x, "dtype", float) == np.float32
+
+
+def _erf(x: np.ndarray) -> np.ndarray:
+    """SciPy's is not vectorised, and in single precision would take most of a gradient's time."""
+    if not (_is_single(x) and x.ndim):
+        return special.erf(x)
+    square = x * x
+    total = _ERF[0] * square
+    for coefficient in _ERF[1:-1]:
+        total += coefficient
+        total *= square
+    total += _ERF[-1]
+    total *= x
+    return np.tanh(total, out=total)
+
+
+def _mask(compare: np.ufunc) -> Callable[..., np.ndarray]:
+    """Ones and zeros, in single precision if the first argument is."""
+    return lambda a, b: compare(a, b).astype(np.float32 if _is_single(a) else float)
+
+
 _INTERNAL: dict[type, Callable[..., np.ndarray]] = {
     select: np.where,
-    above: lambda a, b: np.greater(a, b).astype(float),
-    reaches: lambda a, b: np.greater_equal(a, b).astype(float),
-    equal: lambda a, b: np.equal(a, b).astype(float),
+    above: _mask(np.greater),
+    reaches: _mask(np.greater_equal),
+    equal: _mask(np.equal),
     finite: lambda a: np.where(np.isfinite(a), a, 0.0),
     shift: np.maximum,
     expit: special.expit,
@@ -39,7 +67,12 @@ _SLOPES: dict[type, Slopes] = {
     finite: lambda a: (1,),
     **dict.fromkeys([above, reaches, equal, shift], lambda a, b: (0, 0)),
 }
-_UFUNCS = {sp.Pow: np.power, sp.Max: np.maximum, sp.Min: np.minimum}
+_QUICKER: dict[type, Callable[..., np.ndarray]] = {
+    sp.Pow: np.power,
+    sp.Max: np.maximum,
+    sp.Min: np.minimum,
+    sp.erf: _erf,
+}
 
 
 def is_internal(function: type) -> bool:
@@ -51,7 +84,7 @@ def numeric(function: Any) -> Callable[..., np.ndarray]:
     """A function of the grammar, or one of those above, for NumPy."""
     if isinstance(function, Table):
         return function.read
-    found = _INTERNAL.get(function) or _UFUNCS.get(function) or row_for(function).floats
+    found = _INTERNAL.get(function) or _QUICKER.get(function) or row_for(function).floats
     assert found is not None
     return found
 

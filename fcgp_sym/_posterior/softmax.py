@@ -55,10 +55,11 @@ def probabilities(f: np.ndarray) -> np.ndarray:
 def cross_entropy(f: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each draw's loss and its gradient, for f by (draw, point, *outputs)."""
     if f[0, 0].size == 1:
-        signs = 1.0 - 2 * numbers
+        signs = (1 - 2 * numbers).astype(f.dtype)
         wrong = f.reshape(len(f), -1) * signs
-        slope = signs * scipy.special.expit(wrong)
-        return np.logaddexp(0, wrong).sum(axis=1), slope.reshape(f.shape)
+        # As logaddexp(0, wrong) and expit(wrong), which are not vectorised.
+        losses = np.maximum(wrong, 0) + np.log1p(np.exp(-abs(wrong)))
+        return losses.sum(axis=1), (signs * np.exp(wrong - losses)).reshape(f.shape)
     scores = f.transpose(2, 0, 1).copy()  # NumPy is slow along a short last axis
     scores -= scores.max(axis=0)
     p, right = np.exp(scores), (numbers, slice(None), np.arange(len(numbers)))

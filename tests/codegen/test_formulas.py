@@ -264,8 +264,9 @@ def test_a_weight_with_one_draw_is_shared():
         fc.MLP(3, (4, 5), activation="relu", var_b=1),
         fc.DeepCNN(6, (2, 3), activation="gelu", padding="same", stride=2),
         fc.Attention(3, 2, 2),
+        fc.FCN(3, 40, activation="erf", var_w=9),
     ],
-    ids=["mlp", "cnn", "attention"],
+    ids=["mlp", "cnn", "attention", "erf"],
 )
 def test_single_precision_follows_double(net):
     (weights, X), program = drawn(net, np.random.default_rng(0), draws=1), compiled(net).program
