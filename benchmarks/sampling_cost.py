@@ -170,7 +170,6 @@ def measure(run):
 
 
 def main():
-    standard_error(np.random.default_rng(0).normal(size=(1, 8)))  # imports ArviZ
     for name in sys.argv[1:] or CASES:
         net, features, shapes = CASES[name]
         problem = data(net)

@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 import scipy.special
-import scipy.stats.qmc
 import sympy as sp
 
 from .._base.blocks import blocks
@@ -20,7 +19,9 @@ _SIGMOID = 1 / (1 + sp.exp(-z))
 
 @cache
 def _normal_draws(size: int) -> np.ndarray:
-    half = scipy.stats.qmc.MultivariateNormalQMC(np.zeros(size), rng=0).random(_DRAWS)
+    from scipy.stats import qmc  # loading it takes longer than a small network's whole run
+
+    half = qmc.MultivariateNormalQMC(np.zeros(size), rng=0).random(_DRAWS)
     return np.vstack([half, -half]).T
 
 

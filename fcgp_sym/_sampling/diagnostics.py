@@ -4,32 +4,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
 
 from .._codegen.network import Tensors
 from .._posterior.posterior import ratio
 from .group import STAND_INS
+from .mixing import effective_size, halves, ranked
 from .target import Given
 
 SIGMAS = 2  # an error in info["error"] is this many standard errors: it holds 19 times in 20
 RHAT, _ESS, _DIVERGENT, _STEP_BIAS = 1.05, 50, 0.01, 0.15
 _PARTS = 16  # the fewest averages whose scatter gives an error
-_FEWEST_DRAWS = 4
-MOST_RANKED = 2**15  # a longer run is thinned for R-hat, which makes its ESS a lower bound
-
-
-def _varying(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which of some flat series vary by more than rounding; and those, with a range of one."""
-    spread = np.ptp(series, axis=(0, 1))
-    varies = spread > 1e-12 * np.abs(series).max(axis=(0, 1))
-    return varies, (series - series[0, 0])[..., varies] / spread[varies]
-
-
-def _statistic(name: str, scaled: np.ndarray) -> np.ndarray:
-    from arviz_stats.base import array_stats  # takes a second to load
-
-    with np.errstate(all="ignore"):
-        return getattr(array_stats, name)(scaled, chain_axis=0, draw_axis=1)
+_FEWEST_DRAWS, _FEWEST_RANKED = 4, 256  # of each chain
+MOST_RANKED = 2**13  # a longer run is thinned for R-hat, which makes its ESS a lower bound
 
 
 def standard_error(series: np.ndarray) -> np.ndarray:
@@ -39,23 +25,15 @@ def standard_error(series: np.ndarray) -> np.ndarray:
     flat = series.reshape(*series.shape[:2], -1)
     (varies, scaled), errors = _varying(flat), np.zeros(flat.shape[2])
     if varies.any():
-        errors[varies] = _statistic("mcse", scaled)
+        errors[varies] = scaled.std(axis=(0, 1), ddof=1) / np.sqrt(effective_size(halves(scaled)))
     return (errors * np.ptp(flat, axis=(0, 1))).reshape(series.shape[2:])
 
 
-def rhat(series: np.ndarray) -> np.ndarray:
-    """The rank-normalised split R-hat (Vehtari et al., 2021). ArviZ's refuses a single chain."""
-    half = series.shape[1] // 2
-    halves = np.concatenate([series[:, :half], series[:, -half:]])
-
-    def of(values: np.ndarray) -> np.ndarray:
-        ranks = stats.rankdata(values.reshape(-1, values.shape[2]), axis=0)
-        z = special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)
-        within, between = z.var(axis=1, ddof=1).mean(axis=0), z.mean(axis=1).var(axis=0, ddof=1)
-        return np.sqrt((half - 1) / half + between / within)
-
-    with np.errstate(all="ignore"):
-        return np.fmax(of(halves), of(abs(halves - np.median(halves, axis=(0, 1)))))
+def _varying(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of some flat series vary by more than rounding; and those, with a range of one."""
+    spread = np.ptp(series, axis=(0, 1))
+    varies = spread > 1e-12 * np.abs(series).max(axis=(0, 1))
+    return varies, (series - series[0, 0])[..., varies] / spread[varies]
 
 
 class Average(NamedTuple):
@@ -112,14 +90,14 @@ def diagnose(watched: Tensors, temperature: float, centred: bool) -> dict:
     outputs = watched["centres"][:, :, finite].reshape(chains, draws, -1)
     outputs = outputs[..., :: math.ceil(outputs.shape[2] / 24)]
     others = [watched[name] for name in ("squares", "loss") if name in watched]
-    stride = math.ceil(chains * draws / MOST_RANKED)
+    stride = math.ceil(draws / max(MOST_RANKED / chains, _FEWEST_RANKED))
     scaled = _varying(np.concatenate([each[:, ::stride] for each in (outputs, *others)], 2))[1]
     info: dict = {"rhat": 1.0, "ess": float(chains * draws)}
     if scaled.shape[1] < _FEWEST_DRAWS:
         info["rhat"] = math.inf
     elif scaled.size:
-        info["rhat"] = float(np.nan_to_num(rhat(scaled), nan=np.inf, posinf=np.inf).max())
-        info["ess"] = float(_statistic("ess", scaled).min())
+        rhat, ess = ranked(scaled)
+        info = {"rhat": float(rhat.max()), "ess": float(ess.min())}
     mixed = info["mixed"] = info["rhat"] <= RHAT and info["ess"] >= _ESS
 
     given = Given(*(watched[name][:, :, new] for name in Given._fields))

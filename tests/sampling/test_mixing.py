@@ -8,22 +8,36 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 from scipy import special
+from scipy.signal import lfilter
 
 import fcgp_sym as fc
-from fcgp_sym._sampling.diagnostics import rhat
+from fcgp_sym._sampling.diagnostics import standard_error
+from fcgp_sym._sampling.mixing import ranked
 
 X = np.random.default_rng(0).normal(size=(6, 2))
 
 
 def test_rhat_is_arvizs_and_a_single_chain_is_split():
     series = np.random.default_rng(0).normal(size=(3, 100, 4)).cumsum(axis=1)
-    np.testing.assert_allclose(rhat(series), array_stats.rhat(series, chain_axis=0, draw_axis=1))
+    for values in (series, series.round()):
+        expected = array_stats.rhat(values, chain_axis=0, draw_axis=1)
+        np.testing.assert_allclose(ranked(values)[0], expected)
     halves = series[0].reshape(2, 50, 4)
     ranks = halves.reshape(100, 4).argsort(axis=0).argsort(axis=0) + 1
     z = special.ndtri((ranks - 3 / 8) / 100.25).reshape(halves.shape)
     split = array_stats.rhat(z, chain_axis=0, draw_axis=1, method="identity")
-    assert np.all(rhat(series[:1]) >= split - 1e-12)
-    assert np.isclose(rhat(series[:1]), split).any()
+    assert np.all(ranked(series[:1])[0] >= split - 1e-12)
+    assert np.isclose(ranked(series[:1])[0], split).any()
+
+
+@pytest.mark.parametrize("memory", [-0.3, 0, 0.8])
+def test_effective_sizes_are_arvizs_and_those_of_an_autoregression(memory):
+    noise = np.random.default_rng(0).normal(size=(4, 2001, 5))
+    series, axes = lfilter([1], [1, -memory], noise, axis=1), {"chain_axis": 0, "draw_axis": 1}
+    sizes = ranked(series)[1]
+    np.testing.assert_allclose(sizes, array_stats.ess(series, **axes), rtol=0.06)
+    np.testing.assert_allclose(standard_error(series), array_stats.mcse(series, **axes), rtol=0.03)
+    assert sizes.mean() == pytest.approx(8000 * (1 - memory) / (1 + memory), rel=0.1)
 
 
 def test_separate_modes_get_their_shares():
