@@ -85,6 +85,8 @@ class Ridge:
         if self._svd is not None:
             U, s, Vt = self._svd
             return U @ (s / (s**2 + self.ridge) * Vt)
+        if len(self._factors) == 1:
+            return self._divided(self.J) if self._wide else self._divided(self.J.mT).mT
         whitening = self._whitening
         inverse = whitening.mT @ whitening
         return inverse @ self.J if self._wide else self.J @ inverse

@@ -20,6 +20,8 @@ MAP = "map"  # stands for the weights of a network that is affine in its input
 class Likelihood(Target):
     """The loss of all the tensors, laid end to end. ``net`` is the task's, or a narrower copy."""
 
+    single = False  # whether the loss and the readout's model are worked out in single precision
+
     def __init__(self, task: Task, net: Network, integrated: Sequence[str] = ()) -> None:
         super().__init__(task)
         self.net, model = net, compiled(net)
@@ -39,7 +41,7 @@ class Likelihood(Target):
         """The function from ``count`` draws of the moving tensors to f, and to its pullback."""
         routine = self.model.affine.routine if self._integrates else self.model.program
         draws = dict.fromkeys(self.moving.spans, count)
-        return routine.bind(self.model.arrays({}, points), draws, gradient=gradient)
+        return routine.bind(self.model.arrays({}, points), draws, gradient=gradient, single=self.single)
 
     @cached_property
     def _on_training_points(self) -> Callable[[int], Callable]:
@@ -123,7 +125,7 @@ class Collapsed(Likelihood):
     def _loss(self, f: np.ndarray, *features: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         whitened = self.task.whitened
         ridge = Ridge(whitened(self._matrix(f, features), 1), self._ridge)
-        mean, dual = ridge.solve(whitened(self._y - f.reshape(-1, *self._y.shape), 1))
+        mean, dual = ridge.solve(self._left(f))
         # As a sum of squares, the misfit loses no digits to a small noise.
         v, u = mean.reshape(len(mean), -1), dual.reshape(len(mean), -1)
         misfit = (np.vecdot(v, v) + self._ridge * np.vecdot(u, u)) / self._variance
@@ -148,7 +150,11 @@ class Collapsed(Likelihood):
         f, *features = run(*[weights[name][rows] for name in self.moving.spans])[0]
         J = self.task.whitened(self._matrix(f, features), 1)
         ridge = Ridge(np.broadcast_to(J, (len(rows), *J.shape[1:])), self._ridge)
-        return ridge, self.task.whitened(self._y - f.reshape(-1, *self._y.shape), 1)
+        return ridge, self._left(f)
+
+    def _left(self, offset: np.ndarray) -> np.ndarray:
+        left = np.subtract(self._y, offset.reshape(-1, *self._y.shape), dtype=offset.dtype)
+        return self.task.whitened(left, 1)
 
     def _tensors(self, v: np.ndarray) -> Tensors:
         """The readout's tensors, from matrices with one row for each column of J."""
@@ -178,7 +184,12 @@ class Collapsed(Likelihood):
         return math.sqrt(self._variance) * ridge.root(self._matrix(f, features))
 
     def given(self, kept: Tensors, points: np.ndarray) -> Given:
-        means, weights = self.means(kept, points), part(kept, "draws")
+        means = self.means(kept, points)
+        return Given(means, means, self.variances(part(kept, "draws"), points))
+
+    def variances(self, weights: Tensors, points: np.ndarray) -> np.ndarray:
+        """Those of f under the readout's law, for each draw of the other weights."""
+        count = len(next(iter(weights.values())))
         each = self.model.program.width + 2 * (self._units + len(self._y)) * len(self._y[0])
         parts = list(blocks(len(points), each))
 
@@ -187,8 +198,8 @@ class Collapsed(Likelihood):
             roots = (self._roots(ridge, weights, rows, points[some]) for some in parts)
             return np.hstack([np.vecdot(F, F) for F in roots])
 
-        found = in_batches(variances, len(means), self.work + parts[0].stop * each)
-        return Given(means, means, found.repeat(self._columns, axis=1).reshape(means.shape))
+        found = in_batches(variances, count, self.work + parts[0].stop * each)
+        return found.repeat(self._columns, axis=1).reshape(count, -1, *self.net.output_shape)
 
     def covariance(self, kept: Tensors, points: np.ndarray) -> np.ndarray:
         weights, total = part(kept, "draws"), np.zeros(())

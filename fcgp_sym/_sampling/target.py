@@ -64,6 +64,10 @@ class Target(Stateful):
         """The draws that these rows stand for."""
         raise NotImplementedError
 
+    def tensors(self, kept: Tensors) -> Tensors:
+        """The weights of some draws, or what stands for them."""
+        return part(kept, "draws")
+
     def outputs(self, kept: Tensors, points: np.ndarray, *, jointly: bool = True) -> np.ndarray:
         """f for each draw. If not ``jointly``, only each point's own distribution need be right."""
         raise NotImplementedError
