@@ -13,7 +13,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 
 import sympy as sp
@@ -154,6 +154,7 @@ def _fraction(mu: Partition, alpha: int) -> tuple[list[int], list[int]]:
     return top, bottom
 
 
+@lru_cache(maxsize=4096, typed=True)
 def weingarten(mu: Partition, n: sp.Expr | int, field: str) -> sp.Expr:
     """The weight of two pairings whose loops have the type mu, in O(n) or U(n) by ``field``.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from .._algebra.moments import Expansion, check_exists
 from .._algebra.pencil import RandomMatrix
@@ -16,6 +17,12 @@ from ..derive._matrices.weingarten import GROUPS, SOURCE, weingarten_equation
 from ._arrays import fixed_symbols, length, named, on_arrays
 from ._scalars import Estimate, Point, points, sampled
 from ._trace import Trace, as_function
+
+_MOST_SHOWN = 12  # Weingarten functions; derive.weingarten prints all
+_WRITTEN_OUT = (
+    " At numeric sizes SymPy writes out an entry of a product M term by term; "
+    "Trace(M[i:i + 1, j:j + 1]) keeps it whole."
+)
 
 
 class Cumulant(Derivation):
@@ -79,11 +86,14 @@ class Cumulant(Derivation):
         if found.weights:
             groups = dict.fromkeys(f"{GROUPS[x.field]}({x.size})" for x in found.weights)
             weights = sorted(found.weights, key=lambda x: (x.field, str(x.size), sum(x.mu), x.mu))
+            many = len(weights) > _MOST_SHOWN
+            shown = tuple(weingarten_equation(x.mu, x.size, x.field) for x in weights[:_MOST_SHOWN])
             yield Step(
                 "The rows and the columns of a Haar matrix pair separately. The lengths of the "
                 "loops that the two pairings form give their weight, a Weingarten function of "
-                f"{' or '.join(groups)}:",
-                tuple(weingarten_equation(x.mu, x.size, x.field) for x in weights),
+                f"{' or '.join(groups)}. "
+                + (f"Of the {len(weights)} needed, the first are" if many else "These are"),
+                shown,
                 assumed=SOURCE,
             )
         if degrees := tuple(x for x in self._degrees if x is not sp.true):
@@ -210,7 +220,10 @@ def cumulant(*traces: Any, max_work: float = MAX_WORK) -> Cumulant:
     try:
         return Cumulant(tuple(sp.Trace(x) if x.is_Matrix else x for x in traces), limit)
     except (TooMuchWorkError, RecursionError):
+        entries = len(sp.Tuple(*traces).atoms(MatrixElement)) > 20
         raise ValueError(
             f"These traces are past the limit max_work={limit:g} (work of 1e5 takes a few "
             "seconds); lower the powers, raise max_work, or use rmt.trace for the leading order."
+            + _WRITTEN_OUT
+            * entries
         ) from None

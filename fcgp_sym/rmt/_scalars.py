@@ -1,5 +1,6 @@
 """Traces, entries and determinants on arrays: at the user's values, and on sampled matrices."""
 
+import cmath
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -58,7 +59,8 @@ class Point:
             raise ValueError(f"values lacks {names}; give a value for each symbol.")
         if not value.is_finite:
             raise ValueError(f"{scalar} is not finite at these values.")
-        number = complex(value)
+        if not cmath.isfinite(number := complex(value)):
+            raise ValueError(f"A value of {value.evalf(3)} is too large for a float; use expr.")
         return number if number.imag else number.real
 
     def arrays(self, expr: sp.Basic) -> dict[sp.MatrixExpr, np.ndarray]:
@@ -67,9 +69,12 @@ class Point:
             raise ValueError(f"values lacks {', '.join(missing)}; give an array for each.")
         matrices = expr.atoms(sp.MatrixSymbol) - expr.atoms(RandomMatrix)
         found = {x: array_of(x, self._real, self.number).matrix for x in matrices}
-        found |= {x: _table(x) for x in expr.atoms(sp.ImmutableMatrix)}
+        found |= {x: self._table(x) for x in expr.atoms(sp.ImmutableMatrix)}
         parts = {x: part for x, part in self._imaginary.items() if x in found}
         return found | {x: found[x] + 1j * part.matrix for x, part in parts.items()}
+
+    def _table(self, matrix: sp.ImmutableMatrix) -> np.ndarray:
+        return np.array([[self.number(x) for x in row] for row in matrix.tolist()])
 
     def written_out(self, expr: sp.Expr) -> sp.Expr:
         """The expression with each sum over indices as its terms."""
@@ -98,10 +103,6 @@ class Point:
         found = {x: complex(self.scalar(x, known)) for x in _parts(expr)}
         exact = {x: sp.Rational(z.real) + sp.I * sp.Rational(z.imag) for x, z in found.items()}
         return self._number(expr.xreplace(exact))
-
-
-def _table(matrix: sp.ImmutableMatrix) -> np.ndarray:
-    return np.array(matrix, dtype=complex if matrix.has(sp.I) else float)
 
 
 def _parts(expr: sp.Basic) -> list[sp.Expr]:
@@ -133,11 +134,8 @@ def points(
         )
     reals = given | {x.name: array.real for x, array in parts.items()}
     arrays, fixed = read_values(reals, symbols, sorted(matrices, key=str))
-    imaginary = read_values(
-        {x: z.imag for x, z in parts.items() if z.imag.any()},
-        (),
-        [x for x, z in parts.items() if z.imag.any()],
-    )[1]
+    imaginaries = {x: array.imag for x, array in parts.items() if array.imag.any()}
+    _, imaginary = read_values(imaginaries, (), list(imaginaries))
     grid = np.empty(arrays[0].shape if arrays else (), dtype=object)
     for place in np.ndindex(grid.shape):
         at = {x: exact_value(x, array[place]) for x, array in zip(symbols, arrays, strict=True)}

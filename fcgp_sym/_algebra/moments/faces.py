@@ -1,6 +1,6 @@
 """The rings of fixed letters that are left when all others are paired, as SymPy expressions."""
 
-from itertools import groupby
+from itertools import accumulate, groupby
 
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
@@ -87,27 +87,23 @@ class Faces:
     def _entry(self, part: MatrixSlice) -> sp.Expr:
         parent, i, j = part.parent, part.rowslice[0], part.colslice[0]
         if _is_table(parent):
-            return MatrixElement(parent.doit().as_explicit(), i, j)
-        return MatrixElement(parent, i, j)
+            return sp.expand(MatrixElement(parent.doit().as_explicit(), i, j), deep=False)
+        if not (stretches := _stretches(parent)):
+            return MatrixElement(parent, i, j)
+        if not (i.is_Integer and parent.rows.is_Integer):
+            return _delta(i - j) * MatrixElement(parent, i, i)
+        shares, values = zip(*stretches, strict=True)
+        row = len([end for end in accumulate(shares) if round(end * parent.rows) <= i])
+        return _delta(i - j) * values[row]
 
     def _trace(self, word: list[sp.MatrixExpr]) -> sp.Expr:
         """The trace of a product of fixed matrices, as a number if their entries are known."""
         if all(map(_is_table, word)):
             return sp.expand(sp.prod([matrix.as_explicit() for matrix in word]).trace())
         scalar, product = self._speller.trace(word)
-        inside = list({x for leaf in leaves(product) for x in under_roots(leaf)})
-        if not all(isinstance(x, CovarianceMatrix) for x in inside):
-            return scalar * sp.Trace(product)
-        entry, eigenvalues = diagonal(product), [x.eigenvalue for x in inside]
-        terms = (
-            share * entry.xreplace(dict(zip(eigenvalues, at, strict=True)))
-            for share, at in joint_spectrum(inside)
-        )
-        if (mean := sp.Add(*terms)).has(sp.zoo, sp.nan):
-            raise ValueError(
-                f"traces is singular: {product} inverts a zero eigenvalue. Add a ridge."
-            )
-        return scalar * product.rows * mean
+        if stretches := _stretches(product):
+            return scalar * product.rows * sp.Add(*(share * value for share, value in stretches))
+        return scalar * sp.Trace(product)
 
     def _overlap(self, ring: str) -> sp.Expr:
         """Each selection shifts the index and bounds it. Count the values that come back."""
@@ -127,10 +123,27 @@ class Faces:
         return (same * count).xreplace({dummy: n for n, dummy in whole.items()})
 
 
+def _stretches(product: sp.MatrixExpr) -> list[tuple[sp.Expr, sp.Expr]]:
+    """The shares and the values along the diagonal of a function of covariances, if it is one."""
+    inside = list({x for leaf in leaves(product) for x in under_roots(leaf)})
+    if not all(isinstance(x, CovarianceMatrix) for x in inside):
+        return []
+    entry, eigenvalues = diagonal(product), [x.eigenvalue for x in inside]
+    found = [
+        (share, entry.xreplace(dict(zip(eigenvalues, at, strict=True))))
+        for share, at in joint_spectrum(inside)
+    ]
+    if any(value.has(sp.zoo, sp.nan) for _, value in found):
+        raise ValueError(f"traces is singular: {product} inverts a zero eigenvalue. Add a ridge.")
+    return found
+
+
 def _is_table(matrix: sp.MatrixExpr) -> bool:
-    """Whether it is a product of tables of numbers, or a known part of one."""
-    natural = all(x.exp.is_Integer and x.exp >= 0 for x in matrix.atoms(sp.MatPow))
-    return natural and matrix.has(sp.ImmutableMatrix) and not matrix.free_symbols
+    """Whether it is a product of tables, or a known part of one."""
+    whole = sp.Tuple(matrix)  # a table's own methods look only at its entries
+    natural = all(x.exp.is_Integer and x.exp >= 0 for x in whole.atoms(sp.MatPow))
+    sized = not any(sp.Tuple(*x.shape).free_symbols for x in whole.atoms(sp.MatrixExpr))
+    return natural and sized and whole.has(sp.ImmutableMatrix) and not whole.has(sp.MatrixSymbol)
 
 
 def _delta(difference: sp.Expr) -> sp.Expr:

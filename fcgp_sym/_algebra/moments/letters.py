@@ -4,6 +4,8 @@ A word is a product, and a ring is the trace of one. Whatever else stands in a p
 is a letter too, so that a monomial is just a sorted tuple of strings.
 """
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,8 +81,8 @@ Leaf = sp.MatrixExpr | Selection | Scalar
 class Alphabet:
     """The letters of one question, and the work that is left for it."""
 
-    def __init__(self, max_work: float) -> None:
-        self.work_left = max_work
+    def __init__(self, max_work: float, report: Callable[[float], object]) -> None:
+        self.work_left, self._report = max_work, report
         self.leaves: list[Leaf] = []
         self.wisharts: dict[RandomMatrix, Wishart] = {}
         self.inverted: list[RandomMatrix] = []  # those of them that something divides by
@@ -94,8 +96,12 @@ class Alphabet:
         self._rings: dict[str, Monomial | None] = {}
 
     def spend(self, work: float) -> None:
+        self.afford(work)
         self.work_left -= work
-        if self.work_left < 0:
+        self._report(work)
+
+    def afford(self, work: float) -> None:
+        if work > self.work_left:
             raise TooMuchWorkError
 
     def letter(self, leaf: Leaf, *, real: bool = False, hermitian: bool = False) -> str:
@@ -124,9 +130,10 @@ class Alphabet:
         self._identities |= self.forms(word)
 
     def _select(self, x: str, new: Selection) -> None:
+        """Note the selections that are known to miss this one."""
         if new.entry:
             self._entries.add(x)
-            return
+        self.spend(len(self._selections))
         for y in self._selections:
             old = self.leaf(y)
             gaps = new.start - old.start - old.count, old.start - new.start - new.count
@@ -220,7 +227,7 @@ class Alphabet:
     def _ring(self, word: str) -> str | None:
         """The least of a word's rotations and of its transpose's, once no rotation is reducible."""
         length, twice = len(word), word * 2
-        if any(part in twice for part in self._zeros):
+        if self._zeros and not self._zeros.isdisjoint(map(operator.add, word, twice[1:])):
             return None
         for part in self._identities:
             if len(part) <= length and (at := twice.find(part)) >= 0:

@@ -76,7 +76,7 @@ class MatrixReader:
             return {"": sp.S.One} if node.is_Identity else {}
         if isinstance(node, sp.MatrixSymbol | sp.OneMatrix):
             return {self._leaf(node): sp.S.One}
-        if isinstance(node, sp.MatrixBase) and all(x.is_number for x in node):
+        if isinstance(node, sp.MatrixBase) and not sp.Tuple(node).has(sp.MatrixSymbol):
             return {self._leaf(rationalise(node)): sp.S.One}
         if isinstance(node, sp.Transpose):
             return {alphabet.transpose(w): c for w, c in self.read(node.arg).items()}
@@ -178,6 +178,12 @@ class MatrixReader:
             return word
         alphabet, x = self.alphabet, word[0]
         leaf, (rows, cols) = alphabet.leaf(x), alphabet.shape(x)
+        if isinstance(leaf, Ginibre) and rows == cols:
+            raise ValueError(
+                f"This moment does not exist: traces inverts the square Gaussian matrix {leaf}, "
+                "and the inverse of its Wishart matrix has no mean. Give it more columns than "
+                "rows, or add a ridge and use rmt.trace."
+            )
         if isinstance(leaf, Ginibre):
             if word[1:2] != alphabet.adjoint(x) or not (
                 wishart := alphabet.wishart(x, inverted=True)

@@ -148,12 +148,18 @@ class Pairings:
         return total
 
     def _check_size(self, rings: Monomial) -> None:
-        """Refuse at once what must pass the limit: k pairs cut a ring in every partition of k."""
-        counts = [sum(isinstance(self.alphabet.leaf(x), RandomMatrix) for x in r) for r in rings]
-        pairs = max(counts, default=0) // 2
-        least = sum(counts) ** 3 / 50 + int(sp.partition(min(pairs, 1000))) * pairs**2 * (pairs > 9)
-        if least > self.alphabet.work_left:
-            self.alphabet.spend(least)
+        """Refuse at once what must pass the limit.
+
+        k pairs cut a ring in every partition of k, and the Weingarten functions of degree k solve
+        a triangular system in those partitions, once for each.
+        """
+        leaves = [[*map(self.alphabet.leaf, ring)] for ring in rings]
+        counts = [sum(isinstance(x, RandomMatrix) for x in ring) for ring in leaves]
+        haar = Counter(x for ring in leaves for x in ring if isinstance(x, Haar))
+        pairs, degree = max(counts, default=0) // 2, max(haar.values(), default=0) // 2
+        self.alphabet.afford(sum(counts) ** 3 / 50)
+        if max(pairs, degree) > 9:
+            self.alphabet.afford(sp.partition(pairs) * pairs**2 + sp.partition(degree) ** 3 / 100)
 
     def _note_orders(self, rings: Monomial) -> None:
         """Note by which power of a Wishart matrix's least eigenvalue a product is divided.

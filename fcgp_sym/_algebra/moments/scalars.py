@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import is_dataclass
 from functools import reduce
+from itertools import starmap
 
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from ..pencil import Gaussian, Ginibre, RandomMatrix
 from ..pencil.expressions import same_size
+from .determinants import Power, determinants_in, factored
 from .letters import Alphabet, Monomial, Range, Selection, Tilt
 from .matrices import MatrixReader, Words
 
@@ -36,8 +38,12 @@ class ScalarReader:
             return {(): self.matrices.plain(node)}
         if node.is_Add:
             return _sum(map(self.read, node.args))
+        factors = sp.Mul.make_args(node)
+        if powers := [power for factor in factors for power in determinants_in(factor)]:
+            others = [self.read(factor) for factor in factors if not determinants_in(factor)]
+            return self._product([self._determinants(powers), *others])
         if node.is_Mul:
-            return self._product(map(self.read, node.args))
+            return self._product(map(self.read, factors))
         if isinstance(node, sp.Trace):
             same_size(node, *node.arg.shape, "a trace needs a square matrix")
             return self._trace(self.matrices.read(node.arg), node.arg.rows)
@@ -66,12 +72,9 @@ class ScalarReader:
 
     def _power(self, node: sp.Expr) -> Polynomial:
         base, exponent = node.as_base_exp()
-        if exponent.is_Integer:
-            self.alphabet.spend(int(exponent) ** 2 / 100)
-            if isinstance(base, sp.Determinant) and base.has(RandomMatrix):
-                return self._determinant(base.arg, int(exponent))
         # Each copy is read by itself, so that its sums have their own indices.
         if exponent.is_Integer and exponent > 1:
+            self.alphabet.spend(int(exponent) ** 3 / 1000)
             if isinstance(base, sp.Abs) and exponent.is_even:
                 copies = (self.read(base.args[0]) for _ in range(exponent))
                 return self._product(
@@ -114,28 +117,34 @@ class ScalarReader:
         )
         return self._trace(self.matrices.between(rows, self.matrices.read(matrix), cols), sp.S.One)
 
+    def _determinants(self, powers: list[Power]) -> Polynomial:
+        for matrix, _ in powers:
+            same_size(matrix, *matrix.shape, "a determinant needs a square matrix")
+        scalar, left = factored(powers)
+        if scalar.has(sp.zoo, sp.nan):
+            raise ValueError("traces is singular: it divides by a determinant that is zero.")
+        return self._product([self.read(scalar), *starmap(self._determinant, left.items())])
+
     def _determinant(self, matrix: sp.MatrixExpr, power: int) -> Polynomial:
-        size = matrix.rows
-        same_size(matrix, size, matrix.cols, "a determinant needs a square matrix")
+        words, size = self.matrices.read(matrix), matrix.rows
         if not size.is_Integer:
             raise ValueError(
                 f"A determinant needs a numeric size, but {matrix} has {size} rows; put a number "
                 "in its place. Other sizes may stay symbols."
             )
-        if isinstance(matrix, sp.MatPow) and matrix.exp.is_Integer:
-            return self._determinant(matrix.base, power * int(matrix.exp))
-        self.alphabet.spend(int(size) ** 2)
-        if wishart := self._of_wishart(matrix, power):
-            return wishart
+        self.alphabet.spend(int(size) * abs(power))
+        if gaussian := self._wishart_factor(words, inverted=power < 0):
+            (coefficient,) = words.values()
+            tilt = {(self.alphabet.letter(Tilt(gaussian, power)),): sp.S.One}
+            return self._product([tilt, self.read(coefficient ** (size * power))])
         if power < 0:
             raise ValueError(
                 f"traces divides by the determinant of {matrix}, but it may only divide by that of "
                 "a Wishart matrix, X * X.adjoint() with a wide X."
             )
-        self.alphabet.spend(int(sp.partition(size)) * int(size) ** 2)
+        self.alphabet.spend(int(sp.partition(min(size, 100))) * int(size) ** 2)
         # Newton's identities give the elementary symmetric functions from the traces of powers.
-        words, raised = self.matrices.read(matrix), {"": sp.S.One}
-        traces, elementary = [], [{(): sp.S.One}]
+        raised, traces, elementary = {"": sp.S.One}, [], [{(): sp.S.One}]
         for k in range(1, size + 1):
             raised = self.matrices.times(raised, words)
             traces.append(self._trace(raised, size))
@@ -145,29 +154,14 @@ class ScalarReader:
             elementary.append(_sum(map(self._product, terms)))
         return self._product([elementary[-1]] * power)
 
-    def _of_wishart(self, matrix: sp.MatrixExpr, power: int) -> Polynomial | None:
-        """The determinant of ``x x*``, between square fixed matrices, only changes the law of x."""
-        scalar, factors = matrix.as_coeff_matrices() if matrix.is_MatMul else (1, [matrix])
-        random = [k for k, factor in enumerate(factors) if factor.has(RandomMatrix)]
-        if not random:
+    def _wishart_factor(self, words: Words, *, inverted: bool) -> Ginibre | None:
+        """The x of a multiple of ``x x*``, whose determinant only changes the law of x."""
+        if len(words) != 1 or len(word := next(iter(words))) != 2:
             return None
-        inside = factors[random[0] : random[-1] + 1]
-        fixed = factors[: random[0]] + factors[random[-1] + 1 :]
-        if len(words := self.matrices.read(sp.MatMul(*inside))) != 1:
+        x, leaf = word[0], self.alphabet.leaf(word[0])
+        if not isinstance(leaf, Ginibre) or word[1] != self.alphabet.adjoint(x):
             return None
-        ((word, coefficient),) = words.items()
-        if len(word) != 2 or any(factor.shape != matrix.shape for factor in fixed):
-            return None
-        x, gaussian = word[0], self.alphabet.leaf(word[0])
-        if word[1] != self.alphabet.adjoint(x) or not isinstance(gaussian, Ginibre):
-            return None
-        if not self.alphabet.wishart(x, inverted=power < 0):
-            return None
-        rest = sp.Determinant(sp.MatMul(*fixed).doit()) if fixed else 1
-        rest = ((scalar * coefficient) ** matrix.rows * rest) ** power
-        return self._product(
-            [{(self.alphabet.letter(Tilt(gaussian, power)),): sp.S.One}, self.read(rest)]
-        )
+        return leaf if self.alphabet.wishart(x, inverted=inverted) else None
 
     def _summed(self, body: sp.Expr, limits: tuple[sp.Tuple, ...]) -> Polynomial:
         """SymPy writes an entry of a product as a sum. The last of the limits is the outermost."""

@@ -11,6 +11,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.polys.rings import PolyElement
 
 from ..._base.checks import rationalise
+from ..._base.progress import progress
 from ..pencil import Haar
 from ..weingarten import weingarten
 from .faces import Faces, summed
@@ -29,19 +30,18 @@ class Expansion:
     """
 
     def __init__(self, arguments: Sequence[sp.Expr], max_work: float) -> None:
-        alphabet, question = Alphabet(max_work), rationalise(sp.Tuple(*arguments))
-        reader = ScalarReader(alphabet, question)
-        polynomials = [_tally(alphabet, reader.read(argument)) for argument in question]
-        leaves = list(alphabet.leaves)
-        self.real, self.selections = (
-            reader.matrices.real,
-            [x for x in leaves if isinstance(x, Selection)],
-        )
+        question = rationalise(sp.Tuple(*arguments))
+        with progress(desc="pairing", unit=" work", unit_scale=True) as bar:
+            alphabet = Alphabet(max_work, bar.update)
+            reader = ScalarReader(alphabet, question)
+            polynomials = [_tally(alphabet, reader.read(argument)) for argument in question]
+            pairings = Pairings(alphabet)
+            self.tally = _cumulant(pairings, polynomials)
+        self.real = reader.matrices.real
+        self.selections = [x for x in alphabet.leaves if isinstance(x, Selection)]
         self.wishart = bool(alphabet.wisharts)
         entries = any(x.entry for x in self.selections) or question.has(sp.Determinant, sp.Sum)
         self.has_genus = not (self.wishart or entries or question.has(Haar))
-        pairings = Pairings(alphabet)
-        self.tally = _cumulant(pairings, polynomials)
         self.exists = pairings.conditions()
         faces = Faces(alphabet)
         self._values: dict[str, sp.Expr | Weight | Range] = {}
@@ -177,11 +177,13 @@ def _fraction(terms: Mapping[sp.Expr, Counter[tuple[sp.Expr, ...]]], *, factor: 
         if all(not total.rem(polynomial[divisor]) for total in sums.values()):
             sums = {term: total.quo(polynomial[divisor]) for term, total in sums.items()}
             common[divisor] -= 1
-    return _numerator(sums, factor) / sp.Mul(*common.elements()) if sums else sp.S.Zero
+    if not sums:
+        return sp.S.Zero
+    return sp.Mul(*_numerator(sums, factor), *(x**-k for x, k in common.items()))
 
 
-def _numerator(sums: dict[sp.Expr, PolyElement], factor: bool) -> sp.Expr:
-    """With what all its terms share in front."""
+def _numerator(sums: dict[sp.Expr, PolyElement], factor: bool) -> tuple[sp.Expr, sp.Expr]:
+    """What all the terms share, and the rest."""
     monomials, numbers = zip(*(x for total in sums.values() for x in total.items()), strict=True)
     ring = next(iter(sums.values())).ring
     number = math.gcd(*(x.numerator for x in numbers)), math.lcm(*(x.denominator for x in numbers))
@@ -190,4 +192,4 @@ def _numerator(sums: dict[sp.Expr, PolyElement], factor: bool) -> sp.Expr:
     if factor and len(sums) == 1 and len(monomials) <= _MOST_FACTORED:
         rests = {term: sp.factor(rest) for term, rest in rests.items()}
     total = sp.Add(*(rest * term for term, rest in rests.items()))
-    return ring.term_new(*shared).as_expr() * total
+    return ring.term_new(*shared).as_expr(), total
