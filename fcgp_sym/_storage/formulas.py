@@ -47,7 +47,7 @@ _CONSTANTS += " GoldenRatio Catalan BooleanTrue BooleanFalse"
 _UNEVALUATED = "Add Mul Pow Mod Equality Unequality LessThan StrictLessThan GreaterThan"
 _UNEVALUATED += " StrictGreaterThan Derivative"
 _BARE = "Sum Product Integral Order MatAdd MatMul MatPow Inverse Transpose Adjoint Trace"
-_BARE += " Determinant BlockMatrix HadamardProduct KroneckerProduct"
+_BARE += " Determinant BlockMatrix BlockDiagMatrix HadamardProduct KroneckerProduct"
 _PLAIN = "Tuple And Or Not Indexed IndexedBase Idx Lambda Limit Subs UnevaluatedExpr MatrixSymbol"
 _PLAIN += " Identity ZeroMatrix OneMatrix ImmutableDenseMatrix ImmutableSparseMatrix Dict"
 

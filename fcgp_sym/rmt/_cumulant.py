@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from sympy.matrices.expressions.matexpr import MatrixElement
 
 from .._algebra.moments import Expansion, check_exists
 from .._algebra.pencil import RandomMatrix
@@ -14,15 +13,11 @@ from .._algebra.wick.diagrams import MAX_WORK, TooMuchWorkError
 from .._base.checks import integer, positive
 from ..derive._core.derivation import Derivation, Step, equation, recorded
 from ..derive._matrices.weingarten import GROUPS, SOURCE, weingarten_equation
-from ._arrays import fixed_symbols, length, named, on_arrays
+from ._arrays import fixed_symbols, length, named
 from ._scalars import Estimate, Point, points, sampled
 from ._trace import Trace, as_function
 
 _MOST_SHOWN = 12  # Weingarten functions; derive.weingarten prints all
-_WRITTEN_OUT = (
-    " At numeric sizes SymPy writes out an entry of a product M term by term; "
-    "Trace(M[i:i + 1, j:j + 1]) keeps it whole."
-)
 
 
 class Cumulant(Derivation):
@@ -141,7 +136,7 @@ class Cumulant(Derivation):
     def _value(self, powers: list[sp.MatPow], point: Point) -> complex:
         self._check(point)
         for power in powers:
-            on_arrays(power, point.arrays(power), point.number)
+            point.matrix(power, point.arrays(power))
         if all(rule.xreplace(point.at) for rule in self._degrees):
             return point.exactly(self.expr)
         return point.exactly(self._sum.total(point.at))
@@ -220,10 +215,7 @@ def cumulant(*traces: Any, max_work: float = MAX_WORK) -> Cumulant:
     try:
         return Cumulant(tuple(sp.Trace(x) if x.is_Matrix else x for x in traces), limit)
     except (TooMuchWorkError, RecursionError):
-        entries = len(sp.Tuple(*traces).atoms(MatrixElement)) > 20
         raise ValueError(
             f"These traces are past the limit max_work={limit:g} (work of 1e5 takes a few "
             "seconds); lower the powers, raise max_work, or use rmt.trace for the leading order."
-            + _WRITTEN_OUT
-            * entries
         ) from None

@@ -3,7 +3,7 @@
 import cmath
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,12 +69,8 @@ class Point:
             raise ValueError(f"values lacks {', '.join(missing)}; give an array for each.")
         matrices = expr.atoms(sp.MatrixSymbol) - expr.atoms(RandomMatrix)
         found = {x: array_of(x, self._real, self.number).matrix for x in matrices}
-        found |= {x: self._table(x) for x in expr.atoms(sp.ImmutableMatrix)}
         parts = {x: part for x, part in self._imaginary.items() if x in found}
         return found | {x: found[x] + 1j * part.matrix for x, part in parts.items()}
-
-    def _table(self, matrix: sp.ImmutableMatrix) -> np.ndarray:
-        return np.array([[self.number(x) for x in row] for row in matrix.tolist()])
 
     def written_out(self, expr: sp.Expr) -> sp.Expr:
         """The expression with each sum over indices as its terms."""
@@ -88,11 +84,16 @@ class Point:
             return sp.Add(*map(self.written_out, terms))
         return expr.func(*map(self.written_out, expr.args)) if expr.has(sp.Sum) else expr
 
+    def matrix(self, node: sp.MatrixExpr, known: Arrays) -> np.ndarray:
+        """Its coefficients and its tables may themselves have traces and entries."""
+        inner = {x: self.scalar(x, known) for x in _parts(node)}
+        number = (lambda x: self._number(sp.Add(x).xreplace(inner))) if inner else self.number
+        tables = {x: np.reshape([*map(number, x)], x.shape) for x in _tables(node)}
+        return on_arrays(node, {**known, **tables}, number)
+
     def scalar(self, node: sp.Expr, known: Arrays) -> complex:
         """A trace, an entry or a determinant."""
-        inner = {x: self.scalar(x, known) for x in _parts(node.args[0])}
-        number = (lambda x: self._number(sp.Add(x).xreplace(inner))) if inner else self.number
-        matrix = on_arrays(node.args[0], known, number)
+        matrix = self.matrix(node.args[0], known)
         if isinstance(node, MatrixElement):
             return matrix[int(self.number(node.i)), int(self.number(node.j))]
         return np.trace(matrix) if isinstance(node, sp.Trace) else np.linalg.det(matrix)
@@ -100,16 +101,25 @@ class Point:
     def exactly(self, expr: sp.Expr) -> complex:
         """Only the matrices are in floats, so that terms which cancel lose no more digits."""
         expr, known = self.written_out(expr), self.arrays(expr)
-        found = {x: complex(self.scalar(x, known)) for x in _parts(expr)}
-        exact = {x: sp.Rational(z.real) + sp.I * sp.Rational(z.imag) for x, z in found.items()}
-        return self._number(expr.xreplace(exact))
+        return self._number(expr.xreplace({x: _exact(self.scalar(x, known)) for x in _parts(expr)}))
 
 
-def _parts(expr: sp.Basic) -> list[sp.Expr]:
+def _exact(value: complex) -> sp.Expr:
+    return sp.Rational(float(value.real)) + sp.I * sp.Rational(float(value.imag))
+
+
+@lru_cache(maxsize=1024)
+def _parts(expr: sp.Basic) -> tuple[sp.Expr, ...]:
     """The outermost traces, entries and determinants."""
     if isinstance(expr, _OF_MATRICES):
-        return [expr]
-    return list(dict.fromkeys(part for arg in expr.args for part in _parts(arg)))
+        return (expr,)
+    return tuple(dict.fromkeys(part for arg in expr.args for part in _parts(arg)))
+
+
+@lru_cache(maxsize=1024)
+def _tables(matrix: sp.MatrixExpr) -> set[sp.ImmutableMatrix]:
+    whole = sp.Tuple(matrix)
+    return whole.atoms(sp.ImmutableMatrix) - {x.blocks for x in whole.atoms(sp.BlockMatrix)}
 
 
 def points(
@@ -148,7 +158,8 @@ def sampled(
 ) -> Estimate:
     """The joint cumulant of the arguments on sampled matrices, with the jackknife's error."""
     question = sp.Tuple(*map(point.written_out, arguments))
-    random, parts = sorted(question.atoms(RandomMatrix), key=str), _parts(question)
+    random = sorted(question.atoms(RandomMatrix), key=str)
+    parts, fixed = sp.sift(_parts(question), lambda part: part.has(RandomMatrix), binary=True)
     entries = sum(point.number(x.rows * x.cols) for x in random)
     fits_in_memory("The sample", 8 * entries + 2 * draws * len(parts), "lower the sizes or draws")
     known, rows = point.arrays(question), []
@@ -156,7 +167,8 @@ def sampled(
         known |= {x: drawn(x, point.number, generator) for x in random}
         rows.append([point.scalar(part, known) for part in parts])
     names = [sp.Dummy() for _ in parts]
-    plain = question.xreplace(dict(zip(parts, names, strict=True))).xreplace(point.at)
+    numbers = {part: _exact(point.scalar(part, known)) for part in fixed}
+    plain = question.xreplace(numbers | dict(zip(parts, names, strict=True))).xreplace(point.at)
     columns = lambdify(names, plain)(*np.array(rows).T)
     values = np.array([np.broadcast_to(column, draws) for column in columns])
     values = values - values.mean(axis=1, keepdims=True) * (len(values) > 1)

@@ -15,7 +15,7 @@ from ..pencil import (
     leaves,
     under_roots,
 )
-from .letters import Alphabet, Range, Selection
+from .letters import Alphabet, Range, Selection, arcs
 
 
 class Faces:
@@ -33,6 +33,9 @@ class Faces:
         selects = [isinstance(alphabet.leaf(x), Selection) for x in ring]
         if all(selects):
             return self._overlap(ring)
+        cuts = [k for k, x in enumerate(ring) if alphabet.shape(x)[0] == 1]
+        if cuts[1:]:  # a product of numbers, such as v' A v v' v
+            return sp.Mul(*map(self.value, arcs(ring, cuts)))
         if any(selects):
             ways = (self._sliced(way) for way in (ring, alphabet.transpose(ring)))
             word = min(ways, key=lambda way: sp.Tuple(*way).count(sp.Transpose))
@@ -70,10 +73,8 @@ class Faces:
         def starts(k: int) -> bool:
             return role(ring[k]) == "rows" or role(ring[k - 1]) == "cols"
 
-        cuts = list(filter(starts, range(len(ring))))
         factors = []
-        for start, end in zip(cuts, [*cuts[1:], cuts[0] + len(ring)], strict=True):
-            part = (ring * 2)[start:end]
+        for part in arcs(ring, list(filter(starts, range(len(ring))))):
             parts = {name: "".join(run) for name, run in groupby(part, role)}
             size = alphabet.shape(part[0])[role(part[0]) == "rows"]
             parent = self._speller.product([*map(self._matrix, parts.get("matrix", ""))], size)

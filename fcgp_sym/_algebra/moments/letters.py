@@ -7,6 +7,7 @@ is a letter too, so that a monomial is just a sorted tuple of strings.
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import sympy as sp
@@ -33,6 +34,13 @@ class Selection:
     @property
     def shape(self) -> tuple[sp.Expr, sp.Expr]:
         return self.size, self.count
+
+    def precedes(self, other: "Selection") -> bool:
+        return bool((other.start - self.start - self.count).is_nonnegative)
+
+    def holds(self, other: "Selection") -> bool:
+        before = other.start - self.start
+        return bool(before.is_nonnegative and (self.count - before - other.count).is_nonnegative)
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,11 @@ class Wishart(NamedTuple):
 Leaf = sp.MatrixExpr | Selection | Scalar
 
 
+def arcs(ring: str, cuts: list[int]) -> list[str]:
+    """The words that a ring falls into, when it is cut before these places."""
+    return [(ring * 2)[start:end] for start, end in pairwise([*cuts, cuts[0] + len(ring)])]
+
+
 class Alphabet:
     """The letters of one question, and the work that is left for it."""
 
@@ -89,7 +102,7 @@ class Alphabet:
         self._letters: dict[Leaf, str] = {}
         self._transposes: dict[int, int] = {}
         self._conjugates: dict[int, int] = {}
-        self._identities: set[str] = set()  # words of two or three letters
+        self._shorter: dict[str, str] = {}  # what some words of two or three letters equal
         self._zeros: set[str] = set()
         self._selections: list[str] = []
         self._entries: set[str] = set()
@@ -126,19 +139,24 @@ class Alphabet:
             self._select(x, leaf)
         return x
 
-    def _cancel(self, word: str) -> None:
-        self._identities |= self.forms(word)
+    def _cancel(self, word: str, rest: str = "") -> None:
+        """Note that a word is the identity, or equals a shorter one."""
+        ways = str, self.transpose, self.conjugate, self.adjoint
+        self._shorter |= {way(word): way(rest) for way in ways}
 
     def _select(self, x: str, new: Selection) -> None:
-        """Note the selections that are known to miss this one."""
+        """Note the selections that are known to miss this one, to hold it, or to lie in it."""
         if new.entry:
             self._entries.add(x)
         self.spend(len(self._selections))
         for y in self._selections:
             old = self.leaf(y)
-            gaps = new.start - old.start - old.count, old.start - new.start - new.count
-            if any(gap.is_nonnegative for gap in gaps):
+            if new.precedes(old) or old.precedes(new):
                 self._zeros |= self.forms(self.transpose(y) + x)
+            elif old.holds(new):
+                self._cancel(y + self.transpose(y) + x, x)
+            elif new.holds(old):
+                self._cancel(x + self.transpose(x) + y, y)
         self._selections.append(x)
 
     def wishart(self, x: str, *, inverted: bool) -> Wishart | None:
@@ -193,16 +211,16 @@ class Alphabet:
         return {ord(way(x)): way(word) for way in ways}
 
     def reduced(self, word: str) -> str | None:
-        """The word without the parts that are the identity, or None if it is zero."""
+        """The word without the parts that cancel, or None if it is zero."""
         kept = ""
         for x in word:
             kept += x
             if kept[-2:] in self._zeros:
                 return None
-            if kept[-2:] in self._identities:
-                kept = kept[:-2]
-            elif kept[-3:] in self._identities:
-                kept = kept[:-3]
+            if kept[-2:] in self._shorter:
+                kept = kept[:-2] + self._shorter[kept[-2:]]
+            elif kept[-3:] in self._shorter:
+                kept = kept[:-3] + self._shorter[kept[-3:]]
         return kept
 
     def rings(self, word: str) -> Monomial | None:
@@ -220,18 +238,17 @@ class Alphabet:
             k
             for k, x in enumerate(word)
             if word[k - 1] in self._entries or self.transpose(x) in self._entries
-        ] or [0]
-        ends = [*cuts[1:], cuts[0] + len(word)]
-        return [(word * 2)[start:end] for start, end in zip(cuts, ends, strict=True)]
+        ]
+        return arcs(word, cuts or [0])
 
     def _ring(self, word: str) -> str | None:
         """The least of a word's rotations and of its transpose's, once no rotation is reducible."""
         length, twice = len(word), word * 2
         if self._zeros and not self._zeros.isdisjoint(map(operator.add, word, twice[1:])):
             return None
-        for part in self._identities:
+        for part, shorter in self._shorter.items():
             if len(part) <= length and (at := twice.find(part)) >= 0:
-                rest = twice[at + len(part) : at + length]
+                rest = shorter + twice[at + len(part) : at + length]
                 return self._ring(rest) if rest else self.identity(self.shape(part[0])[0])
         back = self.transpose(twice)
         return min([way[k : k + length] for way in (twice, back) for k in range(length)])

@@ -76,8 +76,8 @@ class MatrixReader:
             return {"": sp.S.One} if node.is_Identity else {}
         if isinstance(node, sp.MatrixSymbol | sp.OneMatrix):
             return {self._leaf(node): sp.S.One}
-        if isinstance(node, sp.MatrixBase) and not sp.Tuple(node).has(sp.MatrixSymbol):
-            return {self._leaf(rationalise(node)): sp.S.One}
+        if isinstance(node, sp.MatrixBase):
+            return self._table(node)
         if isinstance(node, sp.Transpose):
             return {alphabet.transpose(w): c for w, c in self.read(node.arg).items()}
         if isinstance(node, sp.Adjoint):
@@ -109,6 +109,17 @@ class MatrixReader:
         real = all(x in self.real or getattr(x, "field", None) == "real" for x in named)
         real &= all(x.is_real for x in scalars) and not node.has(sp.I)
         return self.alphabet.letter(node, real=real)
+
+    def _table(self, node: sp.MatrixBase) -> Words:
+        """One letter, unless its entries are themselves those of matrices."""
+        if not sp.Tuple(node).has(sp.MatrixSymbol):
+            return {self._leaf(rationalise(node)): sp.S.One}
+        rows, cols = (
+            [self.selection(size, k, sp.S.One, entry=True) for k in range(size)]
+            for size in node.shape
+        )
+        transpose = self.alphabet.transpose
+        return _collected((rows[i] + transpose(cols[j]), c) for (i, j), c in node.todok().items())
 
     def _sum(self, node: sp.MatAdd) -> Words:
         if not all(part.is_Matrix for part in node.args):

@@ -45,9 +45,10 @@ def check_exists(matrix: RandomMatrix, condition: sp.Basic) -> None:
     """Refuse the sizes at which a mean diverges, if they are known."""
     if (short := sp.expand(condition.rhs - condition.lhs)).is_positive:
         raise ValueError(
-            f"This moment of the inverse Wishart matrix of {matrix} does not exist: the side of "
-            f"{matrix} that is summed over must be at least {condition.rhs} long, and is "
-            f"{condition.lhs}. Make it longer by {short}, or add a ridge and use rmt.trace."
+            f"This moment of the inverse Wishart matrix of {matrix} does not exist: for each of "
+            f"its terms to have a mean, the side of {matrix} that is summed over must be at least "
+            f"{condition.rhs} long, and it is {condition.lhs}. Make it longer by {short}, or add a "
+            "ridge and use rmt.trace."
         )
 
 

@@ -126,7 +126,7 @@ class ScalarReader:
         return self._product([self.read(scalar), *starmap(self._determinant, left.items())])
 
     def _determinant(self, matrix: sp.MatrixExpr, power: int) -> Polynomial:
-        words, size = self.matrices.read(matrix), matrix.rows
+        words, size = self.matrices.read(matrix), sp.Add(matrix.rows)
         if not size.is_Integer:
             raise ValueError(
                 f"A determinant needs a numeric size, but {matrix} has {size} rows; put a number "

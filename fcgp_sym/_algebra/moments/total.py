@@ -188,8 +188,8 @@ def _numerator(sums: dict[sp.Expr, PolyElement], factor: bool) -> tuple[sp.Expr,
     ring = next(iter(sums.values())).ring
     number = math.gcd(*(x.numerator for x in numbers)), math.lcm(*(x.denominator for x in numbers))
     shared = tuple(map(min, zip(*monomials, strict=True))), ring.domain(*number)
-    rests = {term: total.quo_term(shared).as_expr() for term, total in sums.items()}
+    rests = {total: total.quo_term(shared).as_expr() for total in set(sums.values())}
     if factor and len(sums) == 1 and len(monomials) <= _MOST_FACTORED:
-        rests = {term: sp.factor(rest) for term, rest in rests.items()}
-    total = sp.Add(*(rest * term for term, rest in rests.items()))
+        rests = {total: sp.factor(rest) for total, rest in rests.items()}
+    total = sp.Add(*(rests[total] * term for term, total in sums.items()))
     return ring.term_new(*shared).as_expr(), total

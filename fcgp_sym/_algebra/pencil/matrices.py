@@ -10,6 +10,8 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from ..._base.checks import symbolic
 
+_MOST_TERMS = 16  # of an entry that is written out; the number is arbitrary
+
 
 def _build(cls: type, name: Any, *args: Any) -> Any:
     return sp.Basic.__new__(cls, Str(str(name)), *symbolic(str(name), args))
@@ -74,15 +76,32 @@ class Unitary(Haar):
     field = "complex"
 
 
-def _entry_of_power(power: sp.MatPow, i: sp.Expr, j: sp.Expr, **options: bool) -> sp.Expr:
-    """At a numeric size SymPy would invert the matrix entry by entry: for minutes, at 3 by 8."""
-    if power.exp.is_negative and power.has(RandomMatrix):
-        return MatrixElement(power, i, j)
-    return _sympy_entry(power, i, j, **options)
+def _keep_long_entries_whole(kind: type[sp.MatrixExpr]) -> None:
+    """Make ``M[i, j]`` a ``MatrixElement`` where M is random and its entry would be long.
+
+    SymPy writes out an entry of a product term by term, and inverts a matrix of numeric size entry
+    by entry: for minutes, at 3 by 8. It asks no factor first, so a subclass cannot say this.
+    """
+    written_out = kind._entry
+
+    def entry(matrix: sp.MatrixExpr, i: sp.Expr, j: sp.Expr, **options: Any) -> sp.Expr:
+        if matrix.has(RandomMatrix) and _has_long_entries(matrix):
+            return MatrixElement(matrix, i, j)
+        return written_out(matrix, i, j, **options)
+
+    kind._entry = entry
 
 
-# SymPy asks no argument of an inverse for its entries, so a subclass cannot say this.
-_sympy_entry, sp.MatPow._entry = sp.MatPow._entry, _entry_of_power
+def _has_long_entries(matrix: sp.MatrixExpr) -> bool:
+    if any(x.exp.is_negative and x.has(RandomMatrix) for x in matrix.atoms(sp.MatPow)):
+        return True
+    factors = matrix.as_coeff_matrices()[1] if matrix.is_MatMul else []
+    terms = sp.Mul(*(factor.rows for factor in factors[1:]))
+    return not (terms.is_Integer and terms <= _MOST_TERMS)
+
+
+_keep_long_entries_whole(sp.MatMul)
+_keep_long_entries_whole(sp.MatPow)
 
 
 class CovarianceMatrix(_Named):
