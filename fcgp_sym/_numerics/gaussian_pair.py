@@ -261,7 +261,7 @@ def _closed(f: sp.Expr, g: sp.Expr, centred: bool, sizes: bool = False) -> Any:
     found = sp.Tuple(*terms).xreplace(swaps).replace(Phi, _PHI)
     if not sizes:
         shared = sp.Mul(*(s ** min(x.as_coeff_exponent(s)[1] for x in found) for s in (t.s1, t.s2)))
-        found = [sp.Mul(shared, sp.Add(*(x / shared for x in found)), evaluate=False)]
+        found = [shared * sp.Add(*(x / shared for x in found))]
     found = [x.xreplace({t.sine: _SINE(t.rho)}) for x in found]
     raw = printers.compiled([t.m1, t.m2, t.s1, t.s2, t.rho], found, "numpy")
 

@@ -294,3 +294,13 @@ def test_a_large_mean_does_not_swallow_the_covariance_of_tiny_inputs():
     net = fc.Network(Sum(1 / (1 + sp.exp(-Sum(w[c, s] * x[s], (s, 0, 2)))), (c, 0, 3)))
     X = 1e-7 * np.random.default_rng(0).normal(size=(4, 3))
     np.testing.assert_allclose(fc.kernel(net, X), 4 * X @ X.T / 16, rtol=1e-6)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_shifted_square(sign):
+    """Its closed form is a sum that shares two terms with one of its products."""
+    X = np.random.default_rng(0).normal(size=(4, 3))
+    K = X @ X.T / 3
+    expected = np.outer(1 + K.diagonal(), 1 + K.diagonal()) + 4 * K + 2 * K**2
+    net = fc.FCN(3, 5, activation=lambda z: (z + sign) ** 2)
+    np.testing.assert_allclose(fc.kernel(net, X), expected, rtol=1e-12)
