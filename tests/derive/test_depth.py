@@ -8,6 +8,7 @@ import pytest
 import scipy.special
 import scipy.stats
 import sympy as sp
+from orthogonal import haar
 
 import fcgp_sym as fc
 
@@ -74,14 +75,21 @@ def test_digits():
     assert (float(K), float(V)) == pytest.approx(floats, rel=1e-12)
 
 
-def drawn_networks(name, var_w, var_b, depth, n, draws):
-    """K and the tangent kernel at one input of variance one, by backpropagation."""
+def drawn_networks(name, var_w, var_b, depth, n, draws, inputs=None):
+    """K and the tangent kernel at one input of variance one, by backpropagation.
+
+    With a number of ``inputs``, the hidden layers are orthogonal.
+    """
     rng, (phi, slope), found = np.random.default_rng(0), ARRAYS[name], []
     for _ in range(draws // 100):
         pre, kernels, matrices = [rng.normal(size=(100, n))], [np.ones(100)], []
+        if inputs:
+            pre = [math.sqrt(1 - var_b) * haar(n, inputs, 100, rng)[..., 0] + var_b**0.5 * pre[0]]
         for layer in range(depth):
             h, rows = phi(pre[-1]), n if layer < depth - 1 else 1
-            matrices.append(rng.standard_normal((100, rows, n), "f4") * math.sqrt(var_w / n))
+            orthogonal = inputs and layer < depth - 1
+            W = haar(n, n, 100, rng) if orthogonal else rng.standard_normal((100, rows, n), "f4")
+            matrices.append(W * math.sqrt(var_w / n))
             kernels.append(var_b + var_w * np.mean(h**2, axis=1))
             bias = math.sqrt(var_b) * rng.normal(size=(100, rows))
             pre.append(np.einsum("dij,dj->di", matrices[-1], h) + bias)
@@ -93,6 +101,13 @@ def drawn_networks(name, var_w, var_b, depth, n, draws):
     return np.hstack(found)
 
 
+def statistics(K, Theta, n):
+    """K, Theta, V, B, A and T."""
+    a, b = K - K.mean(), Theta - Theta.mean()
+    samples = np.array([K, Theta, n * a * a, n * a * b, n * b * b, n**2 * a**3])
+    return {"value": samples.mean(axis=1), "error": scipy.stats.sem(samples, axis=1)}
+
+
 @pytest.mark.parametrize(
     ("name", "var_w", "var_b"), [("tanh", 1, 0), ("relu", 1.5, 0.3), ("sigmoid", 30, 0.1)]
 )
@@ -100,10 +115,7 @@ def test_against_drawn_networks(name, var_w, var_b, stored):
     n, depth = 128, 3
 
     def run():
-        K, Theta = drawn_networks(name, var_w, var_b, depth, n, 30_000)
-        a, b = K - K.mean(), Theta - Theta.mean()
-        samples = np.array([K, Theta, n * a * a, n * a * b, n * b * b, n**2 * a**3])
-        return {"value": samples.mean(axis=1), "error": scipy.stats.sem(samples, axis=1)}
+        return statistics(*drawn_networks(name, var_w, var_b, depth, n, 30_000), n)
 
     sampled, options = stored(run), {"var_w": var_w, "var_b": var_b}
     K, V, T = fc.derive.depth_recursion(name, **options).evaluate(depth)
@@ -112,6 +124,49 @@ def test_against_drawn_networks(name, var_w, var_b, stored):
     # The next order in 1/n is a few times depth / n.
     allowed = 4 * sampled["error"] + np.array([0.01, 0.01, 0.05, 0.05, 0.05, 0.1]) * abs(theory)
     np.testing.assert_array_less(abs(theory - sampled["value"]), allowed)
+
+
+@pytest.mark.parametrize(
+    ("name", "var_w", "var_b", "aspect"),
+    [("tanh", 1, 0, 1), ("relu", 1.5, 0.3, 1), ("tanh", 2, 0.2, 2)],
+)
+def test_against_scipys_orthogonal_networks(name, var_w, var_b, aspect, stored):
+    n, depth = 64, 3
+
+    def run():
+        return statistics(*drawn_networks(name, var_w, var_b, depth, n, 20_000, aspect * n), n)
+
+    sampled, options = stored(run), {"var_w": var_w, "var_b": var_b, "orthogonal": True}
+    K, V, T = fc.derive.depth_recursion(name, **options).evaluate(depth, aspect=aspect)
+    tangent = fc.derive.tangent_variance(name, **options).evaluate(depth, aspect=aspect)
+    theory = np.array([*tangent, T])
+    assert theory[[0, 2]] == pytest.approx([K, V], rel=1e-10)
+    allowed = 4 * sampled["error"] + np.array([0.02, 0.02, 0.05, 0.05, 0.05, 0.1]) * abs(theory)
+    np.testing.assert_array_less(abs(theory - sampled["value"]), allowed)
+
+
+def test_orthogonal_tanh(tmp_path):
+    recursion = fc.derive.depth_recursion("tanh", order=2, orthogonal=True)
+    ratios = [V / K**2 for K, V in map(recursion.evaluate, (1, 3, 10, 100))]
+    assert ratios == pytest.approx([0.20211818, 0.22014555, 0.14195404, 0.02384949], abs=1e-8)
+    assert all(recursion.evaluate(1, K0=10.0**-k)[1] >= 0 for k in range(9, 20))
+    for found in recursion, fc.derive.tangent_variance("tanh", orthogonal=True):
+        fc.save(found, tmp_path / "recursion")
+        assert fc.load(tmp_path / "recursion").evaluate(3) == found.evaluate(3)
+        assert "sphere" in found.latex()
+
+
+def test_an_orthogonal_linear_network_keeps_the_norm_that_its_first_layer_leaves():
+    recursion = fc.derive.depth_recursion("linear", order=5, orthogonal=True)
+    assert recursion.evaluate(7) == (1, 0, 0, 0, 0)
+    # With 3n inputs, that is three times a Beta(n / 2, n) variable.
+    n = 10**6
+    factors = [3 * sp.Rational(n + 2 * j, 3 * n + 2 * j) for j in range(5)]
+    exact = fc.derive.cumulants_from_moments([sp.prod(factors[:r]) for r in range(1, 6)])
+    leading = [float(kappa * n**r) for r, kappa in enumerate(exact)]
+    assert recursion.evaluate(7, aspect=3) == pytest.approx(leading, rel=1e-4)
+    # Each hidden layer adds the readout's squared norm to the tangent kernel.
+    assert fc.derive.tangent_variance("linear", orthogonal=True).evaluate(7) == (1, 8, 0, 0, 98)
 
 
 def law(recursion, depth):
@@ -147,6 +202,22 @@ def test_the_large_depth_law_is_where_the_recursion_goes(activation, var_w, orde
     assert [K, *ratios] == pytest.approx(law(recursion, depth), rel=rel)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("activation", "var_w", "order", "depth", "rel"),
+    [
+        ("tanh", 1, 3, 1000, 0.08),
+        ("relu", 2, 4, 2000, 0.005),
+        (sp.sin(z) + sp.sin(z) ** 2 / 4, 1, 2, 1000, 0.05),
+    ],
+)
+def test_the_orthogonal_law_is_where_its_recursion_goes(activation, var_w, order, depth, rel):
+    recursion = fc.derive.depth_recursion(activation, order=order, var_w=var_w, orthogonal=True)
+    K, *others = recursion.evaluate(depth)
+    ratios = [kappa / K**r for r, kappa in enumerate(others, start=2)]
+    assert [K, *ratios] == pytest.approx(law(recursion, depth), rel=rel)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -157,6 +228,7 @@ def test_the_large_depth_law_is_where_the_recursion_goes(activation, var_w, orde
         (lambda: fc.derive.depth_recursion().evaluate(3), "need an activation"),
         (lambda: fc.derive.depth_recursion("relu").evaluate(1000), "pass dps"),
         (lambda: fc.derive.depth_recursion("tanh").evaluate(3, K0=-1), "K0 must be positive"),
+        (lambda: fc.derive.depth_recursion("erf", var_b=2, orthogonal=True).evaluate(1), "K0 is"),
         (lambda: fc.derive.depth_recursion("tanh", order=40), "raise max_order"),
         (lambda: fc.derive.depth_recursion("tanh", var_w=-1), "var_w must be"),
         (lambda: fc.derive.tangent_variance(sp.sign(z)).evaluate(1), "continuous"),

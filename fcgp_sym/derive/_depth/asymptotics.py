@@ -1,5 +1,7 @@
 """The kernel's cumulants at large depth, where the kernel falls to zero as a power."""
 
+from dataclasses import replace
+
 import sympy as sp
 
 from ..._base.rounding import inline
@@ -8,6 +10,7 @@ from ..._numerics.gaussian_table import closed_form
 from .._core.derivation import Derivation, Step, equation
 from .._cumulants.moments import cumulants_from_moments
 from .cumulants import cumulant, next_cumulants, of_unit, unit_symbols
+from .sphere import on_sphere
 from .unit import K, Unit
 
 L, K0 = sp.symbols("L K0", positive=True)
@@ -70,34 +73,53 @@ def _kernel_law(unit: Unit, sides: list[sp.Expr], whole: bool) -> tuple[Step, sp
     return Step(text, (equation("K_next", K + a * K**power), equation(K, law))), law, p
 
 
+def _of_unit(sides: list[sp.Expr], order: int) -> list[sp.Expr]:
+    """The cumulants of one unit at criticality, for a polynomial on each side of zero."""
+    gain = _mean([(f.coeff(z) * z) ** 2 for f in sides]) / K
+    moments = sp.symbols(f"m:{order}", cls=sp.Dummy)
+    values = {m: _mean([f ** (2 * r) for f in sides]) / gain**r for r, m in enumerate(moments, 1)}
+    return [sp.expand(c.xreplace(values)) for c in cumulants_from_moments(moments)]
+
+
 def large_depth(unit: Unit, order: int) -> Derivation:
     if unit.var_b.is_number and unit.var_b != 0:
         raise _no_law("with var_b > 0 the kernel does not fall to zero")
     sides, whole = _sides(unit)
     first, law, p = _kernel_law(unit, sides, whole)
 
-    # In units of K, a small K leaves only the slopes at zero, and the drift a K^p = -1 / (p L).
-    squares = [(f.coeff(z) * z) ** 2 for f in sides]
-    moments = [_mean([f**r for f in squares]) / _mean(squares) ** r for r in range(1, order + 1)]
-    own = [sp.simplify(c) * K**r for r, c in enumerate(cumulants_from_moments(moments), start=1)]
-    shown = tuple(equation(of_unit(r), c) for r, c in enumerate(own[1:], start=2))
-    own[0] -= 0 if p == sp.oo else K ** (1 + p) / (p * L)
-    values = {s: own[r - 1].diff(K, j).subs(K, 1) for s, (r, j) in unit_symbols(order).items()}
+    # A small K leaves only the slopes at zero. But where they are equal, a sphere cancels what they
+    # give, and the next terms lead: those that make K fall.
+    cancels = unit.orthogonal and p != sp.oo and len({f.coeff(z) ** 2 for f in sides}) == 1
+    powers = range(1, 2 * p + 2 if cancels else 2)
+    own = _of_unit([sum(f.coeff(z, k) * z**k for k in powers) for f in sides], order)
+    shown = tuple(equation(of_unit(r), sp.factor(c)) for r, c in enumerate(own[1:], start=2))
 
-    ratios = []
-    for r, formula in enumerate(next_cumulants(order)[1:], start=2):
-        A = sp.Dummy()
-        values[cumulant(r)] = A * L ** (r - 1)
-        gap = sp.expand(formula.xreplace(values) - A * (L + 1) ** (r - 1) * values[of_unit(1)] ** r)
-        (solution,) = sp.solve(gap.coeff(L, r - 2), A)
-        values[cumulant(r)] = solution * L ** (r - 1)
-        ratios.append(equation(cumulant(r) / K**r, values[cumulant(r)]))
+    # Everything is in units of K, and in powers of a small number: the root of K, or else 1 / L.
+    small = sp.Dummy(positive=True)
+    at, step = ({K: small**2}, 2 * p) if cancels else ({K: 1}, 1)
+    depth = (law.subs(L, 1) ** p if cancels else 1) / small**step
+    if p != sp.oo and not cancels:  # the drift of K is a K^p = -1 / (p L)
+        own[0] -= K ** (1 + p) / (p * depth)
+    values = {K: sp.S.One}
+    for name, (r, j) in unit_symbols(order).items():
+        values[name] = sp.expand(own[r - 1].diff(K, j) / K ** (r - j)).subs(at)
+
+    ratios, rules = [], on_sphere(next_cumulants(order), replace(unit, var_b=sp.S.Zero), order)
+    for r, formula in enumerate(rules[1:], start=2):
+        source = sp.expand(formula.xreplace(values | {cumulant(r): 0}))
+        factor, power = source.leadterm(small) if source != 0 else (0, 0)
+        # The ratio is a power of L. Its slope is the source, less r / L times itself if K falls.
+        exponent = 1 - sp.S(power) / step
+        value = factor * small**power * depth / (exponent + r * int(p != sp.oo))
+        values[cumulant(r)] = value
+        in_depth = sp.factor(value / depth**exponent) * L**exponent
+        ratios.append(equation(cumulant(r) / K**r, in_depth))
     expr = sp.Tuple(equation(K, law), *ratios)
     steps = [
         first,
-        Step("With var_b = 0, one unit's cumulants at criticality are led by", shown),
+        Step("With var_b = 0, the leading terms of the activation give a critical unit", shown),
         Step(
-            "Let the r-th cumulant over K^r grow as L^(r - 1), and match the leading power of L in "
+            "Let the r-th cumulant over K^r be a power of L, and match the leading power of L in "
             "its recursion:",
             expr,
             assumed="a power-law ansatz",

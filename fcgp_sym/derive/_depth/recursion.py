@@ -13,7 +13,8 @@ from .._core.derivation import Derivation, Step, equation, recorded
 from .._cumulants.moments import cumulants_from_moments
 from .asymptotics import large_depth
 from .cumulants import cumulant, next_cumulants, of_unit
-from .unit import Unit, along_K, mean, square
+from .sphere import first_layer, on_sphere, sphere_step
+from .unit import Unit, along_K, mean, next_layer, square
 
 MAX_ORDER = 10
 
@@ -27,8 +28,9 @@ class DepthRecursion(Derivation):
     def __init__(self, unit: Unit, order: int) -> None:
         self._unit, self.order = unit, order
         first, *others = next_cumulants(order)
-        self._rule = dict(zip(self._state, [unit.var_b + first, *others], strict=True))
-        expr = sp.Tuple(*(equation(f"{name}_next", f) for name, f in self._rule.items()))
+        gaussian = [unit.var_b + first, *others]
+        self._rule = dict(zip(self._state, on_sphere(gaussian, unit, order), strict=True))
+        expr = next_layer(self._rule)
         moments = sp.symbols(f"m_1:{order + 1}", real=True)
         own = enumerate(cumulants_from_moments(moments), start=1)
         t, mu, other = sp.symbols("t mu Kprm", real=True)
@@ -42,9 +44,11 @@ class DepthRecursion(Derivation):
                 tuple(equation(of_unit(r), sp.expand(c)) for r, c in own),
             ),
             Step(
-                "Let n Lambda(t) be the logarithm of the mean of exp(n t K). Given K the units are "
-                "independent, and for large n the mean over K is the stationary value in K' and mu "
-                "of",
+                "Take Gaussian weights first. "
+                * unit.orthogonal
+                + "Let n Lambda(t) be the logarithm of the mean of exp(n t K). Given K the units "
+                "are independent, and for large n the mean over K is the stationary value in K' "
+                "and mu of",
                 equation(
                     sp.Function("Lambda_next")(t),
                     unit.var_b * t + psi(t, other) - mu * other + Lambda(mu),
@@ -54,19 +58,25 @@ class DepthRecursion(Derivation):
             Step(
                 "Solve for the stationary point order by order in t. With V = n Var(K), T = n^2 "
                 "kappa_3(K) and so on, and a prime for each derivative in K:",
-                expr,
+                next_layer(dict(zip(self._state, gaussian, strict=True))),
             ),
         ]
+        if unit.orthogonal:
+            steps += [sphere_step(unit, order), Step("So orthogonal weights give", expr)]
         super().__init__(f"The kernel's cumulants through depth, to order {order}", expr, steps)
 
     @property
     def _state(self) -> list[sp.Symbol]:
         return [cumulant(r) for r in range(1, self.order + 1)]
 
-    def evaluate(self, depth: int, K0: Scalar = 1, *, dps: int | None = None) -> tuple[Any, ...]:
+    def evaluate(
+        self, depth: int, K0: Scalar = 1, *, aspect: Scalar = 1, dps: int | None = None
+    ) -> tuple[Any, ...]:
         """``(K, V, T, ...)`` after ``depth`` hidden layers, the first of which has the variance K0.
 
-        An output whose variance is this K has the cumulants ``(2r - 1)!!`` times those of K.
+        A Gaussian readout whose variance is this K has the cumulants ``(2r - 1)!!`` times those of
+        K. ``aspect`` is the number of inputs over the width; it matters only above one, and only
+        for orthogonal weights.
         """
         unit, powers = self._unit, range(1, self.order + 1)
         moments = sp.symbols(f"m:{self.order}", cls=sp.Dummy)
@@ -78,7 +88,7 @@ class DepthRecursion(Derivation):
                 values[of_unit(r, j + 1)] = sp.expand(along_K(values[of_unit(r, j)]))
         values[of_unit(1)] += unit.var_w * unit.at_zero**2
         rule = {name: formula.xreplace(values) for name, formula in self._rule.items()}
-        return unit.iterate(rule, [K0, *[0] * (self.order - 1)], depth, dps)
+        return unit.iterate(rule, first_layer(unit, K0, aspect, self.order), depth, dps)
 
     @cached_property
     def asymptotics(self) -> Derivation:
@@ -97,6 +107,7 @@ def depth_recursion(
     order: int = 3,
     var_w: Scalar = 1,
     var_b: Scalar = 0,
+    orthogonal: bool = False,
     max_order: int = MAX_ORDER,
 ) -> DepthRecursion:
     """Derive how the first ``order`` cumulants of an MLP's kernel pass through one layer.
@@ -104,7 +115,13 @@ def depth_recursion(
     The kernel is that at one input, and the result is the leading order in 1/width (compare Hanin,
     arXiv 2204.01058). Without an ``activation`` it holds for any. The variances may be symbols.
     The number of terms grows quickly with the order; ``max_order`` is the limit.
+
+    ``orthogonal`` is as in ``fc.MLP``. A layer then passes on the norm of its input, and that part
+    of the fluctuations is gone:
+
+    >>> fc.derive.depth_recursion("relu", order=2, var_w=2, orthogonal=True).evaluate(depth=10)
+    (1.0, 30.0)
     """
     if integer("order", order) > integer("max_order", max_order):
         raise ValueError(f"order={order} is past the limit of {max_order}; raise max_order.")
-    return DepthRecursion(Unit.of(activation, var_w, var_b), int(order))
+    return DepthRecursion(Unit.of(activation, var_w, var_b, orthogonal), int(order))

@@ -9,7 +9,8 @@ from ..._formulas.symbols import Scalar
 from ..._numerics.gaussian_table import normal_mean
 from .._core.derivation import Derivation, Step, equation, recorded
 from .cumulants import cumulant
-from .unit import K, Unit, along_K, mean, primed, square, steepness
+from .sphere import effective, first_layer, q
+from .unit import K, Unit, along_K, mean, next_layer, primed, square, steepness
 
 Theta, A = sp.symbols("Theta A", nonnegative=True)
 V, B, xi = cumulant(2), sp.Symbol("B", real=True), sp.Symbol("xi", real=True)
@@ -47,7 +48,7 @@ class TangentVariance(Derivation):
             B: spread[0, 1],
             A: spread[1, 1],
         }
-        expr = sp.Tuple(*(equation(f"{name}_next", f) for name, f in self._rule.items()))
+        expr = next_layer(self._rule)
         steps = [
             unit.step(),
             Step(
@@ -59,31 +60,59 @@ class TangentVariance(Derivation):
                 assumed="gradient independence",
             ),
             Step(
-                "Let g and chi be the means of u and v, and c_2, c_uv and c_vv their covariances; "
-                "a prime is a derivative in K. The units' own scatter adds to what the layer "
-                "inherits, which passes through the Jacobian of the means:",
+                "Take Gaussian weights first. "
+                * unit.orthogonal
+                + "Let g and chi be the means of u and v, and c_2, c_uv and c_vv their "
+                "covariances; a prime is a derivative in K. The units' own scatter adds to what "
+                "the layer inherits, which passes through the Jacobian of the means:",
                 expr,
             ),
         ]
+        if unit.orthogonal:
+            (less,) = effective(2)
+            shifts = {V: less.subs(q, K - unit.var_b), A: less.xreplace({V: A, q: Theta - K})}
+            self._rule = {name: formula.xreplace(shifts) for name, formula in self._rule.items()}
+            expr = next_layer(self._rule)
+            steps += [
+                Step(
+                    "These hold for a layer of Gaussian weights on top, such as the readout. Such "
+                    "a layer is an orthogonal one times a random scale, chi^2_n / n. One scale "
+                    "multiplies K - var_b on the way forward, and another Theta - K, the part of "
+                    "the layers below, on the way back. Take their variances off:",
+                    tuple(equation(f"{name}_eff", less) for name, less in shifts.items()),
+                ),
+                Step("So orthogonal hidden layers under a Gaussian readout give", expr),
+            ]
         super().__init__("The variance of the tangent kernel through depth", expr, steps)
 
-    def evaluate(self, depth: int, K0: Scalar = 1, *, dps: int | None = None) -> tuple[Any, ...]:
-        """``(K, Theta, V, B, A)`` after ``depth`` hidden layers; the first has the variance K0."""
+    def evaluate(
+        self, depth: int, K0: Scalar = 1, *, aspect: Scalar = 1, dps: int | None = None
+    ) -> tuple[Any, ...]:
+        """``(K, Theta, V, B, A)`` after ``depth`` hidden layers; the first has the variance K0.
+
+        ``aspect`` is as in ``DepthRecursion.evaluate``.
+        """
         u, v = self._unit.var_w * square, self._unit.var_w * steepness
         covariances = (mean(a * b) - mean(a) * mean(b) for a, b in [(u, u), (u, v), (v, v)])
         found = mean(self._unit.next_kernel) - self._unit.var_b, mean(v), *covariances
         values = dict(zip((g, chi, c2, c_uv, c_vv), found, strict=True))
         values |= {primed("g", 1): along_K(mean(u)), primed("chi", 1): along_K(mean(v))}
         rule = {name: formula.xreplace(values) for name, formula in self._rule.items()}
-        return self._unit.iterate(rule, [K0, K0, 0, 0, 0], depth, dps)
+        first, spread = first_layer(self._unit, K0, aspect, 2)
+        return self._unit.iterate(rule, [first, first, spread, 0, 0], depth, dps)
 
 
 @recorded("derive.tangent_variance")
 def tangent_variance(
-    activation: ActivationLike | None = None, *, var_w: Scalar = 1, var_b: Scalar = 0
+    activation: ActivationLike | None = None,
+    *,
+    var_w: Scalar = 1,
+    var_b: Scalar = 0,
+    orthogonal: bool = False,
 ) -> TangentVariance:
     """Derive the leading variance of an MLP's tangent kernel at one input, layer by layer.
 
     The kernel is taken in weights of unit variance, and the readout's variance is ``var_w`` too.
+    ``orthogonal`` is as in ``fc.MLP``: it is for the hidden layers, and the readout stays Gaussian.
     """
-    return TangentVariance(Unit.of(activation, var_w, var_b))
+    return TangentVariance(Unit.of(activation, var_w, var_b, orthogonal))

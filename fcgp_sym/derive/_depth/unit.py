@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import UndefinedFunction
 
-from ..._base.checks import integer, positive
+from ..._base.checks import flag, integer
 from ..._base.precision import to_mpf
 from ..._base.progress import progress
 from ..._codegen.scalar import lambdify
@@ -59,6 +59,11 @@ def primed(name: str, times: int, index: int | str = "") -> sp.Symbol:
     return sp.Symbol(f"{name}{'prm' * times}{index and f'_{index}'}", real=True)
 
 
+def next_layer(rule: dict[sp.Symbol, sp.Expr]) -> sp.Tuple:
+    """A recursion as equations."""
+    return sp.Tuple(*(equation(f"{name}_next", formula) for name, formula in rule.items()))
+
+
 @dataclass(frozen=True)
 class Unit:
     """The activation ``phi`` as a formula in z, and the variances of weights and biases."""
@@ -66,15 +71,22 @@ class Unit:
     phi: sp.Expr
     var_w: sp.Expr
     var_b: sp.Expr
+    orthogonal: bool = False
 
     @staticmethod
-    def of(activation: ActivationLike | None, var_w: Scalar, var_b: Scalar | None) -> "Unit":
+    def of(
+        activation: ActivationLike | None,
+        var_w: Scalar,
+        var_b: Scalar | None,
+        orthogonal: bool = False,
+    ) -> "Unit":
         """Read the arguments. None, or an undefined SymPy function, is any activation."""
         generic = sp.Function("phi") if activation is None else activation
         phi = generic(z) if isinstance(generic, UndefinedFunction) else formula(activation)
         require_moment(phi, 2, f"The activation {phi}")
         var_b = 0 if var_b is None else var_b
-        unit = Unit(phi, as_variance("var_w", var_w), as_variance("var_b", var_b))
+        variances = as_variance("var_w", var_w), as_variance("var_b", var_b)
+        unit = Unit(phi, *variances, flag("orthogonal", orthogonal))
         if unit.var_w == 0:
             raise ValueError("var_w must be positive, not 0.")
         return unit
@@ -95,9 +107,12 @@ class Unit:
     def step(self) -> Step:
         n, j = sp.symbols("n j", integer=True)
         units = sp.Sum(self.phi.xreplace({z: sp.IndexedBase("z")[j]}) ** 2, (j, 1, n))
+        law = "independent and Gaussian, of a variance K"
+        if self.orthogonal:
+            law = "uniform on a sphere, plus Gaussian biases, and each has the variance K"
         return Step(
-            "Given the layer below, a layer's n preactivations z at one input are independent and "
-            "Gaussian, of a variance K. The next layer's variance is random:",
+            f"Given the layer below, a layer's n preactivations z at one input are {law}. The next "
+            "layer's variance is random:",
             equation("K_next", self.var_b + self.var_w * units / n),
         )
 
@@ -123,7 +138,10 @@ class Unit:
         if all(f.is_polynomial() or f.has(sp.Max, sp.Abs) for f in integrands.values()):
             closed = {name: closed_form(f, state[0]) for name, f in integrands.items()}
             if all(form is not None and not form.has(sp.Function) for form in closed.values()):
-                return lambdify(state, [formula.xreplace(closed) for formula in formulas], backend)
+                exact = [formula.xreplace(closed) for formula in formulas]
+                if self.orthogonal:  # so that what a sphere cancels leaves no rounding error
+                    exact = list(map(sp.expand, exact))
+                return lambdify(state, exact, backend)
         function = lambdify([*state, *integrands], list(formulas), backend)
         fs = list(integrands.values())
         if backend == "mpmath":
@@ -133,8 +151,7 @@ class Unit:
     def iterate(
         self, rule: dict[sp.Symbol, sp.Expr], start: Sequence[Scalar], depth: int, dps: int | None
     ) -> tuple[Any, ...]:
-        """The state after ``depth`` layers, in floats or to ``dps`` digits; ``start[0]`` is K0."""
-        start = [positive("K0", start[0]), *start[1:]]
+        """The state after ``depth`` layers, in floats or to ``dps`` digits; it starts with K."""
         depth = integer("depth", depth, minimum=0)
 
         def run(backend: str, number: Callable[[Scalar], Any]) -> Sequence[Any]:
@@ -155,4 +172,6 @@ class Unit:
             values = tuple(map(float, run("numpy", float)))
         if not np.isfinite(values).all():
             raise ValueError("The recursion overflows in floats; pass dps, or lower depth.")
-        return values
+        # A variance that a sphere cancels may be rounded to just below zero.
+        pairs = zip(rule, values, strict=True)
+        return tuple(max(value, 0.0) if name.is_nonnegative else value for name, value in pairs)
