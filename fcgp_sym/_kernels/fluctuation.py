@@ -1,11 +1,12 @@
 """What one channel adds to a network's kernel, at quadrature nodes over that channel.
 
-The fourth cumulant is the covariance of these contributions.
+The fourth cumulant is the covariance of these contributions. An orthogonal tensor with M rows or
+columns takes away that of a Gaussian vector's outer product, over M.
 """
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, reduce
 from typing import Any
 
@@ -17,14 +18,14 @@ from .._base.errors import ApproximationWarning
 from .._base.progress import progress
 from .._codegen.activation import compiled
 from .._formulas.activations import z
-from .._formulas.structure.wide import OWN, Field, Node
+from .._formulas.structure.wide import OWN, Field, Node, of_tensor
 from .._formulas.symbols import Size
 from .._networks.network import Network
 from .._numerics.covariance import principal, symmetric_root
 from .._numerics.sobol import REPLICAS, Nodes, standard_error
 from .bias import Values, bias
 from .recursion import Block, recursion
-from .response import Factors, responses
+from .response import Factors, Response, responses
 
 _FIRST_NODES, _CANCELLATION, _SOBOL_AXES = 2**17, 0.01, 24
 _ALL = slice(None)
@@ -93,6 +94,14 @@ class Contribution:
         return total
 
 
+def _terms(found: list[Response], value: Values, points: int) -> list[tuple[np.ndarray, ...]]:
+    """Those of a ``Contribution``, for fields with these values."""
+    products: dict[Factors, np.ndarray] = {(): np.ones((points, 1))}
+    for factors in {side for response in found for side in response[2:]} - {()}:
+        products[factors] = reduce(np.multiply, (value(field)[p] for field, p in factors))
+    return [(r.weight, products[r.left], products[r.right]) for r in found]
+
+
 class DeepChannels:
     """One channel of each column of a deep network, as a function of ``size`` standard normals.
 
@@ -106,16 +115,19 @@ class DeepChannels:
         (self._graph, self._columns), self._points = found, points
         self._recursion = recursion(net, self._graph)
         self._block, sizes = Block(self._recursion, points), self._recursion.sizes
-        own = (Node(OWN, Field(n), Field(n)) for column in self._columns for n in column.layers)
+        layers = [n for column in self._columns for n in column.layers]
+        layers += sorted({*self._graph.spheres.values()} - {*layers})  # an orthogonal readout
+        own = (Node(OWN, Field(n), Field(n)) for n in layers)
         self._own = [node for node in own if node in self._graph.rules]
+        self._parts = [of_tensor(n, w) for w, n in self._graph.spheres.items()]
         self._plan = self._recursion.planned(
-            {x: np.arange(sizes[x.left.layer] ** 2) for x in self._own}
+            {x: np.arange(sizes[x.left.layer] ** 2) for x in self._own + self._parts}
         )
         floats = 4 * len(points) ** 2 * sum(map(len, self._plan.pairs.values()))
         fits_in_memory(
             "The preactivations' covariance", floats, "use fewer points or smaller inputs"
         )
-        self._roots = [principal(K) for K in self._covariances(self._block)]
+        self._roots = [principal(K) for K in self._covariances(self._own, self._block)]
         ranks = [F.shape[1] + len(F) // len(points) for F, _ in self._roots]
         self._ends = np.cumsum([0, *ranks])
         self.size = int(self._ends[-1])
@@ -123,10 +135,12 @@ class DeepChannels:
         entries = len(points) ** 2 * self._recursion.plan.widest
         self.groups = 2 ** int(np.clip(math.log2(CACHED / entries), 2, 8))
 
-    def _covariances(self, other: Block | None, block: Block | None = None) -> list[np.ndarray]:
+    def _covariances(
+        self, nodes: list[Node], other: Block | None, block: Block | None = None
+    ) -> list[np.ndarray]:
         """Each field's, by (position, point) on both axes; or for each point alone."""
-        values, found = self._recursion.run(self._plan, block or self._block, other, self._own), []
-        for node in self._own:
+        values, found = self._recursion.run(self._plan, block or self._block, other, nodes), []
+        for node in nodes:
             P = self._recursion.sizes[node.left.layer]
             K = values[node].reshape(P, P, *values[node].shape[1:])
             found.append(
@@ -145,6 +159,29 @@ class DeepChannels:
             : np.clip(np.count_nonzero(shares), 1, _SOBOL_AXES)
         ]
         return (best[:, None] == np.arange(self.size)).astype(float)
+
+    @cached_property
+    def _spheres(self) -> list[tuple[int, int, np.ndarray]]:
+        """For each orthogonal tensor: its layer, its first number, and the map to its own field.
+
+        That field has the covariance which the tensor gives, and is as near to the layer's as can
+        be. So the two terms, which nearly cancel, have nearly the same errors of quadrature.
+        """
+        found, layers = [], [node.left.layer for node in self._own]
+        for node, K in zip(self._parts, self._covariances(self._parts, self._block), strict=True):
+            at = layers.index(node.left.layer)
+            vectors = self._roots[at][0] / np.linalg.norm(self._roots[at][0], axis=0)
+            shape = len(K) // len(self._points), len(self._points), vectors.shape[1]
+            found.append((layers[at], self._ends[at], (symmetric_root(K) @ vectors).reshape(shape)))
+        return found
+
+    def constraints(self, white: np.ndarray) -> Iterator[Contribution]:
+        """What each orthogonal tensor takes away on ``points``. The counts are negative."""
+        for w, (layer, start, F) in zip(self._graph.spheres, self._spheres, strict=True):
+            y = np.tensordot(F, white[:, start : start + F.shape[2]], (2, 1))
+            own = [r for r in self.on_points.to_spheres if r.layer == layer]
+            if terms := _terms(own, lambda _, y=y: y, len(self._points)):
+                yield Contribution(-1 / float(w.dimension), 1, terms)
 
     def expansion_parameter(self, nodes: Nodes) -> float:
         """The relative mean square of a channel's term in a variance, over the width.
@@ -176,7 +213,11 @@ class DeepChannels:
         if X is None:
             return _OnPoints(self, self._block, maps)
         new = Block(self._recursion, X)
-        parts = self._roots, self._covariances(new), self._covariances(None, new)
+        parts = (
+            self._roots,
+            self._covariances(self._own, new),
+            self._covariances(self._own, None, new),
+        )
         for at, ((_, whitening), cross, own) in enumerate(zip(*parts, strict=True)):
             known = (cross.T @ whitening).reshape(len(maps[at]), len(X), -1).swapaxes(0, 1)
             rest = symmetric_root(own - known @ known.mT)
@@ -189,7 +230,7 @@ class _OnPoints:
 
     def __init__(self, channels: DeepChannels, block: Block, maps: list[np.ndarray]) -> None:
         self._channels, self._block = channels, block
-        self.responses = responses(channels._recursion, block)
+        self.responses, self.to_spheres = responses(channels._recursion, block)
         starts = zip(channels._own, channels._ends, maps, strict=False)
         self._maps = {node.left.layer: (start, F) for node, start, F in starts}
 
@@ -219,13 +260,10 @@ class _OnPoints:
     @np.errstate(all="ignore")
     def contributions(self, value: Values) -> list[Contribution]:
         """Those of the columns that have any."""
-        products: dict[Factors, np.ndarray] = {(): np.ones((len(self._block.X), 1))}
-        for factors in {side for response in self.responses for side in response[2:]} - {()}:
-            products[factors] = reduce(np.multiply, (value(field)[p] for field, p in factors))
         found = []
         for count, layers in self._channels._columns:
-            own = (r for r in self.responses if r.layer in layers)
-            terms = [(r.weight, products[r.left], products[r.right]) for r in own]
+            own = [r for r in self.responses if r.layer in layers]
+            terms = _terms(own, value, len(self._block.X))
             found += [Contribution(float(count), len(layers), terms)] if terms else []
         return found
 
@@ -248,7 +286,8 @@ def covariance(
 ) -> tuple[float, float, float]:
     """The sum of ``factor * cumulant(<a>, <b>, <a b>)`` over forms (factor, a, b).
 
-    With it come its standard error, and what it would be if each a and b were fully correlated.
+    With it come its standard error, and what it would be if each a and b were fully correlated and
+    nothing were taken away.
     Nodes are added until the standard error is below ``rtol`` times the result.
     """
     rtol, max_nodes = float(positive("rtol", rtol)), integer("max_nodes", max_nodes)
@@ -269,13 +308,14 @@ def covariance(
                 continue
             *means, size = sums[:4] / blocks
             spreads = np.sqrt(np.abs(sums[4:] / blocks - np.square(means[:2])))
-            bound = float(np.mean(cumulant(0, 0, spreads[0] * spreads[1]) @ factors))
+            added = np.maximum(factors, 0)
+            bound = float(np.mean(cumulant(0, 0, spreads[0] * spreads[1]) @ added))
             values = cumulant(*means) @ factors
             value, error = float(values.mean()), float(standard_error(values))
             if not math.isfinite(value + error):
                 raise ValueError("The cumulant overflows on these points; rescale them.")
             if error <= rtol * max(
-                abs(value), _CANCELLATION * np.mean(cumulant(0, 0, size) @ factors)
+                abs(value), _CANCELLATION * np.mean(cumulant(0, 0, size) @ added)
             ):
                 return value, error, bound
             if used >= max_nodes:

@@ -42,10 +42,11 @@ class _Pass:
     def __init__(self, recursion: Recursion, block: Block) -> None:
         self._recursion, self._graph, self._block = recursion, recursion.graph, block
         self._variances: dict[int, np.ndarray] = {}
+        self.to_spheres: list[Response] = []
 
     def responses(self, plan: Plan, alone: bool) -> Iterator[Response]:
         recursion, block, n = self._recursion, self._block, len(self._block.X)
-        right = None if alone else block
+        graph, right = self._graph, None if alone else block
         values = recursion.run(plan, block, right, keep=plan.pairs)
         adjoints: dict[Any, Any] = defaultdict(float)
         if not alone:
@@ -60,8 +61,13 @@ class _Pass:
             if alone and node == variance(node.left.layer) and node.left.layer in self._variances:
                 add(node, recursion.diagonal(node), self._variances[node.left.layer])
             rule, adjoint = self._graph.rules[node], adjoints.pop(node, None)
-            if adjoint is None or max(self._graph.level[side.layer] for side in node[1:]) < 2:
-                continue  # a layer that reads only the input does not fluctuate
+            if (
+                adjoint is None
+                or max(graph.level[side.layer] for side in node[1:]) < graph.unsteady
+            ):
+                continue
+            if node == variance(node.left.layer) and node.left.layer in graph.spheres.values():
+                self.to_spheres += self._read(node, pairs, adjoint, alone)
             if isinstance(rule, Total):
                 for term, (source, step) in zip(rule.terms, plan.terms[node], strict=True):
                     if source is not None and isinstance(step, Transfer):
@@ -145,7 +151,7 @@ class _Pass:
 
     def _through_mean(self, field: Field, adjoint: np.ndarray) -> None:
         (n, f), mean = field, self._block.mean
-        if self._graph.level[n] < 2:
+        if self._graph.level[n] < self._graph.unsteady:
             return
         if f != z:
             functions = price.averaged(f, sp.S.One)
@@ -173,8 +179,11 @@ def _pulled(
     return total
 
 
-def responses(recursion: Recursion, block: Block) -> list[Response]:
-    """All that a channel of any layer adds to the kernel of a block's points, to first order."""
+def responses(recursion: Recursion, block: Block) -> tuple[list[Response], list[Response]]:
+    """All that a channel of any layer adds to the kernel of a block's points, to first order.
+
+    Then the same for an outer product that is added to the covariance of an orthogonal layer.
+    """
     plans = recursion.plan, recursion.variances
     floats = (
         3 * len(block.X) ** 2 * sum(len(pairs) for plan in plans for pairs in plan.pairs.values())
@@ -182,4 +191,5 @@ def responses(recursion: Recursion, block: Block) -> list[Response]:
     fits_in_memory(f"The kernel's response on {len(block.X):,} points", floats, "use fewer points")
     backward = _Pass(recursion, block)
     with np.errstate(all="ignore"):
-        return [*backward.responses(plans[0], False), *backward.responses(plans[1], True)]
+        found = [*backward.responses(plans[0], False), *backward.responses(plans[1], True)]
+    return found, backward.to_spheres

@@ -12,6 +12,7 @@ from orthogonal import outputs, tensors
 from sympy import Sum
 
 import fcgp_sym as fc
+from fcgp_sym._codegen.network import compiled
 
 c, s = sp.symbols("c s", integer=True)
 z = sp.Symbol("z")
@@ -66,6 +67,38 @@ def test_it_prints_saves_and_substitutes(tmp_path):
     assert fc.load(tmp_path / "net") == net == pickle.loads(pickle.dumps(net))
     with pytest.raises(ValueError, match="orthogonal must be"):
         fc.weights("w", (2, 2), orthogonal="yes")
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        fc.MLP(3, (64, 48), activation="relu", var_b=0.1, orthogonal=True),
+        fc.DeepCNN(3, (32, 32), window=2, padding="same", residual=True, orthogonal=True),
+    ],
+    ids=["dense", "convolutions"],
+)
+def test_both_kernels_against_scipys_draws(net, stored):
+    def run():
+        model, drawn, rng = compiled(net), tensors(net, 8000), np.random.default_rng(1)
+        step = model.unpack(1e-6 * rng.standard_normal((8000, model.size)))
+        f = model.outputs(drawn, X)
+        slopes = (model.outputs({name: w + step[name] for name, w in drawn.items()}, X) - f) / 1e-6
+        products = np.array([g[:, None] * g[..., None] for g in (f, slopes)])
+        return {"value": products.mean(axis=1), "error": scipy.stats.sem(products, axis=1)}
+
+    for kind, value, error in zip(("nngp", "ntk"), *stored(run).values(), strict=True):
+        gap = fc.kernel(net, X, kind=kind) - value
+        np.testing.assert_array_less(abs(gap), 4 * error + 0.01 * value.max())
+
+
+def test_channels_without_a_readout_do_not_count_as_independent():
+    w, x = fc.weights("w", (6, 3), orthogonal=True), fc.inputs("x", (3,))
+    net = fc.Network(Sum(Sum(w[c, s] * x[s], (s, 0, 2)) ** 2, (c, 0, 5)))  # 6 |x|^2, for any w
+    np.testing.assert_allclose(fc.kernel(net, X, draws=64, return_error=True), 0, atol=1e-20)
+    tangent, error = fc.kernel(net, X, kind="ntk", draws=4096, return_error=True)
+    np.testing.assert_array_less(abs(tangent - 24 * (X @ X.T) ** 2), 5 * error)
+    with pytest.raises(ValueError, match="orthogonal w makes them depend"):
+        fc.derive.kernel_recursion(net)
 
 
 def test_training_and_a_teacher_start_orthogonal():

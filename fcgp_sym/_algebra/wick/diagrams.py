@@ -8,15 +8,15 @@ only labels the copies, so it gives the factor ``(order - 1)!`` at the end.
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TypeVar
 
 import sympy as sp
 
 from ..._base.progress import progress
-from .canonical import Graph, Legs, Symmetry, canonical, merged
+from .canonical import Factor, Graph, Legs, Symmetry, canonical, merged
 from .tensors import Polynomial
 from .terms import Expansion
 
@@ -28,6 +28,9 @@ _BITS = 20
 # term of the formula and one for each size, are packed into one integer.
 Tally = Counter[int]
 Item = TypeVar("Item")
+Search = Callable[
+    [int, float], tuple[Item, int]
+]  # from an order and a limit, a result and its work
 
 
 @dataclass(frozen=True)
@@ -79,22 +82,26 @@ class Skeleton:
     def pair(self, graph: Graph, first: int, second: int) -> tuple[Graph, list[int]]:
         """Pair two weights. Returns what is left, and the sizes of the indices that close."""
         label, legs = graph[first]
-        root = merged(list(zip(legs, graph[second][1], strict=True)))
-        rest = tuple(
-            (kind, tuple([root.get(index, index) for index in indices]))
-            for place, (kind, indices) in enumerate(graph)
-            if place != first and place != second
-        )
-        closed = dict(zip([root[a] for a in legs], self.axes[label - self.sources], strict=True))
-        for _, indices in rest:
-            for index in indices:
-                closed.pop(index, None)
-        return rest, list(closed.values())
+        rest = [factor for place, factor in enumerate(graph) if place != first and place != second]
+        return joined(rest, legs, graph[second][1], self.axes[label - self.sources])
 
     def with_copy(self, graph: Graph, term: int) -> Graph:
         offset = max((index for _, legs in graph for index in legs), default=-1) + 1
         fresh = ((label, tuple([offset + a for a in legs])) for label, legs in self.terms[term])
         return (*graph, *fresh)
+
+
+def joined(
+    factors: Iterable[Factor], first: Legs, second: Legs, sizes: Legs
+) -> tuple[Graph, list[int]]:
+    """Set some indices equal to others. Returns the factors, and the sizes of those that close."""
+    root = merged(list(zip(first, second, strict=True)))
+    rest = tuple((kind, tuple([root.get(a, a) for a in legs])) for kind, legs in factors)
+    closed = dict(zip([root[a] for a in first], sizes, strict=True))
+    for _, legs in rest:
+        for index in legs:
+            closed.pop(index, None)
+    return rest, list(closed.values())
 
 
 class Alphabet:
@@ -105,6 +112,7 @@ class Alphabet:
         weights = list(dict.fromkeys(w for term in self.terms for w, _ in term.weights))
         # Rare weights get low labels and are paired first, which keeps few diagrams open.
         weights.sort(key=lambda w: max(sum(v == w for v, _ in t.weights) for t in self.terms))
+        self.weights = weights
         self.sizes = [size for w in weights for size in w.shape]
         numbers = iter(range(len(self.sizes)))
         self.skeleton = Skeleton(
@@ -203,12 +211,12 @@ def grow(skeleton: Skeleton, order: int, limit: float) -> tuple[dict[Graph, Tall
     return done, work
 
 
-def _estimate(skeleton: Skeleton, order: int) -> float:
+def _estimate(search: Search[Item], order: int) -> float:
     """log10 of the work, extrapolated from the lower orders that are quick to do."""
     works: list[int] = []
     with contextlib.suppress(TooMuchWorkError):
         for lower in range(2 - order % 2, order + 1, 2):
-            works.append(grow(skeleton, lower, _PROBE_WORK)[1] + lower)
+            works.append(search(lower, _PROBE_WORK)[1] + lower)
             if sum(works) > _PROBE_WORK:
                 break
     if len(works) < 2:
@@ -217,13 +225,14 @@ def _estimate(skeleton: Skeleton, order: int) -> float:
     return math.log10(works[-1]) + steps * math.log10(works[-1] / works[-2])
 
 
-def _grow_within(skeleton: Skeleton, order: int, max_work: float) -> dict[Graph, Tally]:
+def within(search: Search[Item], order: int, max_work: float) -> Item:
+    """What a search finds at this order, unless the lower orders foretell too much work."""
     with contextlib.suppress(TooMuchWorkError):
         if order**2 <= max_work:
             with contextlib.suppress(TooMuchWorkError):
-                return grow(skeleton, order, min(_PROBE_WORK, max_work))[0]
-            if _estimate(skeleton, order) <= math.log10(max_work):
-                return grow(skeleton, order, max_work)[0]
+                return search(order, min(_PROBE_WORK, max_work))[0]
+            if _estimate(search, order) <= math.log10(max_work):
+                return search(order, max_work)[0]
     raise ValueError(
         f"order={order} is past the limit max_work={max_work:g} for this network (work of 1e5 "
         "takes a few seconds); lower order, or raise max_work."
@@ -235,7 +244,7 @@ def connected(
 ) -> list[tuple[Polynomial, int]]:
     """The cumulant's diagrams: each with its coefficient, and the number of pairings in it."""
     alphabet = Alphabet(expansion)
-    grown = _grow_within(alphabet.skeleton, order, max_work)
+    grown = within(partial(grow, alphabet.skeleton), order, max_work)
     labellings, diagrams = math.factorial(order - 1), []
     for graph, tally in grown.items():
         parts = [

@@ -74,8 +74,8 @@ def _multiply_out(
         return [_weight(expr, ranges)]
     raise NotPolynomialError(
         f"net is not polynomial in its weights, because of {expr.func.__name__}(...), so it has "
-        "no Wick pairings. For a two-layer network use derive.fourth_cumulant or "
-        "fc.solve(..., order=4); fc.sample takes any network."
+        "no Wick pairings. Use derive.fourth_cumulant or fc.sample_prior; or for a posterior with "
+        "Gaussian weights, fc.solve(..., order=4) or fc.sample."
     )
 
 

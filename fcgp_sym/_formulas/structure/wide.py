@@ -110,6 +110,11 @@ def variance(layer: int) -> Node:
     return Node(COV, Field(layer), Field(layer))
 
 
+def of_tensor(layer: int, weights: sp.IndexedBase) -> Node:
+    """The part of a layer's ``OWN`` covariance that comes from one tensor."""
+    return Node(f"{OWN} {weights.name}", Field(layer), Field(layer))
+
+
 def _limits(layer: Layer) -> Limits:
     return (*layer.channels, *layer.patches)
 
@@ -180,6 +185,9 @@ class WideGraph:
     ``target`` is that node, or None if it is zero. The covariance is ``exact`` at any width if
     every nonlinearity acts on a layer that is linear in Gaussian weights. With the kind ``OWN``,
     the target is the covariance, and each layer has that node too.
+
+    ``spheres`` has each orthogonal tensor with its layer. The covariance of a layer fluctuates from
+    the level ``unsteady`` on: to first order, a sphere is a Gaussian whose covariance does.
     """
 
     def __init__(self, layers: Sequence[Layer], kind: str) -> None:
@@ -204,6 +212,11 @@ class WideGraph:
         for n in range(len(self.layers)):
             self._add(n, sources)
             found = {each: self.node(each, Field(n), Field(n)) for each in (COV, kind)}
+        used = ((n, path) for n, paths in enumerate(self.paths) for path in paths)
+        self.spheres = {path.weights: n for n, path in used if path.orthogonal}
+        self.unsteady = 1 if self.spheres else 2
+        for w, n in self.spheres.items() if kind == OWN else ():
+            self.node(*of_tensor(n, w))
         self.target = found[NTK if kind == NTK else COV]
 
     def _add(self, n: int, sources: dict[Link, int]) -> None:
@@ -229,7 +242,8 @@ class WideGraph:
                     f"the channels of {self.layers[below].name} are added unweighted"
                 )
             orthogonal = sorted(w.name for w, *_ in self.tensors[below] if w.orthogonal)
-            if not weighted and path.count is not None and f != z and orthogonal:
+            linear = f == z and self.gaussian[below]
+            if not weighted and path.count is not None and orthogonal and not linear:
                 raise _NoRecursion(
                     f"the channels of {self.layers[below].name} are added unweighted, and the "
                     f"orthogonal {orthogonal[0]} makes them depend on each other"
@@ -241,7 +255,7 @@ class WideGraph:
             if weighted:
                 gaussian &= wide and path.count is not None
             else:
-                gaussian &= f == z and self.gaussian[below]
+                gaussian &= linear
         for path in paths:  # the same weights may serve in parallel, but not in series
             if path.weights is not None and self._depths.setdefault(path.part, level) != level:
                 raise _NoRecursion(f"the weights {path.weights.name} are used at two depths")
@@ -273,6 +287,11 @@ class WideGraph:
         part = w, *(held[a] for a in sorted(self._stacked[w]))
         return Path(self.positions[n], tuple(over), gain, source, place, w, index, count, part)
 
+    def is_by_channel(self, w: sp.IndexedBase) -> bool:
+        """Whether its layer's channels are a tensor's first axis, or all the others together."""
+        long = {axis for axis, size in enumerate(w.shape) if size != 1}
+        return long & {*self._uses[w][0]} in (long & {0}, long - {0})
+
     def has_mean(self, field: Field) -> bool:
         return field.f != z or self._has_mean[field.layer]
 
@@ -295,8 +314,12 @@ class WideGraph:
         gaussian = self.gaussian[left.layer] and self.gaussian[right.layer]
         averaged = related and gaussian and (left, right) != plain
         means = self.has_mean(left) and self.has_mean(right)
-        if kind == OWN:
-            weighted = [path for path in self.paths[left.layer] if path.weights is not None]
+        if kind.startswith(OWN):
+            weighted = [
+                path
+                for path in self.paths[left.layer]
+                if path.weights is not None and kind in (OWN, f"{OWN} {path.weights.name}")
+            ]
             terms = [term for a in weighted for b in weighted for term in self._terms(COV, a, b)]
             return Total(tuple(terms)) if terms else None
         if kind == DOT:
@@ -382,6 +405,11 @@ def _obstacle(graph: WideGraph) -> str | None:
     for n, path in ((n, path) for n, paths in enumerate(graph.paths) for path in paths):
         if path.weights is not None and seen.setdefault(path.weights, n) != n:
             return f"the weights {path.weights.name} are in two layers"
+        if path.orthogonal and not graph.is_by_channel(path.weights):
+            return (
+                f"the orthogonal {path.weights.name} does not have one row, or one column, for "
+                f"each channel of {graph.layers[n].name}"
+            )
         if path.source is None:
             continue
         below, f = path.source
@@ -389,7 +417,7 @@ def _obstacle(graph: WideGraph) -> str | None:
         width = sp.Mul(*(layer.channels[axis][2] + 1 for axis in graph.axes[below]))
         if path.count != (None if path.weights is None else width):
             return f"{graph.layers[n].name} does not weight and sum all channels of {layer.name}"
-        if graph.level[below] > 1 and jumps(f):
+        if graph.level[below] >= graph.unsteady and jumps(f):
             return f"{f} jumps"
     return None
 

@@ -14,6 +14,7 @@ from ..._algebra.wick.calculus import TensorFunction
 from ..._algebra.wick.diagrams import MAX_WORK, connected
 from ..._algebra.wick.labelled import Pairing, labelled
 from ..._algebra.wick.notation import to_sympy
+from ..._algebra.wick.orthogonal import from_moments
 from ..._algebra.wick.tensors import Factors, Monomial, Polynomial
 from ..._algebra.wick.terms import expand
 from ..._base.checks import integer, positive
@@ -50,9 +51,8 @@ class Diagram:
 
 
 def _connected(net: Network, order: int, max_work: float) -> list[tuple[Polynomial, int]]:
-    net.layers.require_gaussian("Wick's theorem")
     limit = affordable(net, order, max_work)
-    return connected(expand(net), order, limit)
+    return (from_moments if net.layers.orthogonal else connected)(expand(net), order, limit)
 
 
 @lru_cache(maxsize=256)
@@ -67,10 +67,33 @@ def _contract(
     return value(TensorFunction(cumulant_polynomial(net, order, max_work)), (), net, backend, X, u)
 
 
+def _weingarten_steps(net: Network) -> list[Step]:
+    if not net.layers.orthogonal:
+        return []
+    sizes = tuple(equation(sp.Function("M")(w.label), w.dimension) for w in net.layers.orthogonal)
+    text = (
+        "In a moment, the rows of an orthogonal tensor's entries pair up, and so do their columns. "
+        "Two pairings of 2k entries have the weight (M Var)^k times their Weingarten function of "
+        "O(M). Products of lower moments are then taken off, to leave the cumulant. A symbolic M "
+        "must be at least k, and a number may be any:"
+    )
+    return [Step(text, sizes, assumed="Collins & Sniady, math-ph/0402073")]
+
+
+def _large_enough(net: Network, order: int) -> tuple[sp.Basic, ...]:
+    """Where the Weingarten functions of symbolic sizes hold. Numbers are put in before them."""
+    found = []
+    for w in (w for w in net.layers.orthogonal if not w.dimension.is_number):
+        power = max((sum(v == w for v, _ in term.weights) for term in expand(net).terms), default=0)
+        found.append(w.dimension >= order * power // 2)
+    return tuple(dict.fromkeys(condition for condition in found if condition != sp.true))
+
+
 class Cumulant(OnData):
     """The cumulant of ``sum_mu u_mu f(x_mu)`` of one ``order``.
 
-    ``n_terms`` counts the connected pairings, and ``diagrams`` lists them merged.
+    ``n_terms`` counts the connected pairings, and ``diagrams`` lists them merged. With orthogonal
+    weights, disconnected pairings count too, and rows pair apart from columns.
     """
 
     def __init__(self, net: Network, order: int, max_work: float) -> None:
@@ -85,14 +108,16 @@ class Cumulant(OnData):
             for monomial, c in diagram.terms.items()
         )
         expr = to_sympy(Polynomial.total((), (diagram for diagram, _ in found)), net)
+        kind = "pairing" if net.layers.orthogonal else "connected pairing"
         self.result = Step(
-            f"Order {order} has {_plural(self.n_terms, 'connected pairing')}, merged into "
+            f"Order {order} has {_plural(self.n_terms, kind)}, merged into "
             f"{_plural(len(self.diagrams), 'diagram')}:",
             equation(f"kappa_{order}", expr),
         )
-        steps = [network_step(net), sources_step(net), self.result]
+        steps = [network_step(net), sources_step(net), *_weingarten_steps(net), self.result]
         title = f"Cumulant of order {order}"
         super().__init__(title, expr, steps, net, partial(_contract, order, max_work))
+        self.conditions = _large_enough(net, order)
 
     def contract(self, X: ArrayLike, u: ArrayLike) -> float:
         """The cumulant with each of its data indices summed against ``u``."""
@@ -118,7 +143,8 @@ class Cumulant(OnData):
         """Expand in powers of 1/width, all ``widths`` (symbols or names) being large together.
 
         ``terms`` keeps only that many of the leading powers. The result's ``expr`` is their sum,
-        and each step states one power.
+        and each step states one power. With orthogonal weights the powers do not end, and ``terms``
+        is 1 by default.
         """
         symbols = {symbol.name: symbol for symbol in self.net.free_symbols}
         if not widths or any(str(width) not in symbols for width in widths):
@@ -126,21 +152,43 @@ class Cumulant(OnData):
                 f"widths must name sizes that are still symbols ({', '.join(sorted(symbols))}), "
                 f"not {widths}."
             )
+        endless = bool(self.net.layers.orthogonal)
+        kept = int(endless) if terms is None else integer("terms", terms)
         small = sp.Dummy(positive=True)
         large = {symbols[str(width)]: symbols[str(width)] / small for width in widths}
         by_power: dict[sp.Expr, list[tuple[Monomial, sp.Expr]]] = {}
         for monomial, c in cumulant_polynomial(self.net, self.order, self._max_work).terms.items():
-            for part in sp.Add.make_args(sp.expand(c.xreplace(large))):
+            scaled = _in_powers(c.xreplace(large), small, kept) if endless else c.xreplace(large)
+            for part in sp.Add.make_args(sp.expand(scaled)):
                 coefficient, power = part.as_coeff_exponent(small)
                 if coefficient.has(small):
                     raise ValueError(f"The coefficient {c} is not a sum of powers of {widths}.")
                 by_power.setdefault(power, []).append((monomial, coefficient))
-        powers = sorted(by_power)[: None if terms is None else integer("terms", terms)]
+        powers = sorted(by_power)[: kept or None]
         parts = [to_sympy(Polynomial((), by_power[power]), self.net) for power in powers]
         steps = [
             Step(f"At order 1/width^{p}:", part) for p, part in zip(powers, parts, strict=True)
         ]
         return Derivation(f"{self.title}, in powers of 1/width", sp.Add(*parts), steps)
+
+
+def _in_powers(coefficient: sp.Expr, small: sp.Symbol, count: int) -> sp.Expr:
+    """The first ``count`` terms in the series of a rational function of the sizes and their Max."""
+
+    def longer(*sides: sp.Expr) -> sp.Expr:
+        power = min(side.leadterm(small)[1] for side in sides)
+        growing = (side for side in sides if side.leadterm(small)[1] == power)
+        return small**power * sp.Max(*(sp.expand(side / small**power) for side in growing))
+
+    rest, bottom = sp.fraction(sp.together(coefficient.replace(sp.Max, longer)))
+    (factor, lowest), found = bottom.leadterm(small), sp.S.Zero
+    for _ in range(count):  # long division
+        if (rest := sp.expand(rest)) == 0:
+            break
+        leading, power = rest.leadterm(small)
+        term = sp.cancel(leading / factor) * small ** (power - lowest)
+        found, rest = found + term, rest - term * bottom
+    return found
 
 
 def _plural(count: int, noun: str) -> str:

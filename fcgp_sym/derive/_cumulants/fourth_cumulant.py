@@ -18,14 +18,13 @@ from ..._codegen.channel import scaled_units
 from ..._codegen.poles import require_moments
 from ..._codegen.scalar import lambdify
 from ..._formulas.structure import Channels, Readout, summed
-from ..._formulas.structure.wide import Column
 from ..._kernels.fluctuation import DeepChannels, Units, covariance
 from ..._networks.network import Network, require_network
 from ..._numerics.sobol import Nodes
 from .._core.common import OnData, mu, n, network_step, u
 from .._core.derivation import Step, equation, recorded
 from .._core.on_data import joint_arguments
-from .._kernels.linearised import bias_steps, contribution, linearised_steps
+from .._kernels.linearised import bias_steps, constraint, contribution, linearised_steps
 from .._kernels.notation import Average, on_point
 
 _DOUBTFUL = 0.1
@@ -125,17 +124,24 @@ def _two_layer_steps(net: Network, channels: Channels, readout: Readout) -> list
 
 
 def _deep_steps(net: Network) -> list[Step]:
-    if isinstance(found := net.layers.columns, str):
+    if isinstance(found := net.layers.columns, str) and net.layers.orthogonal:
+        raise ValueError(
+            f"With orthogonal weights, net must be a stack of wide layers; but {found}. Use "
+            "derive.cumulant if net is polynomial in its weights, and else fc.sample_prior."
+        )
+    if isinstance(found, str):
         raise ValueError(
             "net must have two layers, a linear readout of independent and identical channels, or "
             f"a stack of wide layers; but {found}. Use derive.cumulant if net is polynomial in its "
             "weights. fc.kernel, method='gp' and fc.sample take any network."
         )
 
-    def term(column: Column) -> sp.Expr:
-        B = contribution(found[0], column)
-        return sp.Mul(1 / column.count, _paired(net, lambda _, a, b: B[a, b]), evaluate=False)
+    def term(B: sp.IndexedBase, count: sp.Expr) -> sp.Expr:
+        return sp.Mul(1 / count, _paired(net, lambda _, a, b: B[a, b]), evaluate=False)
 
+    graph, columns = found
+    terms = [term(contribution(graph, column), column.count) for column in columns]
+    terms += [term(constraint(w), -w.dimension) for w in graph.spheres]
     return [
         *linearised_steps(*found),
         *bias_steps(*found),
@@ -148,7 +154,7 @@ def _deep_steps(net: Network) -> list[Step]:
         Step(
             "Add up the channels. On four distinct points, share the sum among the three ways to "
             "pair them:",
-            equation(sp.Function("kappa_4")(1, 2, 3, 4), sp.Add(*map(term, found[1]))),
+            equation(sp.Function("kappa_4")(1, 2, 3, 4), sp.Add(*terms)),
         ),
     ]
 
@@ -215,9 +221,11 @@ class FourthCumulant(OnData):
         channel: Any = scaled_units(self.net) if found else DeepChannels(self.net, X)
 
         def forms(white: np.ndarray) -> Iterator[tuple]:
-            for B in (
-                [Units(found[0].count, channel(X, white))] if found else channel.on_points(white)
-            ):
+            if found:
+                parts = [Units(found[0].count, channel(X, white))]
+            else:
+                parts = [*channel.on_points(white), *channel.constraints(white)]
+            for B in parts:
                 for pairing in pairings:
                     yield B.count / len(pairings), *(B.between(*pair) for pair in pairing)
 
@@ -260,10 +268,9 @@ def fourth_cumulant(net: Network) -> FourthCumulant:
     phi_j^4>)`` plus the two other pairings of the points.
 
     For a deep network, with convolutions, pooling and skip connections, it is the leading order in
-    the inverse widths.
+    the inverse widths. So it is with orthogonal weights, at any depth.
 
     Call the result on four points, or use ``.contract(X, u)``, which is what it lambdifies to.
     """
     require_moments(require_network(net).layers, 4)
-    net.layers.require_gaussian("The fourth cumulant")
     return _fourth_cumulant(net)

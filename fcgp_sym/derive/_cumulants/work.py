@@ -22,6 +22,7 @@ def affordable(net: Network, order: int, max_work: float) -> float:
     For low powers the search foresees its own work from the lower orders. From the third power on,
     even those are slow. There a diagram is a multigraph with a vertex for each copy, and the work
     for each is about a quarter of the cube of its legs, times a factor for the formula's terms.
+    Orthogonal weights lay a second multigraph over it, as their columns pair apart from their rows.
     """
     degree, terms = 1, 1.0
     for layer in net.layers if math.isfinite(net.layers.degree) else ():
@@ -32,7 +33,8 @@ def affordable(net: Network, order: int, max_work: float) -> float:
     channels = net.layers.channels
     if degree < 3 or (order % 2 and channels and channels.readout):  # odd in the readout: no work
         return max_work
-    work = _log_multigraphs(order, degree) - math.lgamma(order + 1)
+    graphs = 1 + any(w.orthogonal for w in net.layers[0].weights)
+    work = graphs * _log_multigraphs(order, degree) - math.lgamma(order + 1)
     work += math.log((degree * order) ** 3 / 4) + order / 2 * math.log(max(1, 0.65 * terms))
     if work > math.log(max_work):
         raise ValueError(

@@ -14,6 +14,10 @@ def contribution(graph: WideGraph, column: Column) -> sp.IndexedBase:
     return tensor(graph, "B", column.layers[0])
 
 
+def constraint(w: sp.IndexedBase) -> sp.IndexedBase:
+    return sp.IndexedBase(f"O_{w.name}")
+
+
 def _mean(body: sp.Expr) -> sp.Expr:
     factor, rest = body.as_coeff_Mul()
     return factor if rest == 1 else factor * Average(rest)
@@ -25,7 +29,7 @@ def _varied(graph: WideGraph, formula: sp.Expr) -> sp.Expr:
 
     def between(letter: str, a: sp.Indexed, b: sp.Indexed) -> sp.Expr:
         layers = numbers[a.base.name], numbers[b.base.name]
-        if letter != COV and max(graph.level[n] for n in layers) < 2:
+        if letter != COV and max(graph.level[n] for n in layers) < graph.unsteady:
             return sp.S.Zero
         return tensor(graph, letter, *layers)[
             a.indices[0], b.indices[0], *a.indices[1:], *b.indices[1:]
@@ -56,7 +60,7 @@ def _varied(graph: WideGraph, formula: sp.Expr) -> sp.Expr:
         tensor(graph, COV, a, b)
         for a in numbers.values()
         for b in numbers.values()
-        if graph.level[a] < 2 and graph.level[b] < 2
+        if max(graph.level[a], graph.level[b]) < graph.unsteady
     }
     rule = {
         e: e + step * sp.IndexedBase(f"d{e.base.name}")[e.indices]
@@ -109,15 +113,38 @@ def _own_part(graph: WideGraph, left: sp.Indexed, column: Column | None = None) 
     return sp.S.Zero
 
 
+def _outer(graph: WideGraph, left: sp.Indexed, w: sp.IndexedBase) -> sp.Expr:
+    """In the K of an orthogonal tensor's layer, the outer product of that tensor's own field."""
+    if left.base != tensor(graph, COV, layer := graph.spheres[w]):
+        return sp.S.Zero
+    y, middle = sp.IndexedBase(f"y_{w.name}"), 2 + len(graph.positions[layer])
+    return y[mu, *left.indices[2:middle]] * y[nu, *left.indices[middle:]]
+
+
+def _sphere_steps(graph: WideGraph) -> list[Step]:
+    if not graph.spheres:
+        return []
+    text = (
+        "A Gaussian matrix is an orthogonal one times an independent factor. With M rows or "
+        "columns, whichever are more, that factor makes the tensor's part of K fluctuate as a mean "
+        "of M outer products y y does, where y is Gaussian with that part as its covariance. An "
+        "orthogonal tensor lacks this, so it counts as a layer of -M channels with the values y:"
+    )
+    sizes = tuple(equation(sp.Function("M")(w.label), w.dimension) for w in graph.spheres)
+    return [Step(text, sizes, assumed="the polar decomposition of a Gaussian matrix")]
+
+
 def linearised_steps(graph: WideGraph, columns: tuple[Column, ...]) -> list[Step]:
     kernel, changes = layer_equations(graph, COV), []
     for line in kernel:
-        if (change := _own_part(graph, line.lhs) + _varied(graph, line.rhs)) != 0:
+        outer = sp.Add(*(_outer(graph, line.lhs, w) for w in graph.spheres))
+        if (change := _own_part(graph, line.lhs) + outer + _varied(graph, line.rhs)) != 0:
             changes.append(
                 equation(sp.IndexedBase(f"d{line.lhs.base.name}")[line.lhs.indices], change)
             )
     groups = [", ".join(graph.layers[n].name for n in column.layers) for column in columns]
-    names = (f"{contribution(graph, c)} for {g}" for c, g in zip(columns, groups, strict=True))
+    names = [f"{contribution(graph, c)} for {g}" for c, g in zip(columns, groups, strict=True)]
+    names += [f"{constraint(w)} for y_{w.name}" for w in graph.spheres]
     return [
         Step(
             "In the wide limit, one channel of each layer has this covariance between the data "
@@ -129,6 +156,7 @@ def linearised_steps(graph: WideGraph, columns: tuple[Column, ...]) -> list[Step
             "order the channels are those of the wide limit, and their effects add.",
             assumed="the central limit theorem, layer by layer",
         ),
+        *_sphere_steps(graph),
         Step(
             "A channel enters the next layer's K by its own values, and the layers above through "
             "their Gaussian averages. Differentiate the recursion, with Price's theorem and "
@@ -146,22 +174,25 @@ def bias_steps(graph: WideGraph, columns: tuple[Column, ...]) -> list[Step]:
     """The kernel's own term of order 1/width, as ``_kernels.bias`` takes it."""
     sizes = {c: sp.Symbol(contribution(graph, c).name.replace("B", "epsilon")) for c in columns}
     *hidden, output = layer_equations(graph, COV)
-    deviations, disturbed, curved = [], [], set()
+    deviations, disturbed, counts = [], [], {}
     for line in hidden:
         added = sp.S.Zero
-        for column, size in sizes.items():
-            if (own := _own_part(graph, line.lhs, column)) != 0:
+        parts = [(size, c.count, _own_part(graph, line.lhs, c)) for c, size in sizes.items()]
+        for w in graph.spheres:
+            parts.append((sp.Symbol(f"epsilon_{w.name}"), -w.dimension, _outer(graph, line.lhs, w)))
+        for size, count, own in parts:
+            if own != 0:
                 name = f"D{line.lhs.base.name[1:]}{size.name.removeprefix('epsilon')}"
                 deviations.append(
                     equation(sp.IndexedBase(name)[line.lhs.indices], own - Average(own))
                 )
                 added += size * deviations[-1].lhs
-                curved.add(column)
+                counts[size] = count
         disturbed.append(equation(line.lhs, line.rhs + added))
-    if not curved:
+    if not counts:
         return []
-    K = sp.Function("K")(*(sizes[c] for c in columns if c in curved))
-    term = sp.Add(*(Average(sp.Derivative(K, sizes[c], 2)) / (2 * c.count) for c in curved))
+    K = sp.Function("K")(*counts)
+    term = sp.Add(*(Average(sp.Derivative(K, size, 2)) / (2 * n) for size, n in counts.items()))
     joined = any(len(column.layers) > 1 for column in columns)
     return [
         Step(

@@ -101,6 +101,9 @@ class KernelRecursion(Derivation):
                     assumed="the central limit theorem, layer by layer",
                 )
             )
+        if graph.spheres:
+            text = "An orthogonal tensor's entries are uncorrelated, so they pair as Gaussian ones."
+            steps.append(Step(text, assumed="the second moments of a Haar matrix"))
         expr = layer_equations(graph, COV)
         steps += _averages_step(graph)
         steps.append(
