@@ -7,7 +7,6 @@ import sympy as sp
 from _harness import report, seconds
 
 from fcgp_sym import rmt
-from fcgp_sym._algebra.wick.diagrams import grow
 
 n0, n1, m, gamma = sp.symbols("n0 n1 m gamma", positive=True)
 X = rmt.gaussian("X", n0, m, variance=1 / n0)
@@ -92,7 +91,7 @@ def every_pairing(power):
 
 
 def exact_moment(power):
-    grow.cache_clear()
+    sp.core.cache.clear_cache()
     return rmt.cumulant(sp.Trace((G * G.T) ** power)).expr
 
 

@@ -40,11 +40,15 @@ class Cumulant(Derivation):
         degrees: dict[sp.Expr, int] = {}
         for weight in found.weights:
             degrees[weight.size] = max(degrees.get(weight.size, 0), sum(weight.mu))
-        self._degrees = [n >= k for n, k in degrees.items() if k > 1 and not n.is_Integer]
+        self._degrees = tuple(
+            sp.GreaterThan(n, k, evaluate=False)
+            for n, k in degrees.items()
+            if k > 1 and not (n.is_Integer or (n - k).is_nonnegative)
+        )
         self._exists = {x: rule for x, rule in found.exists.items() if rule.free_symbols}
         result, name = found.total(), "mu" if len(traces) == 1 else "kappa"
         what = "mean of" if len(traces) == 1 else "joint cumulant of"
-        conditions = [x for x in (*self._exists.values(), *self._degrees) if x is not sp.true]
+        conditions = (*self._exists.values(), *self._degrees)
         steps = [
             Step(f"Let {name} be the {what}", traces),
             *self._pairing_steps(name),
@@ -52,9 +56,8 @@ class Cumulant(Derivation):
                 "In all," if conditions else "In all, exactly at any size,", equation(name, result)
             ),
         ]
-        kind = (
-            "trace" if all(isinstance(x, sp.Trace) for x in traces) or found.has_genus else "scalar"
-        )
+        only_traces = found.has_genus or all(isinstance(x, sp.Trace) for x in traces)
+        kind = "trace" if only_traces else "scalar"
         title = f"The {what} {f'a {kind}' if len(traces) == 1 else f'{kind}s'}"
         super().__init__(title, result, steps, conditions=conditions)
 
@@ -91,11 +94,11 @@ class Cumulant(Derivation):
                 shown,
                 assumed=SOURCE,
             )
-        if degrees := tuple(x for x in self._degrees if x is not sp.true):
+        if self._degrees:
             yield Step(
                 "At a smaller size some partitions drop out of these functions, and evaluate "
                 "leaves them out. The formulas hold for",
-                degrees,
+                self._degrees,
             )
         if found.wishart:
             yield Step(
@@ -169,9 +172,9 @@ class Cumulant(Derivation):
         grid = points(question, question, values, self._sum.real)
         if grid.ndim:
             raise ValueError("values must have one number for each symbol here, not an array.")
-        self._check(grid[()])
+        self._check(point := grid.item())
         generator = np.random.default_rng(integer("seed", seed, minimum=0))
-        return sampled(self.traces, grid[()], integer("draws", draws, minimum=10), generator)
+        return sampled(self.traces, point, integer("draws", draws, minimum=10), generator)
 
     def lambdify(self, backend: str = "numpy") -> Callable[..., Any]:
         """``expr`` as a function of ``arguments``.

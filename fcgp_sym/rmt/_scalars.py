@@ -136,7 +136,9 @@ def points(
         symbols_of(needed) | {x for x in symbols_of(whole) if x.name in given}, key=str
     )
     matrices = {*fixed_symbols(needed), *(x for x in fixed_symbols(whole) if x.name in given)}
-    parts = {x: np.asarray(given[x.name]) for x in matrices if np.iscomplexobj(given.get(x.name))}
+    parts = {
+        x: np.asarray(given[x.name]) for x in matrices if np.iscomplexobj(given.get(x.name, 0))
+    }
     if rooted := sorted(x.name for x, array in parts.items() if x in real and array.imag.any()):
         raise ValueError(
             f"values[{rooted[0]}] must be real, as it stands under a root. For a complex "
@@ -179,7 +181,7 @@ def sampled(
         product = values[list(block)].prod(axis=0)
         return np.append((product.sum() - product) / (draws - 1), product.mean())
 
-    total = sum(
+    total: Any = sum(
         (-1) ** (len(blocks) - 1)
         * math.factorial(len(blocks) - 1)
         * math.prod(moment(tuple(block)) for block in blocks)

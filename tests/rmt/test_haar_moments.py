@@ -18,7 +18,7 @@ i, j, k, l = sp.symbols("i j k l", integer=True)
 O, U = rmt.haar("O", n), rmt.haar("U", n, field="complex")
 Z, X = rmt.gaussian("Z", n, n, variance=2, field="complex"), rmt.gaussian("X", n, n)
 A, B = sp.MatrixSymbol("A", n, n), sp.MatrixSymbol("B", n, n)
-z = sp.Symbol("z")
+z, v, S = sp.Symbol("z"), sp.MatrixSymbol("v", n, 1), rmt.covariance("S", n, [1, 3])
 
 
 def det(matrix, size):
@@ -52,7 +52,19 @@ def det(matrix, size):
         (abs(Trace(U[:p, :p])) ** 2, p / n),
         (abs(det(z * Identity(n) - U, 3)) ** 2, sum((z * z.conjugate()) ** s for s in range(4))),
         (det(O, 3) ** 2 + det(O, 3), 1),
-        (det(X, 4) ** 2, 24),
+        (det(X, 30) ** 2, math.factorial(30)),
+        (det(X, 3) ** 2 * X.subs(n, 3)[0, 0] ** 2, 10),
+        (det(O, 4) * Trace(O.subs(n, 4)) ** 4, 1),
+        (Trace(U.subs(n, 3)) ** 3 / det(U, 3), 1),
+        (sp.Determinant(U * A * U.H), sp.Determinant(A)),
+        (abs(det(2 * Z, 2)) ** 2, 128),
+        (abs(det(U[:2, :2], n)) ** 2, 2 / (n * (n - 1))),
+        (abs((U * S * U.H)[0, 1]) ** 2, n / (n**2 - 1)),
+        ((X * X.T).subs(n, 1000)[0, 0] ** 3, 1000 * 1002 * 1004),
+        ((v.T * O * v)[0, 0] ** 4, 3 * Trace(v * v.T) ** 4 / (n * (n + 2))),
+        ((S * O).subs(n, 4)[2, 0] ** 2, sp.Rational(9, 4)),
+        (abs(Trace(sp.diag(p, sp.I) * U.subs(n, 2))) ** 2, (p**2 + 1) / 2),
+        (O.subs(n, 3).as_explicit() ** 2, 1),
         (det(z * Identity(n) - (Z + Z.H) / 2, 4), z**4 - 6 * z**2 + 3),
         ((Z + Z.H) ** 8 / 4**4, 14 * n**5 + 70 * n**3 + 21 * n),
         (abs(Z[0, 0]) ** 6, 48),
@@ -80,7 +92,8 @@ def test_below_the_degree():
 
 
 def test_it_is_saved_and_printed(tmp_path):
-    found = rmt.cumulant(abs(U[0, 1]) ** 2, Trace((A * U * B.adjoint() * U.H)[:p, :p] ** 2))
+    signs = sp.BlockDiagMatrix(Identity(p), -Identity(n - p))
+    found = rmt.cumulant(abs(U[0, 1]) ** 2, (A * U * B.adjoint() * signs * U.H)[:p, :p])
     fc.save(found, path := tmp_path / "moment.npz")
     values = {A: np.eye(2) + 1, B: [[1, 2j], [3, 4]], p: 1}
     assert str(loaded := fc.load(path)) == str(found)
@@ -150,6 +163,29 @@ def test_mixed_families_against_scipy(V, seed):
     assert found == pytest.approx(squares.mean(), abs=4 * squares.std() / draws**0.5)
 
 
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize(("V", "group"), [(O, ortho_group), (U, unitary_group)], ids=["O", "U"])
+def test_each_kind_of_scalar_against_scipy(V, group, size):
+    rng, draws, V = np.random.default_rng(size), 5000, V.subs(n, size)
+    v, (a, b) = group.rvs(size, draws, random_state=rng), 1 + rng.normal(size=(2, size, size))
+    turned, array = A.subs(n, size) * V * B.subs(n, size) * V.H, a @ v @ b @ v.conj().mT
+    for argument, values in [
+        (Trace(turned**3), np.einsum("dii->d", array @ array @ array)),
+        (abs(V[0, 0] * V[1, 1]) ** 4, abs(v[:, 0, 0] * v[:, 1, 1]) ** 4),
+        (abs(Trace(V[1:, 1:])) ** 4, abs(np.einsum("dii->d", v[:, 1:, 1:])) ** 4),
+        (sp.Determinant(turned + Identity(size)), np.linalg.det(array + np.eye(size))),
+    ]:
+        found = rmt.cumulant(argument).evaluate({A: a, B: b})
+        assert abs(found - values.mean()) < 4 * values.std() / draws**0.5, argument
+
+
+def test_sums_that_stay_in_the_result():
+    below = sp.Sum(O[i, j] ** 2, (j, 0, i), (i, 0, n - 1))
+    v, weights = group_of_two("real")
+    expected = weights @ (np.tril(v) ** 2).sum(axis=(1, 2)) ** 2
+    assert rmt.cumulant(below**2).evaluate({n: 2}) == pytest.approx(expected)
+
+
 def test_the_sampled_check():
     corner = U[:2, :2] * U[:2, :2].adjoint()
     found = rmt.cumulant(sp.Determinant(corner), Trace(A * U * B * U.H) + O[0, 0] / 9)
@@ -174,11 +210,13 @@ def test_the_weingarten_functions_print():
     [
         (lambda: rmt.cumulant(abs(U[0, 0])), "none of these"),
         (lambda: rmt.cumulant(sp.Determinant(U)), "numeric size"),
-        (lambda: rmt.cumulant(1 / det(X, 2)), "Wishart"),
+        (lambda: rmt.cumulant(1 / det(X + A, 2)), "Wishart"),
         (lambda: rmt.cumulant((U + A).inv()), "Wishart"),
         (lambda: rmt.cumulant(O[:p, :p].inv()), "Wishart"),
         (lambda: rmt.cumulant(O[0:4:2, 0:4:2]), "step"),
         (lambda: rmt.cumulant(O[0, 0] ** 10_000), "max_work"),
+        (lambda: rmt.cumulant(O[0, 0] ** 40), "max_work"),
+        (lambda: rmt.cumulant(det(X, 200) ** 2).evaluate(), "too large"),
         (lambda: rmt.cumulant(O[1, 1] ** 2).evaluate({n: 1}), "within its matrix"),
         (lambda: rmt.cumulant(O[:p, :p] ** 2).evaluate({n: 2, p: 3}), "within its matrix"),
         (lambda: rmt.cumulant(Trace(O) ** 4).evaluate(), "lacks n"),

@@ -51,6 +51,13 @@ def test_a_determinant_by_two_routes():
     assert sp.expand(shifted.subs(v, 0) - expected) == sp.expand(alone - expected) == 0
 
 
+def test_a_projection_has_moments_where_the_inverse_has_none():
+    """Its diagonal entry has the law Beta(3/2, 1/2)."""
+    R = rmt.gaussian("R", 3, 4)
+    entry = (R.T * (R * R.T).inv() * R)[0, 0]
+    assert rmt.cumulant(entry**3).expr == sp.Rational(3 * 5 * 7, 4 * 6 * 8)
+
+
 def test_one_row_is_a_chi_squared():
     assert rmt.cumulant(W**-4).evaluate({n: 1, m: 9}) == pytest.approx(1 / (7 * 5 * 3 * 1))
 
@@ -86,6 +93,8 @@ def test_against_sampled_matrices(field, tall):
         lambda: rmt.cumulant(W.inv(), W.inv()).lambdify()(n=3, m=6),
         lambda: rmt.cumulant(W.inv().subs({n: 3, m: 2})),
         lambda: rmt.cumulant(W.inv().subs(m, n + 1)),
+        lambda: rmt.cumulant(W.subs(m, n).inv()),
+        lambda: rmt.cumulant(Determinant(Y.subs(m, 3)) ** -2),
     ],
 )
 def test_a_moment_that_diverges_is_refused(call):

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 
@@ -83,7 +83,7 @@ class Wishart(NamedTuple):
     inverse: str
 
 
-Leaf = sp.MatrixExpr | Selection | Scalar
+Leaf: TypeAlias = sp.MatrixExpr | Selection | Scalar
 
 
 def arcs(ring: str, cuts: list[int]) -> list[str]:
@@ -259,6 +259,7 @@ class Alphabet:
         ``second`` is that letter's place in the same ring, or another ring that starts with it.
         """
         x = first[0]
+        words: tuple[str, ...]
         if isinstance(second, str):
             adjoint = second[0] == self.adjoint(x)
             words = (first[1:] + (second[1:] if adjoint else self.transpose(second[1:])),)

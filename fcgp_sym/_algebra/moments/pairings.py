@@ -119,7 +119,8 @@ class Pairings:
         rest = tuple(ring for ring in rings if ring not in constants)
         if rest not in self._moments:
             self._moments[rest] = self._moment(rest)
-        add_product(total := {}, {constants: 1}, self._moments[rest])
+        total: Tally = {}
+        add_product(total, {constants: 1}, self._moments[rest])
         return total
 
     def _moment(self, rings: Monomial) -> Tally:
@@ -211,7 +212,8 @@ class Pairings:
         if not choice:
             opened = self._spelled(ring.translate(self._inverses) for ring in state)
             return Counter([] if opened is None else [opened])
-        x, products = min(choice), Counter[Monomial]()
+        x = min(choice)
+        products: Counter[Monomial] = Counter()
         place = next(k for k, ring in enumerate(state) if x in ring)
         at, others = state[place].index(x), state[:place] + state[place + 1 :]
         for sign, words, rest in self._glued(state[place][at:] + state[place][:at], others):

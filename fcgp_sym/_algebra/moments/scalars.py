@@ -45,7 +45,7 @@ class ScalarReader:
         if node.is_Mul:
             return self._product(map(self.read, factors))
         if isinstance(node, sp.Trace):
-            same_size(node, *node.arg.shape, "a trace needs a square matrix")
+            same_size(node, node.arg.rows, node.arg.cols, "a trace needs a square matrix")
             return self._trace(self.matrices.read(node.arg), node.arg.rows)
         if isinstance(node, MatrixElement):
             return self._entry(*node.args)
@@ -119,7 +119,7 @@ class ScalarReader:
 
     def _determinants(self, powers: list[Power]) -> Polynomial:
         for matrix, _ in powers:
-            same_size(matrix, *matrix.shape, "a determinant needs a square matrix")
+            same_size(matrix, matrix.rows, matrix.cols, "a determinant needs a square matrix")
         scalar, left = factored(powers)
         if scalar.has(sp.zoo, sp.nan):
             raise ValueError("traces is singular: it divides by a determinant that is zero.")
@@ -135,7 +135,7 @@ class ScalarReader:
         self.alphabet.spend(int(size) * abs(power))
         if gaussian := self._wishart_factor(words, inverted=power < 0):
             (coefficient,) = words.values()
-            tilt = {(self.alphabet.letter(Tilt(gaussian, power)),): sp.S.One}
+            tilt: Polynomial = {(self.alphabet.letter(Tilt(gaussian, power)),): sp.S.One}
             return self._product([tilt, self.read(coefficient ** (size * power))])
         if power < 0:
             raise ValueError(
@@ -144,14 +144,17 @@ class ScalarReader:
             )
         self.alphabet.spend(int(sp.partition(min(size, 100))) * int(size) ** 2)
         # Newton's identities give the elementary symmetric functions from the traces of powers.
-        raised, traces, elementary = {"": sp.S.One}, [], [{(): sp.S.One}]
+        raised: Words = {"": sp.S.One}
+        traces: list[Polynomial] = []
+        elementary: list[Polynomial] = [{(): sp.S.One}]
         for k in range(1, size + 1):
             raised = self.matrices.times(raised, words)
             traces.append(self._trace(raised, size))
             terms = (
-                [{(): sp.Rational((-1) ** j, k)}, traces[j], elementary[-1 - j]] for j in range(k)
+                self._product([{(): sp.Rational((-1) ** j, k)}, traces[j], elementary[-1 - j]])
+                for j in range(k)
             )
-            elementary.append(_sum(map(self._product, terms)))
+            elementary.append(_sum(terms))
         return self._product([elementary[-1]] * power)
 
     def _wishart_factor(self, words: Words, *, inverted: bool) -> Ginibre | None:
@@ -187,7 +190,8 @@ class ScalarReader:
             limit = Range(index, over.first, over.last, whole)
             return {(*rings, alphabet.letter(limit)): coefficient}
         # The sum of e_i e_i' is the mean of g g', for a standard normal vector g.
-        g, table = alphabet.letter(Gaussian(f"g{index.dummy_index}", count, 1)), {}
+        g = alphabet.letter(Gaussian(f"g{index.dummy_index}", count, 1))
+        table: dict[int, str] = {}
         for leaf in leaves:
             span = self.matrices.selection(leaf.size, leaf.start.subs(index, over.first), count)
             table |= alphabet.substitution(alphabet.letter(leaf), span + g)

@@ -168,7 +168,7 @@ def _fraction(terms: Mapping[sp.Expr, Counter[tuple[sp.Expr, ...]]], *, factor: 
         )
         for factors, own in below.items()
     }
-    sums = {
+    sums: dict[sp.Expr, PolyElement] = {
         term: total
         for term, group in terms.items()
         if term != 0 and (total := sum((above[x] * count for x, count in group.items()), ring.zero))
