@@ -180,7 +180,7 @@ class DeepChannels:
         for w, (layer, start, F) in zip(self._graph.spheres, self._spheres, strict=True):
             y = np.tensordot(F, white[:, start : start + F.shape[2]], (2, 1))
             own = [r for r in self.on_points.to_spheres if r.layer == layer]
-            if terms := _terms(own, lambda _, y=y: y, len(self._points)):
+            if terms := _terms(own, {Field(layer): y}.__getitem__, len(self._points)):
                 yield Contribution(-1 / float(w.dimension), 1, terms)
 
     def expansion_parameter(self, nodes: Nodes) -> float:

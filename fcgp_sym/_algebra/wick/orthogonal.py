@@ -16,7 +16,7 @@ from operator import xor
 import sympy as sp
 
 from ..._base.progress import progress
-from ..._formulas.symbols import OrthogonalWeights
+from ..._formulas.symbols import OrthogonalWeights, Weights
 from ..weingarten import Partition, partition, weingarten
 from .canonical import Graph, Legs, Symmetry, canonical
 from .diagrams import Alphabet, Skeleton, TooMuchWorkError, joined, within
@@ -121,6 +121,13 @@ def _products(alphabet: Alphabet, order: int) -> Iterator[tuple[Graph, int, sp.E
             yield reduce(skeleton.with_copy, terms, ()), ways, alphabet.coefficient(terms, ())
 
 
+def _weight(w: Weights, loops: Partition) -> sp.Expr:
+    """That of a pairing, for entries of unit variance."""
+    if loops and isinstance(w, OrthogonalWeights):
+        return w.dimension ** sum(loops) * weingarten(loops, w.dimension, "real")
+    return sp.S.One
+
+
 def _moment(
     expansion: Expansion, order: int, limit: float
 ) -> tuple[list[tuple[Polynomial, int]], int]:
@@ -132,17 +139,14 @@ def _moment(
         raise TooMuchWorkError
     level = {graph: (ways, ways * factor) for graph, ways, factor in _products(alphabet, order)}
     for label, w in enumerate(alphabet.weights, start=skeleton.sources):
-        M = w.dimension if isinstance(w, OrthogonalWeights) else None
         counts, parts = Counter[Graph](), defaultdict(list)
         for graph, (ways, factor) in level.items():
-            done, more = _paired(skeleton, graph, label, M is not None, limit)
+            done, more = _paired(skeleton, graph, label, w.orthogonal, limit)
             if (work := work + more) > limit:
                 raise TooMuchWorkError
             for child, tally in done.items():
                 terms = (
-                    count
-                    * alphabet.coefficient((), closed)
-                    * (M ** sum(loops) * weingarten(loops, M, "real") if loops else 1)
+                    count * alphabet.coefficient((), closed) * _weight(w, loops)
                     for (loops, closed), count in tally.items()
                 )
                 counts[child] += ways * tally.total()

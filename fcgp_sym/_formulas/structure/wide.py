@@ -16,6 +16,7 @@ import sympy as sp
 from scipy.cluster.hierarchy import DisjointSet
 
 from ..activations import jumps, slope, z
+from ..symbols import OrthogonalWeights
 from .layer import Layer, Limits, Link
 
 # The covariance, the mean product, that of the activations' slopes, and the tangent kernel.
@@ -212,8 +213,8 @@ class WideGraph:
         for n in range(len(self.layers)):
             self._add(n, sources)
             found = {each: self.node(each, Field(n), Field(n)) for each in (COV, kind)}
-        used = ((n, path) for n, paths in enumerate(self.paths) for path in paths)
-        self.spheres = {path.weights: n for n, path in used if path.orthogonal}
+        used = ((n, path.weights) for n, paths in enumerate(self.paths) for path in paths)
+        self.spheres = {w: n for n, w in used if isinstance(w, OrthogonalWeights)}
         self.unsteady = 1 if self.spheres else 2
         for w, n in self.spheres.items() if kind == OWN else ():
             self.node(*of_tensor(n, w))
@@ -405,7 +406,7 @@ def _obstacle(graph: WideGraph) -> str | None:
     for n, path in ((n, path) for n, paths in enumerate(graph.paths) for path in paths):
         if path.weights is not None and seen.setdefault(path.weights, n) != n:
             return f"the weights {path.weights.name} are in two layers"
-        if path.orthogonal and not graph.is_by_channel(path.weights):
+        if isinstance(path.weights, OrthogonalWeights) and not graph.is_by_channel(path.weights):
             return (
                 f"the orthogonal {path.weights.name} does not have one row, or one column, for "
                 f"each channel of {graph.layers[n].name}"
