@@ -97,6 +97,7 @@ def test_polynomial_networks_are_exact(name):
     np.testing.assert_allclose(found / scales, exact / scales, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_two_nonlinear_layers_against_scipys_draws():
     net = fc.MLP(3, (5, 4), activation=lambda z: z + z**2 / 4, var_b=0.2, orthogonal=True)
     X, u = data(net, 3)
@@ -193,6 +194,7 @@ def of_width(C):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", of_width(1))
 def test_any_activation_against_scipys_draws(name, stored):
     """The readout is averaged out: given the rest, u . f has the variance q."""
