@@ -95,7 +95,9 @@ def _measured(task: Task, deadline: float) -> Posterior:
 
 
 def _meets(post: Posterior) -> bool:
-    return AIM.excess(post.info) <= 1 and post.info.get("mixed", True)
+    """A large run settles for a rougher aim."""
+    within = AIM.excess(post.info) <= 1 or post.info.get("settled", False)
+    return within and post.info.get("mixed", True)
 
 
 def _wide_limit(task: Task, deadline: float) -> Posterior | None:

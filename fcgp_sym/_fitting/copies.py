@@ -17,6 +17,7 @@ import numpy as np
 from .._base.errors import TooLargeError
 from .._codegen.network import compiled
 from .._formulas.structure.narrower import Narrower, narrower
+from .._kernels.hidden import affordable
 from .._kernels.kernel import source_of
 from .._networks.network import Network
 from .._posterior.posterior import Posterior
@@ -26,7 +27,6 @@ from .._sampling.enough import Aim, default_setting, enough
 from .._sampling.group import STAND_INS
 from .._sampling.latent import Latent
 from .._sampling.run import target_for
-from .._sampling.target import part
 from .real import AIM, gaps, sampled
 from .table import fit
 
@@ -193,7 +193,8 @@ def _add(post: Posterior, errors: dict[str, float]) -> None:
 
 def _strain(run: Draws, copy: Copy) -> float:
     """The most that the data change a tensor's squared length, over its variance and the width."""
-    scales, draws = compiled(copy.net).scales, part(run._flat, "draws")
+    rows = np.arange(0, run._count, math.ceil(run._count / affordable(copy.net, 0)))
+    scales, draws = compiled(copy.net).scales, run._tensors(rows)
     moved = [
         abs(np.vdot(w, w) / len(w) / scales[name] ** 2 - w[0].size)
         for name, w in draws.items()
@@ -231,6 +232,7 @@ def as_copy(task: Task, deadline: float) -> Draws | None:
         except TooLargeError:
             return best
         run.info |= {"width": width}
+        run.info.pop("settled", None)  # that was for the copy alone
         found = dict.fromkeys(_errors(run), math.inf)
         if before is not None and width >= n and (heat > 1 or _strain(run, copy) <= _MOST_STRAIN):
             # What is left of a term in 1/width is a third of its change over the last step.

@@ -9,6 +9,7 @@ from .._posterior.task import Task
 from .._sampling.draws import Draws
 from .._sampling.enough import Aim, default_setting, enough
 from .._sampling.group import STAND_INS
+from .._sampling.large.run import is_large, large_run
 from .._sampling.run import sampler_for, target_for
 
 AIM = Aim(mean=0.01, std=0.02, probability=0.0075)
@@ -25,6 +26,8 @@ def sampled(task: Task, net: Network, aim: Aim, deadline: float, temperature: fl
         if collapsed.work < _GIBBS_FROM:
             method, target = "nuts", collapsed
     target.temperature = temperature
+    if method == "nuts" and is_large(target):
+        return large_run(target, aim, deadline, task.executor)
     return enough(task, target, default_setting(target, method), aim, deadline)
 
 

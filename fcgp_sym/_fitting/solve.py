@@ -15,6 +15,7 @@ from ..derive._cavity.equations import has_bulk
 from .auto import auto
 from .measured import with_error
 from .real import AIM, sampled
+from .rerun import with_rerun
 from .table import METHODS, SERIES, fit, require, second_order_is_gp
 
 
@@ -88,7 +89,7 @@ def by_name(method: str, task: Task, **options: object) -> Posterior:
         seconds = float(positive("seconds", options.pop("seconds", SECONDS)))
         if options:
             raise ValueError(f"method='auto' has no option {', '.join(options)}; name the method.")
-        return auto(replace(task, order=None), seconds)
+        return with_rerun(auto(replace(task, order=None), seconds))
     require(method, task, options)
     if method == "cavity":
         require_moments(task.net.layers, 2)

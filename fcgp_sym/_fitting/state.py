@@ -11,6 +11,7 @@ from .._posterior.task import Task
 from .._sampling import stored
 from .auto import as_run, attach_evidence
 from .measured import MeasuredError, with_error
+from .rerun import with_rerun
 from .table import METHODS
 
 
@@ -64,4 +65,4 @@ def restore(saved: dict[str, Any]) -> Posterior:
         value, error = map(float, evidence)
         post._annealed = value, error
     attach_evidence(post)
-    return with_error(post)
+    return with_error(with_rerun(post))

@@ -7,10 +7,15 @@ import numpy as np
 
 from .._base.blocks import LARGE, blocks
 from .._base.checks import fits_in_memory, integer
-from .._codegen.network import CompiledFormula, Tensors, require_finite
+from .._codegen.network import CompiledFormula, Tensors, compiled, require_finite
 from .._formulas.activations import z
 from .._formulas.formula import Formula
 from .._formulas.structure.layer import renamed
+
+_WORK, _DRAWS = (
+    2 * 10**8,
+    (64, 2**14),
+)  # numbers handled for one mean, and its fewest and most draws
 
 
 def hidden_layer(net: Formula, layer: object) -> int:
@@ -47,3 +52,17 @@ def mean_kernel(net: Formula, number: int, weights: Tensors, points: np.ndarray)
         h = np.moveaxis(h, 1, 0).reshape(n, -1)
         total += h @ h.T
     return total / (count * width)
+
+
+def affordable(net: Formula, points: int) -> int:
+    """How many draws to average. A wide network needs few, as it averages over its own units."""
+    model = compiled(net)
+    return int(np.clip(_WORK / (points * model.program.width + model.size), *_DRAWS))
+
+
+def prior_kernel(net: Formula, number: int, points: np.ndarray) -> np.ndarray:
+    """The prior mean of ``h h' / width``, from seeded draws."""
+    model, count, rng = compiled(net), affordable(net, len(points)), np.random.default_rng(0)
+    sizes = [some.stop - some.start for some in blocks(count, model.size)]
+    parts = (size * mean_kernel(net, number, model.prior(rng, size), points) for size in sizes)
+    return sum(parts, start=np.zeros(())) / count

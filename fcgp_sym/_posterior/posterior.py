@@ -63,6 +63,8 @@ class Posterior(Stateful):
     # A Monte Carlo value of the evidence with its error, and what finds it by a deadline, if any.
     _annealed: tuple[float, float] | None = None
     _anneal: Callable[["Posterior", float], tuple[float, float]] | None = None
+    # For a result of the plain call: what runs the network, or if allowed a narrower copy.
+    _rerun: Callable[["Posterior", bool], "Posterior"] | None = None
 
     def __init__(self, task: Task, method: str) -> None:
         self.net = task.net
@@ -101,7 +103,8 @@ class Posterior(Stateful):
         """Draws of all the weights, by the tensors' names, each of shape ``(draws, *shape)``.
 
         They come from a run of the network or from the cavity. A run's draws are taken without
-        repeats, as far as it has kept enough.
+        repeats, as far as it has kept enough. Where the plain call chose a theory or a narrower
+        copy, the network is run when this is first called.
         """
         count, rng = (
             integer("draws", draws),
@@ -262,10 +265,23 @@ class Posterior(Stateful):
         return {}
 
     def _weights(self, count: int, rng: np.random.Generator) -> Tensors:
-        raise self._lacks("weights", "use method='auto', method='cavity' or fc.sample")
+        return self._own_run._weights(count, rng)
 
     def _kernel(self, points: np.ndarray, layer: int) -> np.ndarray:
-        raise self._lacks("kernels of layers", "use method='auto', method='cavity' or fc.sample")
+        return self._quickest_run._kernel(points, layer)
+
+    @cached_property
+    def _own_run(self) -> "Posterior":
+        return self._run("weights", may_narrow=False)
+
+    @cached_property
+    def _quickest_run(self) -> "Posterior":
+        return self._run("kernels of layers", may_narrow=True)
+
+    def _run(self, wanted: str, may_narrow: bool) -> "Posterior":
+        if self._rerun is None:
+            raise self._lacks(wanted, "use method='auto', method='cavity' or fc.sample")
+        return self._rerun(self, may_narrow)
 
     def _weight_covariance(self) -> np.ndarray:
         """At infinite width the data leave the weights as they were."""

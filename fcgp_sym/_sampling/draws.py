@@ -16,6 +16,7 @@ from .._base.frames import matched
 from .._base.progress import progress
 from .._base.threads import one_blas_thread
 from .._codegen.network import Tensors, compiled, require_finite
+from .._kernels.hidden import affordable, layer_output, mean_kernel, prior_kernel
 from .._networks.network import Network
 from .._numerics.annealing import log_mean
 from .._posterior.classifier import Classifier
@@ -24,8 +25,9 @@ from .._posterior.sigma_w import SigmaW
 from .._posterior.softmax import probabilities
 from .._posterior.task import MSE
 from .diagnostics import SIGMAS, average, squares, standard_error
-from .hidden import HiddenTotal
-from .likelihood import Likelihood
+from .hidden import WHOLE, HiddenTotal
+from .large.rounded import CODES, Rounded
+from .likelihood import MAP, Likelihood
 from .target import Given, Target, part
 
 EVIDENCE_ERROR = 0.1 / 4  # the standard error that an annealing aims for
@@ -116,10 +118,9 @@ class Draws(Posterior):
         Channels that share weights come together, as whole tensors.
         """
         rng = np.random.default_rng(integer("seed", seed, minimum=0))
-        weights, split = part(self._flat, "draws"), self.net.layers.split
-        if {name: w.shape[1:] for name, w in weights.items()} != compiled(self.net).shapes:
-            raise self._lacks("weights of this network", 'use fc.sample(method="nuts")')
-        chosen, found = rng.integers(self._count, size=integer("draws", draws)), {}
+        split, count, found = self.net.layers.split, integer("draws", draws), {}
+        weights = self._weights(min(count, affordable(self.net, 0)), rng)
+        chosen = np.arange(count) % len(next(iter(weights.values())))
         channel = rng.integers(int(split.count), size=len(chosen))
         for name in sorted(w.name for w in split.weights + split.shared):
             axes = [1 + axis for axis in split.axes.get(name, ())]
@@ -140,21 +141,22 @@ class Draws(Posterior):
     @property
     def _sampled_net(self) -> Network | None:
         """The network itself, or a narrower copy; None at infinite width."""
-        net = self._target.net if isinstance(self._target, Likelihood) else None
+        net = self._target.net if isinstance(self._target, Likelihood | Rounded) else None
         return self.net if net == self.net else net
 
     @cached_property
     def _hidden(self) -> Tensors:
         """Each chain's total of ``Sigma_W``, as ``sum + filters filters'``, and some spectra."""
         self._warn(stacklevel=5)
-        if found := part(self._kept, "hidden"):
-            return found
-        sigma, totals = SigmaW(self._sampled_net or self.net), []
-        for W in self._kept[f"draws/{sigma.name}"]:
+        if "hidden/sum" in self._kept:
+            return part(self._kept, "hidden")
+        net, (chains, draws) = self._sampled_net or self.net, self._shape
+        sigma, totals = SigmaW(net), []
+        for rows in np.arange(self._count).reshape(chains, draws):
             total = HiddenTotal(sigma)
-            for some in blocks(len(W), W[0].size):
-                total.add(W[some])
-            totals.append(total.kept(len(W)))
+            for some in blocks(draws, compiled(net).size):
+                total.add(self._tensors(rows[some])[sigma.name])
+            totals.append(total.kept(draws))
         return {name: np.array([own[name] for own in totals]) for name in totals[0]}
 
     def _weight_covariance(self) -> np.ndarray:
@@ -170,8 +172,48 @@ class Draws(Posterior):
         return prior + self._target.temperature / float(ratio) * (found - prior)
 
     @property
+    def _whole(self) -> int:
+        """How many draws of the sampled network's weights there are."""
+        if whole := part(self._kept, WHOLE):
+            return math.prod(next(iter(whole.values())).shape[:2])
+        net = self._sampled_net
+        as_maps = net is None or (f"draws/{MAP}" in self._kept and MAP not in compiled(net).shapes)
+        return 0 if as_maps else self._count
+
+    def _tensors(self, rows: np.ndarray) -> Tensors:
+        """Some of those draws."""
+        if whole := part(self._kept, WHOLE):
+            return {name: w.reshape(-1, *w.shape[2:])[rows] for name, w in whole.items()}
+        return self._target.tensors({key: array[rows] for key, array in self._flat.items()})
+
+    def _spaced(self, count: int) -> Iterator[Tensors]:
+        """Up to so many of them, evenly spaced, a block at a time."""
+        rows = np.linspace(0, self._whole - 1, min(count, self._whole)).round().astype(int)
+        for some in blocks(len(rows), compiled(self._sampled_net or self.net).size, 4 * FLOATS):
+            yield self._tensors(rows[some])
+
+    def _weights(self, count: int, rng: np.random.Generator) -> Tensors:
+        self._warn(stacklevel=4)
+        if self._sampled_net is not self.net or not self._whole:
+            return super()._weights(count, rng)
+        return self._tensors(np.resize(rng.permutation(self._whole), count))
+
+    def _kernel(self, points: np.ndarray, layer: int) -> np.ndarray:
+        """A copy's kernel moves further from its prior's, by the ratio of the widths."""
+        if (net := self._sampled_net) is None or not self._whole:
+            return super()._kernel(points, layer)
+        count = min(affordable(net, len(points)), self._whole)
+        parts = ((len(next(iter(w.values()))), w) for w in self._spaced(count))
+        found = sum(some / count * mean_kernel(net, layer, w, points) for some, w in parts)
+        if net is self.net:
+            return found
+        units = [math.prod(layer_output(each, layer).output_shape) for each in (net, self.net)]
+        prior = prior_kernel(net, layer, points)
+        return prior + min(self._target.temperature * units[0] / units[1], 1) * (found - prior)
+
+    @property
     def _shape(self) -> tuple[int, ...]:
-        return next(iter(part(self._kept, "draws").values())).shape[:2]
+        return next(a for key, a in self._kept.items() if not key.startswith("hidden/")).shape[:2]
 
     @property
     def _count(self) -> int:
@@ -259,6 +301,12 @@ class Draws(Posterior):
 
     def _found(self) -> dict:
         found: dict = self._kept | {"sampler": self.info["method"]}
+        if isinstance(target := self._target, Rounded):
+            codes = found.pop(CODES)
+            found["codes"] = np.frombuffer(b"".join(codes.flat), np.uint8)
+            found["code lengths"] = np.vectorize(len)(codes)
+            found |= {"basis": target.frame.basis, "rotated": target.frame.views}
+            found["single"] = target.single
         if self._sampled_net is not self.net:
             found |= {"copy": self._sampled_net, "temperature": self._target.temperature}
         return found

@@ -17,7 +17,7 @@ from .._base.threads import one_blas_thread
 from .._codegen.network import Tensors
 from .._posterior.sigma_w import SigmaW
 from .._posterior.softmax import probabilities
-from .hidden import HiddenTotal
+from .hidden import HiddenTotal, SomeDraws
 from .likelihood import MAP, Likelihood
 from .sampler import Sampler
 from .target import Target, part
@@ -55,6 +55,12 @@ class Group:
         """Start the totals afresh."""
         net = self.sampler.target.task.net
         self.hidden = HiddenTotal(SigmaW(net)) if self._as_map and net.layers.hidden else None
+        self.whole = SomeDraws(self.sampler.target.size) if self._as_map else None
+
+    def totals(self, draws: int) -> Tensors:
+        """What is kept beside maps, for a run of so many draws."""
+        found = self.whole.kept() if self.whole else {}
+        return found | (self.hidden.kept(draws) if self.hidden else {})
 
     def advance(self, draws: int, thin: int | None, to_warm: float, to_end: float) -> Tensors:
         """Warm up, then make up to so many draws; returns them by (chain, draw, ...).
@@ -104,6 +110,8 @@ class Group:
     def _maps(self, kept: Tensors) -> Tensors:
         assert isinstance(self.sampler.target, Likelihood)
         model, draws, means = self.sampler.target.model, part(kept, "draws"), part(kept, "means")
+        if self.whole is not None:
+            self.whole.add(draws)
         if self.hidden is not None:
             self.hidden.add(draws[self.hidden.sigma.name])
 

@@ -1,4 +1,4 @@
-"""What is kept of the hidden layer's weights, where the draws themselves are not."""
+"""What is kept of the weights, where a draw is stored as its map from input to output."""
 
 import numpy as np
 
@@ -6,6 +6,29 @@ from .._codegen.network import Tensors
 from .._posterior.sigma_w import SigmaW
 
 _SPECTRA = 250  # the most that a chain keeps
+WHOLE = "hidden/weights"
+_FLOATS, _FEWEST = 2**20, 4  # a chain's whole draws hold so many numbers, if that is a few draws
+
+
+class SomeDraws:
+    """Evenly spaced draws of one chain's weights, within a bound on their number and size."""
+
+    def __init__(self, size: int) -> None:
+        self._most = int(np.clip(_FLOATS // size, _FEWEST, _SPECTRA))
+        self._count, self._stride = 0, 1
+        self._draws: list[Tensors] = []
+
+    def add(self, weights: Tensors) -> None:
+        for at in range(len(next(iter(weights.values())))):
+            if self._count % self._stride == 0:
+                self._draws.append({name: w[at].copy() for name, w in weights.items()})
+            if len(self._draws) > self._most:
+                self._draws, self._stride = self._draws[::2], 2 * self._stride
+            self._count += 1
+
+    def kept(self) -> Tensors:
+        names = self._draws[0]
+        return {f"weights/{name}": np.array([w[name] for w in self._draws]) for name in names}
 
 
 class HiddenTotal:

@@ -41,7 +41,9 @@ class Likelihood(Target):
         """The function from ``count`` draws of the moving tensors to f, and to its pullback."""
         routine = self.model.affine.routine if self._integrates else self.model.program
         draws = dict.fromkeys(self.moving.spans, count)
-        return routine.bind(self.model.arrays({}, points), draws, gradient=gradient, single=self.single)
+        return routine.bind(
+            self.model.arrays({}, points), draws, gradient=gradient, single=self.single
+        )
 
     @cached_property
     def _on_training_points(self) -> Callable[[int], Callable]:

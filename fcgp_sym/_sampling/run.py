@@ -25,7 +25,7 @@ from .likelihood import Likelihood, likelihood
 from .sampler import OVERHEAD, Sampler
 from .target import Target, part
 
-SAMPLERS = ("gibbs", "nuts", "langevin")
+SAMPLERS = ("gibbs", "nuts", "kinetic", "langevin")
 _MOST_TOGETHER = 16
 
 
@@ -69,7 +69,7 @@ def target_for(task: Task, net: Network, method: str) -> Likelihood:
         floats = 80 * model.size + 8 * len(task.points) * model.program.width
     fits_in_memory("Sampling net on X", floats, "use a smaller network or fewer points")
     require_finite(model.outputs(model.prior(np.random.default_rng(task.seed)), task.points))
-    return likelihood(task, net) if method == "nuts" else Likelihood(task, net)
+    return likelihood(task, net) if method in ("nuts", "kinetic") else Likelihood(task, net)
 
 
 def together(target: Target, method: str) -> int:
@@ -191,8 +191,8 @@ class Run:
         target, draws = self.target, min(self._lengths())
         kept = self._gathered(draws)
         found = {key: array for key, array in kept.items() if not key.startswith("watch/")}
-        hidden = [group.hidden.kept(draws) for group in self._groups if group.hidden]
-        for name in hidden[0] if hidden else ():
+        hidden = [group.totals(draws) for group in self._groups]
+        for name in hidden[0]:
             found[f"hidden/{name}"] = _stacked(name, [own[name] for own in hidden])
         result = draws_of(target, self.setting.method, found)
         task, info = target.task, result.info
@@ -219,7 +219,7 @@ def _halved(kept: Tensors) -> Tensors:
 
 def _stacked(name: str, arrays: list[np.ndarray]) -> np.ndarray:
     """The chains' totals of the hidden layer. The clock may have left them of unequal length."""
-    if name == "spectra":
+    if name == "spectra" or name.startswith("weights/"):
         return np.array([own[: min(map(len, arrays))] for own in arrays])
     if name == "sum":
         return np.array(np.broadcast_arrays(*arrays))

@@ -13,6 +13,7 @@ from .._posterior.posterior import SECONDS
 from .._posterior.task import MSE, Task
 from .draws import Draws
 from .enough import Aim, default_setting, enough
+from .large.run import ROUGH, is_large, large_run
 from .run import Run, Setting, sampler_for, target_for
 
 _LEAST_WARMUP = {"gibbs": 5, "langevin": 20, "nuts": 150}
@@ -41,14 +42,17 @@ def sample(
     - ``noise``: a positive variance, or for ``loss="mse"`` one for each point.
     - ``method``: ``"gibbs"`` draws one tensor at a time, exactly, and needs a formula that is
       linear in each. ``"nuts"`` is Hamiltonian Monte Carlo; it takes any formula, and integrates
-      out a linear readout. ``"auto"`` is the first of these that applies and mixes.
+      out a linear readout. ``"auto"`` is the first of these that applies and mixes, but for a
+      large network it takes ``"kinetic"``: Langevin dynamics with momentum, which choose their own
+      length and measure the bias of their step.
       ``"langevin"`` is noisy gradient descent with weight decay (Naveh & Ringel, Eq. 1).
     - ``draws``: kept from each of the ``chains`` (2), after ``warmup`` more have tuned the sampler
       and are discarded (a quarter as many, and for "nuts" at least 150). Without it, 4 to 32
       chains run until they have mixed, for at most ``seconds`` (120).
     - ``thin``: sweeps, trajectories or gradient steps from one draw to the next. The default is
       1, or for Langevin half of the slowest weight-decay time, up to 200 steps.
-    - ``step_size``: Langevin's learning rate; by default 0.1 over the largest curvature.
+    - ``step_size``: Langevin's learning rate; by default 0.1 over the largest curvature. For
+      "kinetic" it is the step of a weight that the data do not see, in units of its deviation.
     - ``executor``: any ``concurrent.futures.Executor``, to run the chains on. The result depends
       on ``seed`` and not on the executor, unless the time runs out.
     - ``loss``: ``"cross-entropy"`` reads ``y`` as class labels, as ``solve`` does, and adds
@@ -60,8 +64,13 @@ def sample(
     start = time.monotonic()
     task = Task.checked(net, X, y, noise=noise, loss=loss, seed=seed, executor=executor)
     name = sampler_for(task.net, method, task.loss)
-    if step_size is not None and name != "langevin":
-        raise ValueError('step_size is Langevin\'s; pass method="langevin", or leave it out.')
+    if step_size is not None and name not in ("langevin", "kinetic"):
+        raise ValueError(
+            'step_size is Langevin\'s; pass method="langevin" or "kinetic", or leave it out.'
+        )
+    self_sized = draws is None and warmup is None and thin is None
+    if name == "kinetic" and not self_sized:
+        raise ValueError('method="kinetic" chooses draws, warmup and thin itself; pass seconds.')
     if draws is not None and seconds is not None:
         raise ValueError("seconds limits a run that chooses its length; pass it or draws.")
     given = {"chains": chains, "warmup": warmup, "thin": thin}
@@ -72,7 +81,10 @@ def sample(
     draws = None if draws is None else integer("draws", draws, minimum=4)
 
     target = target_for(task, task.net, name)
-    if draws is None:
+    suits = (method, name) == ("auto", "nuts") and self_sized and is_large(target)
+    if name == "kinetic" or suits:
+        result = large_run(target, ROUGH, start + limit, task.executor, **chosen)
+    elif draws is None:
         setting = replace(default_setting(target, name), **chosen)
         free = method == "auto" and not chosen
         result = enough(task, target, setting, _MIXED, start + limit, free=free)

@@ -5,6 +5,7 @@ from ._cnn import feature_strength as feature_strength
 from ._curves import gp_distance as gp_distance
 from ._curves import learning_curve as learning_curve
 from ._diagrams import diagrams as diagrams
+from ._kernels import layer_kernels as layer_kernels
 from ._ntk import ntk_error_map as ntk_error_map
 from ._ntk import ntk_errors as ntk_errors
 from ._phase import phase_diagram as phase_diagram

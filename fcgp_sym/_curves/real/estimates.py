@@ -17,12 +17,14 @@ from ..._posterior.posterior import Posterior
 from ..._posterior.task import MSE, Task
 from ..._sampling.draws import Draws
 from ..._sampling.enough import Aim
+from ..._sampling.large.rounded import Rounded
 from ..._sampling.likelihood import Likelihood
 from ..._sampling.run import target_for
 from ..._sampling.target import part
 
 ROUGH = Aim(ess=50, draws=100)  # mixed chains, and no more: the data sets differ by more
 _DRAWS = 128  # that are evaluated, from each half of the chains
+_UNPACKED = 16  # draws of each chain of a large run
 _STARTS, _SAME = 8, 1e-4  # searches for a minimum end when two reach the lowest energy so nearly
 _SEARCH = {"maxiter": 10_000, "maxfun": 100_000, "ftol": 1e-10}
 _ROUGH_SEARCH = {"maxiter": 50, "ftol": 1e-5}
@@ -67,6 +69,10 @@ def from_posterior(post: Posterior) -> Estimate:
 
     halves = slice(chains // 2), slice(chains // 2, None)
     weights = part(post._kept, "draws")
+    if isinstance(post._target, Rounded):  # its draws are too large to unpack them all
+        rows = np.arange(chains * draws).reshape(chains, draws)[:, :: math.ceil(draws / _UNPACKED)]
+        some = post._tensors(rows.ravel())
+        weights = {name: w.reshape(*rows.shape, *w.shape[1:]) for name, w in some.items()}
     return Estimate(
         lambda X: np.array([mean(half, X) for half in halves]),
         weights if weights.keys() == compiled(post.net).shapes.keys() else None,

@@ -1,0 +1,182 @@
+"""One chain of Langevin dynamics with momentum: a gradient a step, and no accept step.
+
+The scheme is BAOAB (Leimkuhler and Matthews, 2013). With the energy ``|z|^2 / 2 + loss`` and a
+``move`` for each weight, a step is
+
+    p -= move * gradient;  z += move * p / 2;  p = keep * p + noise;  z += move * p / 2
+
+An accept step would need ever shorter moves as the number of weights grows. Without it the moves
+stay long, and leave a bias, which the run measures. The constants here set only its size.
+"""
+
+import math
+import time
+from functools import cached_property
+
+import numpy as np
+
+from ..._base.errors import ConvergenceError
+from ..._base.threads import one_blas_thread
+from ..._codegen.network import Tensors, require_finite
+from ..._posterior.softmax import probabilities
+from ..._posterior.state import Stateful
+from ..._posterior.task import MSE
+from ..likelihood import Collapsed, Likelihood
+from ..target import part
+from .codes import decoded, encoded, quick_normals
+from .rounded import CODES, EVERY, Rounded
+
+COURANT = 1.3  # the step times the frequency of the loss's stiff modes; 2 is the limit of stability
+CAUTION = 3  # a class moves at the speed 1 / sqrt(1 + CAUTION * its mean squared gradient)
+FRICTION = 0.6
+_LONGEST = 1.0
+COOLING = 16  # steps
+_RETREATS = 20
+_ROUNDING, _MANY = 0.01, 2**19  # what rounding may add to f^2, from so many weights on
+_OF_NOISE = 0.1  # and to the fitted f^2 on the training points, as a share of the noise
+
+
+class Chain(Stateful):
+    """It starts from the prior, and pickles between any two calls.
+
+    ``probes`` are points in the target's frame. ``step`` is the move of a weight that the data do
+    not see; if it is not given, the warm-up finds it.
+    """
+
+    def __init__(
+        self, target: Rounded, probes: np.ndarray, seed: np.random.SeedSequence, step: float | None
+    ) -> None:
+        self.target, self._probes, self._rng = target, probes, np.random.default_rng(seed)
+        self._type = np.float32 if target.single else np.float64
+        self._z, self._p = self._rng.standard_normal((2, target.size), self._type)
+        self._wanted, self.step = step, min(0.1, step or 1)
+        self.losses: list[float] = []  # those of the warm-up
+        self.steps = self._draws = self._retreats = 0
+        self._squares, self._stiffness = np.zeros(target.frame.classes), np.zeros(2)
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
+        self._coarseness = math.nan
+
+    @cached_property
+    def _own(self) -> Likelihood:
+        return self.target.quick()
+
+    def _pull(self) -> tuple[float, np.ndarray]:
+        """The loss and its gradient. From where they overflow, the chain retreats and slows."""
+        while True:
+            loss, gradient = self._own(self._z[None])
+            gradient = gradient[0].astype(self._type, copy=False)
+            if np.isfinite(loss[0] + np.vdot(gradient, gradient)):
+                return loss[0] / self.target.temperature, gradient / self.target.temperature
+            if self._last is None or self._retreats == _RETREATS:
+                raise ConvergenceError(
+                    "The loss or its gradient overflowed; rescale X and y to order one, or raise "
+                    "noise."
+                )
+            self._z, self._retreats = self._last[0], self._retreats + 1
+            self._p, self.step = self._noise(), self.step / 2
+
+    def _noise(self) -> np.ndarray:
+        return quick_normals(self._rng.bit_generator, self.target.size).astype(
+            self._type, copy=False
+        )
+
+    def _speeds(self) -> np.ndarray:
+        return self.target.frame.spread((1 + CAUTION * self._squares).astype(self._type) ** -0.5)
+
+    def _move(self, gradient: np.ndarray, speeds: np.ndarray, step: float) -> None:
+        keep, move = math.exp(-FRICTION * step), step * speeds
+        self._last, self.steps = (self._z, gradient), self.steps + 1
+        kicked = self._p - move * (self._z + gradient)
+        self._p = keep * kicked + math.sqrt(1 - keep**2) * self._noise()
+        self._z = self._z + move / 2 * (kicked + self._p)
+
+    def warm(self, steps: int, deadline: float) -> None:
+        """Cool from a loss of about one for each target, and learn the speeds and the step."""
+        for _ in range(steps):
+            loss, gradient = self._pull()
+            self.losses.append(float(loss))
+            rows, done = self.target.task.rows, len(self.losses)
+            gradient *= (rows / max(rows, self.losses[0])) ** max(1 - done / COOLING, 0)
+            squares = self.target.frame.means(gradient**2)
+            rate = max(3 / (2 + done), 0.15)
+            self._squares = np.maximum(
+                self._squares + rate * (squares - self._squares), squares / 4
+            )
+            speeds = self._speeds()
+            if self._last is not None:
+                change = gradient - self._last[1]
+                met = (
+                    np.vdot(speeds * change, speeds * change),
+                    np.vdot(change, self._z - self._last[0]),
+                )
+                self._stiffness = (1 - rate) * self._stiffness + np.abs(met)
+                found = COURANT * math.sqrt(
+                    (self._stiffness[1] + 1e-30) / (self._stiffness[0] + 1e-30)
+                )
+                self.step = min(self._wanted or min(found, _LONGEST), 1.3 * self.step)
+            self._move(gradient, speeds, self.step)
+            if time.monotonic() > deadline:
+                return
+
+    def draw(self, draws: int, stride: int, halvings: int, deadline: float) -> Tensors:
+        """Up to so many draws, ``stride`` whole steps apart, with the step and the rounding halved
+        some times. They come with the series that are watched."""
+        if math.isnan(self._coarseness):
+            self._calibrate()
+        found, speeds = [], self._speeds()
+        for _ in range(draws):
+            for _ in range(stride * 2**halvings):
+                self._move(self._pull()[1], speeds, self.step / 2**halvings)
+                if time.monotonic() > deadline:
+                    break
+            found.append(self._watched(*self._rounded(self._coarseness / 2**halvings)))
+            if time.monotonic() > deadline:
+                break
+        return {key: np.concatenate([one[key] for one in found]) for key in found[0]}
+
+    def _rounded(self, coarseness: float) -> tuple[bytes, np.ndarray]:
+        """Each class gets the spacing at which it adds as much to the loss as any other does."""
+        frame, slopes = self.target.frame, np.sqrt(self._squares)
+        code = encoded(self._z, coarseness / np.maximum(slopes, 1e-30), frame)
+        return code, decoded(code, frame, self.target.size)[None]
+
+    def _calibrate(self) -> None:
+        """Find the rounding that changes f by little. The square of that change goes as the bias."""
+        own, task = self._own, self._own.task
+        exact = own.kept(self._z[None], self._rng)
+        some = task.points[:: math.ceil(len(task.points) / len(self._probes))]
+        new, fitted = (require_finite(own.means(exact, X)) for X in (self._probes, some))
+        allowed = (
+            _ROUNDING * min(own.size / _MANY, 1) * np.mean(own.outputs(exact, self._probes) ** 2)
+        )
+        self._coarseness = 0.1 * math.sqrt(np.mean(self.target.frame.spread(self._squares))) or 1
+        for _ in range(3):
+            z = self._rounded(self._coarseness)[1]
+            moved = {f"draws/{name}": w for name, w in own.weights(z).items()}
+            excess = np.mean((own.means(exact | moved, self._probes) - new) ** 2) / allowed
+            if task.loss == MSE:
+                change = own.means(own.kept(z, self._rng), some) - fitted
+                excess = max(
+                    excess, np.mean(change**2) / (_OF_NOISE * task.noise * self.target.temperature)
+                )
+            self._coarseness /= math.sqrt(np.clip(np.nan_to_num(excess, nan=1), 1e-2, 1e6))
+
+    def _watched(self, code: bytes, z: np.ndarray) -> Tensors:
+        own, kept = self._own, self._own.kept(z, self._rng)
+        means = require_finite(own.means(kept, self._probes))
+        found = {key: kept[key].astype(self._type) for key in self.target.shapes if key != CODES}
+        found |= {CODES: np.array([code], dtype=object), "watch/means": means}
+        if self._draws % EVERY == 0:
+            self._variances = np.zeros_like(means)
+            if isinstance(own, Collapsed):
+                self._variances += own.variances(part(kept, "draws"), self._probes)
+        self._draws += 1
+        if own.task.loss != MSE:
+            found["watch/probabilities"] = probabilities(means.reshape(*means.shape[:2], -1))
+        return found | {"watch/variances": self._variances}
+
+
+def advanced(chain: Chain, method: str, seconds: float, *arguments: int) -> tuple[Chain, Tensors]:
+    """``warm`` or ``draw``, as a task for an executor."""
+    with one_blas_thread(), np.errstate(all="ignore"):
+        return chain, getattr(chain, method)(*arguments, time.monotonic() + seconds)

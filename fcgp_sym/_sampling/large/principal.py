@@ -1,0 +1,102 @@
+"""Weights along the principal axes of the data.
+
+Real inputs vary far more along some directions than along others, and the weights that meet them
+must move that much more slowly. Where a tensor only takes dot products with the input, both can be
+rotated, which changes neither f nor the prior. Each direction then gets a speed at no cost.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._codegen.network import CompiledNetwork, Packing, Tensors
+
+_LONGEST = 4096  # a longer input has a basis that costs more than the run
+View = tuple[int, int, int]  # a tensor's entries as (before, directions, after)
+
+
+class Frame:
+    """The input's last axes, taken together, have the ``basis`` in its columns.
+
+    ``views`` says where those axes are in each tensor that has them. The weights fall into
+    *classes*: one for each direction of such a tensor, and one for each other tensor.
+    """
+
+    def __init__(self, packing: Packing, basis: np.ndarray, views: dict[str, View]) -> None:
+        self.basis, self.views = basis, views
+        self._spans = list(packing.spans.values())
+        self._shapes = [
+            views.get(name, (1, 1, math.prod(shape))) for name, shape in packing.shapes.items()
+        ]
+        self.classes = sum(shape[1] for shape in self._shapes)
+
+    def points(self, X: np.ndarray) -> np.ndarray:
+        """The points along the basis."""
+        return (X.reshape(-1, len(self.basis)) @ self.basis).reshape(X.shape)
+
+    def original(self, weights: Tensors) -> Tensors:
+        """The tensors that give on the original points what these give on the rotated ones."""
+        found = dict(weights)
+        for name, view in self.views.items():
+            w = weights[name].reshape(-1, *view[1:])
+            back = np.tensordot(w, self.basis, (1, 1)).swapaxes(1, 2)
+            found[name] = back.reshape(weights[name].shape)
+        return found
+
+    def means(self, row: np.ndarray) -> np.ndarray:
+        """The mean over each class of a number for each weight."""
+        parts = zip(self._spans, self._shapes, strict=True)
+        return np.concatenate([row[span].reshape(shape).mean(axis=(0, 2)) for span, shape in parts])
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """A number for each weight, from one for each class."""
+        row, start = np.empty(self._spans[-1].stop, values.dtype), 0
+        for span, shape in zip(self._spans, self._shapes, strict=True):
+            row[span].reshape(shape)[...] = values[start : start + shape[1], None]
+            start += shape[1]
+        return row
+
+
+def principal_frame(model: CompiledNetwork, packing: Packing, X: np.ndarray) -> Frame:
+    """The frame for the most axes of the input that can be rotated; that may be none."""
+    rng = np.random.default_rng(0)
+    for first in range(1, X.ndim):
+        if not 1 < (length := math.prod(X.shape[first:])) <= _LONGEST:
+            continue
+        weights = model.prior(rng)
+        if not (views := _views(model, weights, length, rng)):
+            continue
+        rows = X.reshape(-1, length)
+        frame = Frame(packing, np.linalg.eigh(rows.T @ rows)[1].astype(np.float32), views)
+        some = np.concatenate([X[:4], rng.standard_normal((4, *X.shape[1:]))])
+        f = model.outputs(weights, frame.points(some))
+        # The basis is orthogonal to single precision.
+        if abs(model.outputs(frame.original(weights), some) - f).max() < 1e-4 * abs(f).max():
+            return frame
+    return Frame(packing, np.ones((1, 1), np.float32), {})
+
+
+def _views(
+    model: CompiledNetwork, weights: Tensors, length: int, rng: np.random.Generator
+) -> dict[str, View]:
+    """The tensors that meet the input entry by entry: where it is zero, so is their gradient."""
+    off = rng.permutation(length) < length // 2
+    X = rng.standard_normal((8, *model.net.input_shape))
+    X.reshape(-1, length)[:, off] = 0
+    with np.errstate(all="ignore"):
+        f, gradient = model.program.with_gradient(model.arrays(weights, X))
+        slopes = gradient(rng.standard_normal(f.shape), list(model.shapes))
+    return {
+        name: view
+        for name, slope in slopes.items()
+        for view in _cuts(model.shapes[name], length)
+        if np.array_equal(~slope.reshape(view).any(axis=(0, 2)), off)
+    }
+
+
+def _cuts(shape: tuple[int, ...], length: int) -> Iterator[View]:
+    for start, stop in itertools.combinations(range(len(shape) + 1), 2):
+        if math.prod(shape[start:stop]) == length:
+            yield math.prod(shape[:start]), length, math.prod(shape[stop:])
