@@ -48,20 +48,20 @@ class GPClassifier(Laplace, OnKernel):
             f"The {size:,} x {size:,} kernel and its factors", floats, "use fewer points"
         )
         mean = np.broadcast_to(self._source.mean(self._blocks), (n, self._outputs)).ravel()
-        prior = _Quadratic(self._kernel, mean, 0 * mean)
-        discrepancy, solution = CrossEntropy(task, kernel=self._kernel).saddle(prior)
+        prior = _Quadratic(self._matrix, mean, 0 * mean)
+        discrepancy, solution = CrossEntropy(task, kernel=self._matrix).saddle(prior)
         self._u, self._softmax = solution.T, Softmax(solution.slope.reshape(n, -1), task.targets)
         self._energy = self._u @ (solution.slope - mean) / 2
         self.discrepancy = discrepancy.reshape(-1, *task.net.output_shape)
         self.info |= {"converged": True, "residual": solution.residual, "steps": solution.steps}
 
     @cached_property
-    def _kernel(self) -> np.ndarray:
+    def _matrix(self) -> np.ndarray:
         return self._source.matrix(self._blocks)
 
     @cached_property
     def _gain(self) -> Gain:
-        return Gain(self._kernel, self._softmax, self._task.noise)
+        return Gain(self._matrix, self._softmax, self._task.noise)
 
     def _at_mode(self) -> tuple[float, float]:
         return self._energy, self._gain.log_det

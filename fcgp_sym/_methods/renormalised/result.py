@@ -120,7 +120,7 @@ class Renormalised(Posterior):
         table, b, mean, _ = self._rows
         return Whitened(table, b, self._task.targets.reshape(len(table), -1) - mean, self._task)
 
-    def _weights(self, scaled: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _shares(self, scaled: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Along each mode, the weights' mean over the target, the variance within a scale, and
         rows whose squares add up to the variance between scales. ``scaled`` takes in ``sqrt(c)``.
         """
@@ -137,7 +137,7 @@ class Renormalised(Posterior):
 
     @cached_property
     def _scaled_weights(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._weights(scaled=True)
+        return self._shares(scaled=True)
 
     def _moments(self, rows: Rows, whole: bool | None) -> tuple[np.ndarray, Any]:
         """The mean, and the covariance if ``whole``, its diagonal if not, or nothing for None."""
@@ -188,7 +188,7 @@ class Renormalised(Posterior):
         ((w, span),) = (
             item for item in self._features.form.linear.items() if item[0].name == sigma.name
         )
-        gains, within, between = self._weights(scaled=False)
+        gains, within, between = self._shares(scaled=False)
         V, y = data.directions[:, span], data.y[:, 0]
         draws = np.vstack([(np.vstack([gains, between]) * y) @ V, V])
         p = np.concatenate([np.ones(len(between) + 1), within - 1]) / float(found.counts[-1])

@@ -141,7 +141,7 @@ class Chain(Stateful):
         return code, decoded(code, frame, self.target.size)[None]
 
     def _calibrate(self) -> None:
-        """Find the rounding that changes f by little. The square of that change goes as the bias."""
+        """Find a rounding that changes f by little. Its bias goes as the change squared."""
         own, task = self._own, self._own.task
         exact = own.kept(self._z[None], self._rng)
         some = task.points[:: math.ceil(len(task.points) / len(self._probes))]
