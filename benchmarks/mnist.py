@@ -86,7 +86,9 @@ def bias() -> None:
     name = "var_a = 0.1"
     (widths, var_a, noise, *_), reference = CASES[name], np.load(STORED)[name]
     for step in (0.5, 0.8):
-        post = fc.sample(network(widths, var_a), X, y, noise=noise, method="kinetic", step_size=step)
+        post = fc.sample(
+            network(widths, var_a), X, y, noise=noise, method="kinetic", step_size=step
+        )
         report(f"step {step}: measured bias of the mean", 100 * post.info["bias"]["mean"], "%")
         report("  stated error", 100 * post.info["error"]["mean"], "%")
         report("  gap to the reference", against(post.predict(X_TEST), reference[0]), "%")

@@ -31,7 +31,7 @@ def post():
 
 
 def test_it_agrees_with_exact_chains_within_its_error(post):
-    exact = fc.sample(NET, X, Y, noise=0.05, method="nuts")
+    exact = fc.sample(NET, X, Y, noise=0.05, method="nuts", chains=16, draws=150, warmup=80)
     ours, theirs = (each.predict(X_TEST, return_std=True) for each in (post, exact))
     for name, a, b in zip(("mean", "std"), ours, theirs, strict=True):
         assert gap(a, b) < post.info["error"][name] + exact.info["error"][name] < 0.15

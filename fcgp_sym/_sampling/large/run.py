@@ -23,7 +23,7 @@ from .verdict import Verdict, judge, memory
 
 # These set the cost of a run, and not what it converges to.
 _LARGE = 2**37  # the number of weights times the work of a gradient
-ROUGH = Aim(mean=0.05, std=0.08, probability=0.025)  # what a run settles for, once it has spent:
+ROUGH = Aim(mean=0.06, std=0.08, probability=0.025)  # what a run settles for, once it has spent:
 _WORK, _BYTES = 4e10, 40e6  # so many numbers handled, or so much room for its draws
 _CHAINS, _FIRST, _FEWEST = 4, 20, 4  # and the draws of each, in the first stage and in any
 _STRIDES, _MEMORY = (3, 96), 0.3  # steps from one draw to the next, and their correlation
