@@ -4,8 +4,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
-import scipy.special
-from scipy.stats import qmc
+import scipy.special  # scipy.stats is slow to load, and loads when it is first used
 
 Rule = tuple[np.ndarray, np.ndarray]
 _BITS = 30
@@ -30,7 +29,7 @@ def lattice(dimensions: int, step: float, rare: float = 1e-10) -> Rule:
 
 def uniform_points(dimensions: int, count: int, replica: int) -> np.ndarray:
     """Sobol's sequence in the open unit cube, scrambled. ``count`` is a power of two."""
-    sobol = qmc.Sobol(dimensions, bits=_BITS, rng=np.random.default_rng(replica))
+    sobol = scipy.stats.qmc.Sobol(dimensions, bits=_BITS, rng=np.random.default_rng(replica))
     return sobol.random(count) + 0.5 ** (_BITS + 1)
 
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
-import scipy.special
-from scipy.stats import qmc
+import scipy.special  # scipy.stats is slow to load, and loads when it is first used
 
 from .._base.blocks import FLOATS
 
@@ -52,7 +51,7 @@ class Nodes:
         random. That is nearly as good as new nodes, and costs far less.
         """
         (rank, size), rng = self._axes.shape, np.random.default_rng(replica)
-        sobol, excess = qmc.Sobol(rank, bits=_BITS, rng=rng), _WIDENING / (rank + 2)
+        sobol, excess = scipy.stats.qmc.Sobol(rank, bits=_BITS, rng=rng), _WIDENING / (rank + 2)
         turn = np.linalg.qr(np.random.default_rng(0).standard_normal((rank, rank)))[0]
         axes, others = math.sqrt(1 + excess) * self._axes, None
         for number in itertools.count():

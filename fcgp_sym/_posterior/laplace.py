@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-import scipy.special
+import scipy.special  # scipy.stats is slow to load, and loads when it is first used
 import sympy as sp
 
 from .._base.blocks import blocks
@@ -19,9 +19,7 @@ _SIGMOID = 1 / (1 + sp.exp(-z))
 
 @cache
 def _normal_draws(size: int) -> np.ndarray:
-    from scipy.stats import qmc  # loading it takes longer than a small network's whole run
-
-    half = qmc.MultivariateNormalQMC(np.zeros(size), rng=0).random(_DRAWS)
+    half = scipy.stats.qmc.MultivariateNormalQMC(np.zeros(size), rng=0).random(_DRAWS)
     return np.vstack([half, -half]).T
 
 
