@@ -35,17 +35,20 @@ class Packing:
         self.size = ends[-1]
 
     @cached_property
-    def _scale(self) -> np.ndarray:
-        return np.repeat([*self.scales.values()], [*map(math.prod, self.shapes.values())])
+    def _scale(self) -> dict[np.dtype, np.ndarray]:
+        """Each entry's deviation, in either precision."""
+        scale = np.repeat([*self.scales.values()], [*map(math.prod, self.shapes.values())])
+        return {np.dtype(kind): scale.astype(kind) for kind in (np.float32, np.float64)}
 
     def flat(self, z: np.ndarray) -> list[np.ndarray]:
         """For an inner loop: the entries of each tensor, for each row of z."""
-        theta = self._scale * z
+        theta = self._scale[z.dtype] * z
         return [theta[:, span] for span in self.spans.values()]
 
     def gradient(self, slopes: Sequence[np.ndarray]) -> np.ndarray:
         """The gradient in z, from those in the arrays of ``flat``."""
-        return np.concatenate(slopes, axis=1) * self._scale
+        joined = np.concatenate(slopes, axis=1)
+        return joined * self._scale[joined.dtype]
 
     def unpack(self, z: np.ndarray) -> Tensors:
         """The tensors for each row of z."""

@@ -14,10 +14,11 @@ from scipy.special import logsumexp, softmax
 from .._base.errors import ConvergenceError
 from .._base.progress import progress
 from .leapfrog import Potential
-from .walkers import Tuning, Walkers
+from .walkers import MOST_STEPS, Tuning, Walkers
 
 _SPREAD = 1.0  # the relative deviation of the weights that carry one rung's chains to the next
-_SETTLING, _MOST_RUNGS = 12, 2000
+_SETTLING, _MANY = 12, 128  # moves that tune a rung; so many climbers need half of them
+_MOST_RUNGS = 2000
 _FIRST_MOVES, _MOST_MOVES = 48, 2**17
 
 
@@ -36,12 +37,14 @@ class Ladder:
         climbers: int,
         rng: np.random.Generator,
         top: float = 1,
+        most_steps: int = MOST_STEPS,
     ) -> None:
-        self._climbers = Walkers.from_prior(potential, size, max(climbers, count), rng)
-        self._climbers.betas = 0 * self._climbers.betas
-        self.rungs = self._climbers.some(np.arange(count))
+        self.climbers = Walkers.from_prior(potential, size, max(climbers, count), rng)
+        self.climbers.betas = 0 * self.climbers.betas
+        self.rungs = self.climbers.some(np.arange(count))
         self.rungs.steps = np.ones(count)  # the prior alone is followed exactly, at any step
-        self._losses, self._top, self._moves = self._climbers.loss, top, 0
+        self._losses, self._top, self._moves = self.climbers.loss, top, 0
+        self._most_steps = most_steps
 
     @property
     def complete(self) -> bool:
@@ -49,7 +52,7 @@ class Ladder:
 
     def grow(self, potential: Potential, rng: np.random.Generator, deadline: float) -> None:
         """Add a rung, as far above the last as its losses allow; past the deadline, the top one."""
-        beta, count = self.rungs.betas[-1], self._climbers.count
+        beta, count = self.rungs.betas[-1], self.climbers.count
         if len(self.rungs.z) > _MOST_RUNGS * self.rungs.count:
             raise ConvergenceError(
                 f"The annealing has not reached the posterior in {_MOST_RUNGS} steps; rescale X "
@@ -57,14 +60,15 @@ class Ladder:
             )
         left = self._top - beta
         rise = left if time.monotonic() > deadline else _rise(self._losses, left)
-        shares = np.cumsum(softmax(-rise * self._climbers.loss))
+        shares = np.cumsum(softmax(-rise * self.climbers.loss))
         chosen = np.searchsorted(shares[:-1], (np.arange(count) + rng.random()) / count)
-        climbers = self._climbers = self._climbers.some(chosen)
+        climbers = self.climbers = self.climbers.some(chosen)
         climbers.betas = np.full(count, self._top if rise == left else beta + rise)
         losses: list[np.ndarray] = []
+        settling = _SETTLING if count < _MANY else _SETTLING // 2
         for learn in (True, False):
-            tuning = Tuning(climbers)
-            while tuning.moves < _SETTLING and (not losses or time.monotonic() < deadline):
+            tuning = Tuning(climbers, self._most_steps)
+            while tuning.moves < settling and (not losses or time.monotonic() < deadline):
                 tuning.move(potential, rng, deadline)
                 losses.append(climbers.loss)
             tuning.finish(learn)
@@ -75,7 +79,7 @@ class Ladder:
     def move(self, potential: Potential, rng: np.random.Generator, deadline: float) -> None:
         """Move every chain, and offer swaps between every other pair of rungs."""
         rungs, count = self.rungs, self.rungs.count
-        rungs.move(potential, rng, deadline)
+        rungs.move(potential, rng, deadline, most=self._most_steps)
         self._moves += 1
         order = np.arange(len(rungs.z))
         low = order.reshape(-1, count)[self._moves % 2 : -1 : 2].ravel()

@@ -1,7 +1,8 @@
 """The one integrator of Hamilton's equations, for the energy ``|z|^2/2 + |p|^2/2 + beta loss(z)``.
 
 The Gaussian part of the motion is a rotation in phase space, and is followed exactly. The loss
-kicks the momentum between rotations.
+kicks the momentum between rotations. A rotation by an angle is made of three shears: a kick of
+``-tan(angle/2) z``, a drift of ``sin(angle) p``, and that kick again.
 """
 
 from collections.abc import Callable
@@ -24,19 +25,19 @@ class Leapfrog:
         angles: np.ndarray,
         betas: np.ndarray,
     ) -> None:
-        self._potential, self._start = potential, z
-        self._turn, self._kick = np.exp(-1j * angles), betas[:, None] * angles
-        self._push = self._kick * gradient
-        self._phase = z + 1j * (momentum + self._push / 2)
-        self._momentum = self._phase.imag
+        self._potential, self._start, self._z = potential, z, z
+        self._drift, self._spring = np.sin(angles), 2 * np.tan(angles / 2)
+        self._kick = betas[:, None].astype(z.dtype) * angles
+        self._push = self._spring * z + self._kick * gradient
+        self._momentum = momentum + self._push / 2
 
     def step(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The new positions, with their losses and gradients."""
         self._momentum -= self._push
-        self._phase *= self._turn
-        z = self._phase.real.copy()
+        z = self._z = self._z + self._drift * self._momentum
         loss, gradient = self._potential(z)
-        self._push = self._kick * gradient
+        self._push = self._spring * z
+        self._push += self._kick * gradient
         return z, loss, gradient
 
     @property
@@ -45,5 +46,6 @@ class Leapfrog:
 
     def halt(self, rows: np.ndarray) -> None:
         """Park some trajectories at their start, where the potential is cheap and finite."""
-        self._phase[rows], self._turn[rows] = self._start[rows], 1
-        self._kick[rows] = self._push[rows] = 0
+        self._z[rows] = self._start[rows]
+        for array in (self._momentum, self._push, self._spring, self._kick):
+            array[rows] = 0

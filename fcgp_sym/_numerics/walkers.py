@@ -16,12 +16,16 @@ from .._base.errors import ConvergenceError
 from .leapfrog import Leapfrog, Potential
 
 # Any values near these would do: they set the cost of a draw, and not its distribution.
-_ACCEPTANCE, _MOST_STEPS, _DIVERGENCE = 0.8, 1024, 1000
+_ACCEPTANCE, MOST_STEPS, _DIVERGENCE = 0.8, 1024, 1000
 _LARGEST_TURN = 1.0  # in one step, in radians
 _SHORTENED = 0.15  # the share of moves with a shorter step, which frees a chain from a steep place
 # Times the usual wait for a turn: a trajectory that drifts on must not lengthen all later moves.
 _OVERDUE = 4
 _FEWEST_TO_LEARN = 20
+
+
+def _gaussian_energy(z: np.ndarray, momentum: np.ndarray) -> np.ndarray:
+    return np.sum(z * z + momentum * momentum, axis=1, dtype=float) / 2
 
 
 @dataclass
@@ -54,6 +58,11 @@ class Walkers:
         loss, gradient = potential(z)
         return cls(z, loss, gradient, ones, ones / 10, np.ones_like(z), math.pi * ones, count)
 
+    def take_up(self, potential: Potential) -> None:
+        """Go on with this form of the potential, in the precision of its gradient."""
+        self.loss, self.gradient = potential(self.z.astype(float))
+        self.z = self.z.astype(self.gradient.dtype)
+
     def _rows(self) -> dict[str, np.ndarray]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
@@ -74,25 +83,26 @@ class Walkers:
         rng: np.random.Generator,
         deadline: float = math.inf,
         timed: bool = False,
+        most: int = MOST_STEPS,
     ) -> np.ndarray:
         """One transition; returns each chain's chance of acceptance.
 
         ``timed`` goes on until half of the chains have turned back, and updates ``turns``. A
-        trajectory ends early at the ``deadline``, on the monotonic clock.
+        trajectory ends early after ``most`` steps, or at the ``deadline`` on the monotonic clock.
         """
         start, betas, rows = self.z, self.betas, len(self.z)
         times = self.turns * (self.stretch * rng.uniform(0.25, 0.65))
-        length = math.ceil(min((times / self.steps).max(), _MOST_STEPS))
+        length = math.ceil(min((times / self.steps).max(), most))
         steps = np.minimum(self.steps, times / length)
         shortening = np.minimum(rng.random(rows) / _SHORTENED, 1)
-        angles = (steps * shortening)[:, None] * self.speeds
-        momentum = rng.standard_normal(start.shape)
-        before = (np.vecdot(start, start) + np.vecdot(momentum, momentum)) / 2 + betas * self.loss
+        angles = ((steps * shortening)[:, None] * self.speeds).astype(start.dtype)
+        momentum = rng.standard_normal(start.shape, start.dtype)
+        before = _gaussian_energy(start, momentum) + betas * self.loss
         path = Leapfrog(potential, start, self.gradient, momentum, angles, betas)
 
         ceiling, lost = (before + _DIVERGENCE) / betas, np.zeros(rows, bool)
         turned = np.zeros(rows, bool)
-        for taken in range(1, _MOST_STEPS + 1):
+        for taken in range(1, most + 1):
             z, loss, gradient = path.step()
             stop = time.monotonic() > deadline
             if np.count_nonzero(fine := loss < ceiling) < rows:
@@ -100,14 +110,13 @@ class Walkers:
                 path.halt(lost)
                 stop = stop or bool(lost.all())
             if taken == length or (stop and taken < length):
-                momentum = path.momentum
-                after = (np.vecdot(z, z) + np.vecdot(momentum, momentum)) / 2 + betas * loss
+                after = _gaussian_energy(z, path.momentum) + betas * loss
                 chances = self._accept(
                     z, loss, gradient, np.where(lost, np.inf, after - before), rng
                 )
             if timed:
                 turned |= ~(np.vecdot((z - start) / self.speeds, path.momentum) > 0) & ~lost
-                overdue = taken == _MOST_STEPS or (taken * steps > _OVERDUE * self.turns).all()
+                overdue = taken == most or (taken * steps > _OVERDUE * self.turns).all()
                 if 2 * turned.sum() > rows - lost.sum() or overdue:
                     share = min(rows / 6, 0.5)  # a few chains tell little
                     self.turns, timed = (1 - share) * self.turns + share * taken * steps, False
@@ -140,6 +149,7 @@ class Tuning:
     """One stage in the tuning of a rung: dual averaging (Hoffman and Gelman) sets its step."""
 
     walkers: Walkers
+    most_steps: int = MOST_STEPS
     moves: int = 0
     _centre: float = 0.0
     _shortfall: float = 0.0
@@ -151,7 +161,7 @@ class Tuning:
         if not self.moves:
             self._centre = math.log(walkers.steps[0])
         t = self.moves = self.moves + 1
-        chance = walkers.move(potential, rng, deadline, timed=t % 3 == 1).mean()
+        chance = walkers.move(potential, rng, deadline, t % 3 == 1, self.most_steps).mean()
         largest = math.log(_LARGEST_TURN / walkers.speeds.max(initial=1))
         self._shortfall += (_ACCEPTANCE - chance - self._shortfall) / (t + 10)
         self._shortfall = max(self._shortfall, (self._centre - largest) / (10 * math.sqrt(t)))
@@ -163,7 +173,7 @@ class Tuning:
             )
         self._average += (log_step - self._average) / t**0.75
         walkers.steps = np.full(walkers.count, math.exp(log_step))
-        pair = np.array([walkers.z, walkers.z + walkers.betas[:, None] * walkers.gradient])
+        pair = np.array([walkers.z, walkers.z + walkers.betas[:, None] * walkers.gradient], float)
         self._sums = self._sums + np.array([pair.mean(axis=1), (pair**2).mean(axis=1)])
 
     def finish(self, learn: bool) -> None:

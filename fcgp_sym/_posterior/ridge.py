@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 # A pivot this far below the sum of the diagonal has lost too many digits to the normal equations.
 _SMALLEST_PIVOT = 1e-10
 _ROUTINES = {
-    "d": (lapack.dpotrf, lapack.dpotrs, lapack.dtrtri),
-    "f": (lapack.spotrf, lapack.spotrs, lapack.strtri),
+    "d": (lapack.dpotrf, lapack.dpotrs, blas.dtrsm),
+    "f": (lapack.spotrf, lapack.spotrs, blas.strsm),
 }
 
 
@@ -24,16 +24,16 @@ class Ridge:
 
     def __init__(self, J: np.ndarray, ridge: float) -> None:
         self.J, self.ridge, self._wide = J, float(ridge), J.shape[2] >= J.shape[1]
-        self._potrf, self._potrs, self._trtri = _ROUTINES[J.dtype.char]
+        self._potrf, self._potrs, self._trsm = _ROUTINES[J.dtype.char]
         self._factors = J @ J.mT if self._wide else J.mT @ J
         self._pivots = self._factors.reshape(len(J), -1)[:, :: self._factors.shape[1] + 1]
         self._pivots += ridge
         # No pivot is below the ridge, so mostly none needs a look.
         doubtful = not _SMALLEST_PIVOT * self._pivots.shape[1] * self._pivots.max() < ridge
         sums = self._pivots.sum(axis=1) if doubtful else None
-        for factor in self._factors:  # in place: the upper factor of the transpose is the lower one
-            if self._potrf(factor.T, overwrite_a=True)[1]:
-                factor[0, 0] = 0
+        for factor in self._factors.mT:  # the upper factor of the transpose is the lower one
+            if self._potrf(factor, False, True, True)[1]:  # upper, cleaned, in place
+                factor[0, 0] = 0 if doubtful else np.nan
         self._inverses: np.ndarray | None = None
         self._svd = None if sums is None else self._svd_if_needed(sums)
 
@@ -48,11 +48,12 @@ class Ridge:
 
     @property
     def _whitening(self) -> np.ndarray:
-        """The inverse of each lower factor."""
+        """The inverse of each lower factor. On small ones, trsm is far quicker than trtri."""
         if self._inverses is None:
-            self._inverses = self._factors.copy()
-            for inverse in self._inverses:
-                self._trtri(inverse.T, overwrite_c=True)
+            self._inverses = np.zeros_like(self._factors)
+            self._inverses.reshape(len(self.J), -1)[:, :: self._factors.shape[1] + 1] = 1
+            for factor, inverse in zip(self._factors.mT, self._inverses.mT, strict=True):
+                self._trsm(1.0, factor, inverse, overwrite_b=True)
         return self._inverses
 
     def _divided(self, b: np.ndarray) -> np.ndarray:
@@ -87,9 +88,10 @@ class Ridge:
             return U @ (s / (s**2 + self.ridge) * Vt)
         if len(self._factors) == 1:
             return self._divided(self.J) if self._wide else self._divided(self.J.mT).mT
-        whitening = self._whitening
-        inverse = whitening.mT @ whitening
-        return inverse @ self.J if self._wide else self.J @ inverse
+        inverse = self._whitening.mT @ self._whitening
+        factors = (inverse, self.J) if self._wide else (self.J, inverse)
+        # A pullback is quickest in the layout of J.
+        return np.matmul(*factors, out=np.empty_like(self.J))
 
     def root(self, rows: np.ndarray) -> np.ndarray:
         """Matrices F such that ``F F'`` is the posterior covariance of ``rows @ v``."""

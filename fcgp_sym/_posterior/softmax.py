@@ -52,6 +52,11 @@ def probabilities(f: np.ndarray) -> np.ndarray:
     return scipy.special.softmax(logits(f.reshape(-1, f.shape[-1])), 1).reshape(*f.shape[:-1], -1)
 
 
+def curvature(outputs: int) -> float:
+    """That of one point's loss at equal probabilities, along each direction that it sees."""
+    return 1 / 4 if outputs == 1 else 1 / outputs
+
+
 def cross_entropy(f: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each draw's loss and its gradient, for f by (draw, point, *outputs)."""
     if f[0, 0].size == 1:

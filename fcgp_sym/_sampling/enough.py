@@ -17,7 +17,7 @@ from .run import Run, Setting, floats_kept, target_for, together
 from .target import Target
 
 # These set the cost of a run, and not what it converges to.
-WARMUP = {"gibbs": 40, "nuts": 80, "langevin": 40}
+WARMUP = {"gibbs": 40, "nuts": 40, "langevin": 40}
 _FEWEST_MOVES, _MOST_MOVES = 50, 2**24
 _MOST_FLOATS, _FEWEST_KEPT = 10**8, 25  # numbers that the draws may hold, and draws of each chain
 _MOST_THINNING = 4
@@ -59,7 +59,7 @@ class Aim:
 
 def default_setting(target: Target, method: str) -> Setting:
     """Errors come from the scatter between chains, so there are at least four."""
-    return Setting(method, max(2 * together(target, method), 4), WARMUP[method])
+    return Setting(method, max(together(target, method), 4), WARMUP[method])
 
 
 def enough(

@@ -86,7 +86,7 @@ class Group:
             if not states:
                 return {}
             rows = {key: np.concatenate([state[key] for state in states]) for key in states[0]}
-            kept = self._kept(sampler.kept(rows))
+            kept = self._kept(sampler.kept(rows, self._probes))
         shape = (len(states), sampler.count)
         return {key: a.reshape(*shape, *a.shape[1:]).swapaxes(0, 1) for key, a in kept.items()}
 
@@ -100,10 +100,13 @@ class Group:
         kept = {key: array for key, array in kept.items() if not key.startswith("watch/")}
         if self._as_map:
             kept = self._maps(kept)
-        given = target.given(kept, self._probes)
-        watched |= {k: np.broadcast_to(v, given.means.shape) for k, v in given._asdict().items()}
+        if "means" not in watched:
+            watched |= target.given(kept, self._probes)._asdict()
+        watched["variances"] = np.broadcast_to(watched["variances"], watched["means"].shape)
         if target.task.classes is not None:
-            f = target.outputs(kept, self._probes[:STAND_INS], jointly=False)
+            f = watched["centres"][:, :STAND_INS]
+            if watched["variances"].any():
+                f = target.outputs(kept, self._probes[:STAND_INS], jointly=False)
             watched["probabilities"] = probabilities(f.reshape(*f.shape[:2], -1))
         return kept | {f"watch/{name}": series for name, series in watched.items()}
 

@@ -9,6 +9,8 @@ from .sampler import OVERHEAD, Sampler
 from .target import Target
 
 _MOST_STRETCH = 4
+_BETWEEN_SWAPS = 64  # steps: on a ladder, a chain gets further by way of the hot rungs
+_ROUNDING, _CHECKED_EVERY = 0.01, 64  # in the log density, and in draws
 
 
 class Hamiltonian(Sampler):
@@ -24,6 +26,8 @@ class Hamiltonian(Sampler):
         super().__init__(target, rng, warmup)
         self.count, self._draws, self._moves, self._before = count, 0, 0, 0
         self._start()
+        self._take_up(target.in_single_precision())
+        self._check_rounding()
 
     def _start(self) -> None:
         self.walkers = Walkers.from_prior(self.target, self.target.size, self.count, self.rng)
@@ -33,6 +37,26 @@ class Hamiltonian(Sampler):
         # Cooling from a loss of about one for each target keeps a chain out of poor local optima.
         typical, rows = np.median(require_finite(self.walkers.loss)), self.target.task.rows
         self._hot = min(rows / max(rows, typical), 1 / self.target.temperature)
+        self.walkers.betas *= self._hot
+
+    @property
+    def _populations(self) -> list[Walkers]:
+        return [self.walkers]
+
+    def _take_up(self, potential: Target) -> None:
+        self._potential = potential
+        for walkers in self._populations:
+            walkers.take_up(potential)
+
+    def _check_rounding(self) -> None:
+        """Turn to double precision, for good, once single precision changes the density."""
+        if self._potential is self.target:
+            return
+        changes = (
+            w.betas * (self.target(w.z.astype(float))[0] - w.loss) for w in self._populations
+        )
+        if not all(abs(change).max() < _ROUNDING for change in changes):
+            self._take_up(self.target)
 
     @property
     def work(self) -> float:  # type: ignore[override]
@@ -42,8 +66,10 @@ class Hamiltonian(Sampler):
         quarter, cold = self._warmup // 4, 1 / self.target.temperature
         left = max(1 - (self._warmed + 1) / max(quarter, 1), 0) if self._cools else 0
         self.walkers.betas = np.full(self.count, cold * (self._hot / cold) ** left)
-        self._tuning.move(self.target, self.rng, deadline)
+        self._tuning.move(self._potential, self.rng, deadline)
         self._warmed += 1
+        if self._warmed % max(quarter, 1) == 0:
+            self._check_rounding()
         if self.ready:
             self.hurry()
         elif self._warmed in (quarter, 2 * quarter, 3 * quarter):
@@ -64,7 +90,7 @@ class Hamiltonian(Sampler):
         return True
 
     def _move(self, deadline: float) -> None:
-        self.walkers.move(self.target, self.rng, deadline)
+        self.walkers.move(self._potential, self.rng, deadline)
 
     def draw(self, thin: int | None, deadline: float) -> Tensors:
         if not self._draws:
@@ -72,10 +98,14 @@ class Hamiltonian(Sampler):
         for _ in range(thin or 1):
             self._move(deadline)
         self._draws, self._moves = self._draws + 1, self._moves + (thin or 1)
+        if self._draws % _CHECKED_EVERY == 0:
+            self._check_rounding()
         return {"z": self.walkers.z[-self.count :], "loss": self.walkers.loss[-self.count :]}
 
-    def kept(self, states: Tensors) -> Tensors:
-        return self.target.kept(states["z"], self.rng) | {"watch/loss": states["loss"][:, None]}
+    def kept(self, states: Tensors, probes: np.ndarray) -> Tensors:
+        kept, given = self._potential.watched(states["z"].astype(float), self.rng, probes)
+        watched = given._asdict() | {"loss": states["loss"][:, None]}
+        return kept | {f"watch/{name}": np.asarray(a, float) for name, a in watched.items()}
 
     def report(self) -> dict:
         return {
@@ -89,10 +119,14 @@ class Tempered(Hamiltonian):
     """For a posterior with separate modes. The warm-up builds the ladder, and lets it settle."""
 
     def _start(self) -> None:
-        target = self.target
+        target, top = self.target, 1 / self.target.temperature
         self._ladder = Ladder(
-            target, target.size, self.count, target.climbers, self.rng, 1 / target.temperature
+            target, target.size, self.count, target.climbers, self.rng, top, _BETWEEN_SWAPS
         )
+
+    @property
+    def _populations(self) -> list[Walkers]:
+        return [self.walkers] if self._ladder.complete else [self.walkers, self._ladder.climbers]
 
     @property
     def walkers(self) -> Walkers:  # type: ignore[override]
@@ -104,15 +138,16 @@ class Tempered(Hamiltonian):
             self._move(deadline)
             self._warmed += 1
         else:
-            self._ladder.grow(self.target, self.rng, deadline)
+            self._ladder.grow(self._potential, self.rng, deadline)
+            self._check_rounding()
 
     def hurry(self) -> None:
         if not self._ladder.complete:
-            self._ladder.grow(self.target, self.rng, deadline=0)
+            self._ladder.grow(self._potential, self.rng, deadline=0)
         self._warmed, self._draws = self._warmup, 0
 
     def _move(self, deadline: float) -> None:
-        self._ladder.move(self.target, self.rng, deadline)
+        self._ladder.move(self._potential, self.rng, deadline)
 
     def report(self) -> dict:
         return super().report() | {"rungs": len(self.walkers.z) // self.count}

@@ -13,7 +13,7 @@ from .._codegen.network import Tensors
 from .._kernels.kernel import source_of
 from .._numerics.covariance import modes, symmetric_root
 from .._numerics.gaussian_pair import TOLERANCE
-from .._posterior.softmax import cross_entropy
+from .._posterior.softmax import cross_entropy, curvature
 from .._posterior.task import Task
 from .target import Given, Target
 
@@ -64,11 +64,20 @@ class Latent(Target):
         return loss / task.noise, (rows @ self._modes * (self._roots / task.noise)).reshape(z.shape)
 
     def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:
-        u = self._along_modes(z, 1 / self._roots)
-        return {"draws/u": u, "draws/open": rng.standard_normal((len(z), self._outputs))}
+        """With a step of Newton's method from each, which has the same mean: see ``Classes``."""
+        stiffness = np.tile(self._roots**2, (self._copies, 1)) * curvature(self._outputs)
+        if self._copies == self._outputs > 1:
+            stiffness[0] = 0
+        stepped = z - (z + self(z)[1]) / (1 + stiffness.ravel() / self.task.noise)
+        u, mean = (self._along_modes(each, 1 / self._roots) for each in (z, stepped))
+        rest = rng.standard_normal((len(z), self._outputs))
+        return {"draws/u": u, "means/u": mean, "draws/open": rest}
 
     def means(self, kept: Tensors, points: np.ndarray) -> np.ndarray:
-        new, u = self._source.blocks(points), kept["draws/u"]
+        return self._at(kept.get("means/u", kept["draws/u"]), points)
+
+    def _at(self, u: np.ndarray, points: np.ndarray) -> np.ndarray:
+        new = self._source.blocks(points)
         f = np.tensordot(u, self._source.matrix(self._blocks, new), (1, 0)).mT
         f = f.reshape(len(u), len(points), -1) + self._source.mean(new)
         return f.reshape(len(u), len(points), *self.task.net.output_shape)
@@ -88,7 +97,7 @@ class Latent(Target):
         return np.kron(np.concatenate(found), np.eye(self._copies))
 
     def outputs(self, kept: Tensors, points: np.ndarray, *, jointly: bool = True) -> np.ndarray:
-        means = self.means(kept, points)
+        means = self._at(kept["draws/u"], points)
         if jointly:
             root = symmetric_root(self.covariance(kept, points))
             rng = np.random.default_rng(self.task.seed)
@@ -102,7 +111,7 @@ class Latent(Target):
     def given(self, kept: Tensors, points: np.ndarray) -> Given:
         means = self.means(kept, points)
         variances = np.maximum(self._open_at_each(points).diagonal(axis1=1, axis2=2), 0)
-        return Given(means, means, variances.reshape(means.shape[1:]))
+        return Given(means, self._at(kept["draws/u"], points), variances.reshape(means.shape[1:]))
 
     def covariance(self, kept: Tensors, points: np.ndarray) -> np.ndarray:
         return np.kron(self._open(points), np.eye(self._copies))

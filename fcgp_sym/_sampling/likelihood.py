@@ -1,7 +1,9 @@
 """A network's loss as a function of its weights, in units of their prior deviation."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -10,9 +12,9 @@ from .._base.blocks import blocks
 from .._codegen.network import CompiledNetwork, Tensors, compiled
 from .._networks.network import Network
 from .._posterior.ridge import Ridge
-from .._posterior.softmax import cross_entropy
+from .._posterior.softmax import cross_entropy, curvature
 from .._posterior.task import MSE, Task
-from .target import Given, Target, in_batches, part
+from .target import Given, Target, batches, in_batches, part
 
 MAP = "map"  # stands for the weights of a network that is affine in its input
 
@@ -36,6 +38,11 @@ class Likelihood(Target):
     @cached_property
     def model(self) -> CompiledNetwork:
         return compiled(self.net)
+
+    def in_single_precision(self) -> "Likelihood":
+        twin = copy.copy(self)
+        twin.single = self.size > 0
+        return twin
 
     def _bind(self, points: np.ndarray, count: int, gradient: bool = False) -> Callable:
         """The function from ``count`` draws of the moving tensors to f, and to its pullback."""
@@ -62,7 +69,7 @@ class Likelihood(Target):
         if self.task.loss != MSE:
             loss, slope = cross_entropy(f, y)
             return loss / noise, [slope / noise]
-        error = (f - y).reshape(len(f), -1)
+        error = np.subtract(f, y, dtype=f.dtype).reshape(len(f), -1)
         slope = error / self.task.variances(error.shape[1])
         return np.vecdot(error, slope) / 2, [slope.reshape(f.shape)]
 
@@ -115,6 +122,7 @@ class Collapsed(Likelihood):
         rows, self._units = len(self._y), (model.size - self.size) // self._columns
         # A product of matrices does many operations in the time of one pass over an array.
         self.work += rows * self._units * (4 + min(rows, self._units) / 16)
+        self._at_a_point = model.program.width + 2 * (self._units + rows) * self._columns
 
     def _matrix(self, offset: np.ndarray, features: Sequence[np.ndarray]) -> np.ndarray:
         rows = offset[0].size // self._columns
@@ -135,7 +143,7 @@ class Collapsed(Likelihood):
         dual = dual / -self._variance
         slope = ridge.gain()
         if self._columns == 1:
-            slope += dual * mean.mT
+            slope += np.multiply(dual, mean.mT, out=np.empty_like(slope))
         else:
             slope = self._columns * slope + dual @ mean.mT
         slope = whitened(slope, 1)
@@ -163,27 +171,52 @@ class Collapsed(Likelihood):
         readout = self.model.packing(self.model.readout, self._own)
         return readout.unpack(v.reshape(len(v), -1) / math.sqrt(self._variance))
 
-    def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:
-        """With the readout's mean, and a draw of it by Matheron's rule."""
-        weights = self.weights(z)
+    def _readouts(self, ridge: Ridge, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A draw of the readout by Matheron's rule, and its mean, along the second axis."""
+        shapes = ((len(ridge.J), rows, self._columns) for rows in (self._units, len(self._y)))
+        prior, noise = (rng.standard_normal(shape, ridge.J.dtype) for shape in shapes)
+        prior *= math.sqrt(self._variance)
+        mean, pulled = ridge.solve(y)[0], ridge.J @ prior + math.sqrt(self.task.noise) * noise
+        return np.stack([mean + prior - ridge.solve(pulled)[0], mean], axis=1)
 
-        def readouts(rows: np.ndarray) -> np.ndarray:
-            ridge, y = self._fitted(weights, rows)
-            shape = (len(rows), self._units, self._columns)
-            prior = math.sqrt(self._variance) * rng.standard_normal(shape)
-            noise = math.sqrt(self.task.noise) * rng.standard_normal((len(rows), *self._y.shape))
-            mean = ridge.solve(y)[0]
-            return np.stack([mean + prior - ridge.solve(ridge.J @ prior + noise)[0], mean], axis=1)
-
-        draw, mean = map(self._tensors, in_batches(readouts, len(z), self.work).swapaxes(0, 1))
+    def _with_readouts(self, weights: Tensors, readouts: np.ndarray) -> Tensors:
+        draw, mean = map(self._tensors, readouts.swapaxes(0, 1).astype(float))
         found = {f"draws/{name}": tensor for name, tensor in (weights | draw).items()}
         return found | {f"means/{name}": tensor for name, tensor in mean.items()}
 
+    def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:
+        weights = self.weights(z)
+
+        def readouts(rows: np.ndarray) -> np.ndarray:
+            return self._readouts(*self._fitted(weights, rows), rng)
+
+        return self._with_readouts(weights, in_batches(readouts, len(z), self.work))
+
+    def watched(
+        self, z: np.ndarray, rng: np.random.Generator, points: np.ndarray
+    ) -> tuple[Tensors, Given]:
+        """One factorisation of each draw serves both."""
+        weights, found = self.weights(z), []
+        for rows in batches(len(z), self.work + len(points) * self._at_a_point):
+            ridge, y = self._fitted(weights, rows)
+            readouts, (f, J) = self._readouts(ridge, y, rng), self._linear(weights, rows, points)
+            means, roots = J @ readouts[:, 1] + f.reshape(len(f), -1, self._columns), ridge.root(J)
+            found.append((readouts, means, self._variance * np.vecdot(roots, roots)))
+        readouts, means, variances = (np.concatenate(a)[: len(z)] for a in zip(*found, strict=True))
+        means = means.reshape(len(z), len(points), *self.net.output_shape)
+        variances = variances.repeat(self._columns, axis=1).reshape(means.shape)
+        return self._with_readouts(weights, readouts), Given(means, means, variances)
+
+    def _linear(
+        self, weights: Tensors, rows: np.ndarray, X: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For some draws, the offset and J on other points."""
+        run = self._bind(X, len(rows))
+        f, *features = run(*[weights[name][rows] for name in self.moving.spans])[0]
+        return f, self._matrix(f, features)
+
     def _roots(self, ridge: Ridge, weights: Tensors, rows: np.ndarray, X: np.ndarray) -> np.ndarray:
-        f, *features = self._bind(X, len(rows))(
-            *[weights[name][rows] for name in self.moving.spans]
-        )[0]
-        return math.sqrt(self._variance) * ridge.root(self._matrix(f, features))
+        return math.sqrt(self._variance) * ridge.root(self._linear(weights, rows, X)[1])
 
     def given(self, kept: Tensors, points: np.ndarray) -> Given:
         means = self.means(kept, points)
@@ -192,15 +225,14 @@ class Collapsed(Likelihood):
     def variances(self, weights: Tensors, points: np.ndarray) -> np.ndarray:
         """Those of f under the readout's law, for each draw of the other weights."""
         count = len(next(iter(weights.values())))
-        each = self.model.program.width + 2 * (self._units + len(self._y)) * len(self._y[0])
-        parts = list(blocks(len(points), each))
+        parts = list(blocks(len(points), self._at_a_point))
 
         def variances(rows: np.ndarray) -> np.ndarray:
             ridge = self._fitted(weights, rows)[0]
             roots = (self._roots(ridge, weights, rows, points[some]) for some in parts)
             return np.hstack([np.vecdot(F, F) for F in roots])
 
-        found = in_batches(variances, count, self.work + parts[0].stop * each)
+        found = in_batches(variances, count, self.work + parts[0].stop * self._at_a_point)
         return found.repeat(self._columns, axis=1).reshape(count, -1, *self.net.output_shape)
 
     def covariance(self, kept: Tensors, points: np.ndarray) -> np.ndarray:
@@ -214,7 +246,47 @@ class Collapsed(Likelihood):
         return np.kron(total / count, np.eye(self._columns))
 
 
+class Classes(Likelihood):
+    """The cross-entropy of a network with a readout v. Its mean is averaged with less noise.
+
+    The slope of the energy in v has the mean zero, given the other weights. So a step of Newton's
+    method from a draw leaves the mean of v as it is, for any Hessian that does not depend on v; and
+    it undoes most of the draw's own noise. With one curvature for all points, that step is a ridge
+    regression on the outputs less their slopes over the curvature.
+    """
+
+    @cached_property
+    def _regression(self) -> Collapsed:
+        task, shape = self.task, self.net.output_shape
+        targets, noise = (
+            np.zeros((len(task.points), *shape)),
+            task.noise / curvature(math.prod(shape)),
+        )
+        regression = Collapsed(replace(task, targets=targets, classes=None, noise=noise), self.net)
+        regression.single = self.single
+        return regression
+
+    def watched(
+        self, z: np.ndarray, rng: np.random.Generator, points: np.ndarray
+    ) -> tuple[Tensors, Given]:
+        weights, regression = self.weights(z), self._regression
+
+        def stepped(rows: np.ndarray) -> np.ndarray:
+            ridge, less_offset = regression._fitted(weights, rows)
+            (f,), _ = self._on_training_points(len(rows))(*self.moving.flat(z[rows]))
+            slope = cross_entropy(f, self.task.targets)[1] / curvature(f[0, 0].size)
+            y = (f - slope).reshape(len(rows), *less_offset.shape[1:]) + less_offset
+            if y.shape[2] > 1:  # the loss does not see the sum of the outputs
+                y -= y.mean(axis=2, keepdims=True)
+            return ridge.solve(y)[0]
+
+        means = regression._tensors(in_batches(stepped, len(z), regression.work).astype(float))
+        kept = self.kept(z, rng) | {f"means/{name}": tensor for name, tensor in means.items()}
+        return kept, self.given(kept, points)
+
+
 def likelihood(task: Task, net: Network) -> Likelihood:
     """With the readout integrated out, wherever that can be done."""
-    collapses = compiled(net).readout and task.loss == MSE
-    return Collapsed(task, net) if collapses else Likelihood(task, net)
+    if not compiled(net).readout:
+        return Likelihood(task, net)
+    return (Collapsed if task.loss == MSE else Classes)(task, net)

@@ -26,7 +26,7 @@ from .sampler import OVERHEAD, Sampler
 from .target import Target, part
 
 SAMPLERS = ("gibbs", "nuts", "kinetic", "langevin")
-_MOST_TOGETHER = 16
+_MOST_TOGETHER = 32
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def target_for(task: Task, net: Network, method: str) -> Likelihood:
 
 def together(target: Target, method: str) -> int:
     """How many chains to move in one array operation: enough to outweigh Python's overhead."""
-    return int(np.clip(4 * OVERHEAD / target.work, 1, _MOST_TOGETHER)) if method == "nuts" else 1
+    return int(np.clip(8 * OVERHEAD / target.work, 1, _MOST_TOGETHER)) if method == "nuts" else 1
 
 
 def _sampler(target: Target, setting: Setting, count: int, rng: np.random.Generator) -> Sampler:

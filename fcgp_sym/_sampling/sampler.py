@@ -46,8 +46,11 @@ class Sampler:
         """Move on to the next draw, and return the state, with a leading axis of chains."""
         raise NotImplementedError
 
-    def kept(self, states: Tensors) -> Tensors:
-        """Some states, under the keys of ``Target.shapes``."""
+    def kept(self, states: Tensors, probes: np.ndarray) -> Tensors:
+        """Some states, under the keys of ``Target.shapes``.
+
+        Under "watch/" may come series by which to judge the run, and ``Given`` on the probes.
+        """
         return states
 
     def report(self) -> dict:

@@ -1,6 +1,6 @@
 """What is sampled: a loss on standard normal coordinates, and the outputs that its draws give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -57,12 +57,23 @@ class Target(Stateful):
         """The population that builds a ladder of temperatures: as large as one block allows."""
         return min(int(FLOATS / self.work), _MOST_CLIMBERS)
 
+    def in_single_precision(self) -> "Target":
+        """The same target, evaluated in single precision where it can be."""
+        return self
+
     def _evaluated(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise NotImplementedError
 
     def kept(self, z: np.ndarray, rng: np.random.Generator) -> Tensors:
         """The draws that these rows stand for."""
         raise NotImplementedError
+
+    def watched(
+        self, z: np.ndarray, rng: np.random.Generator, points: np.ndarray
+    ) -> tuple[Tensors, Given]:
+        """Those draws, and what they say of f on a few points."""
+        kept = self.kept(z, rng)
+        return kept, self.given(kept, points)
 
     def tensors(self, kept: Tensors) -> Tensors:
         """The weights of some draws, or what stands for them."""
@@ -83,14 +94,18 @@ class Target(Stateful):
         return 0.0
 
 
-def in_batches(function: Callable[[np.ndarray], np.ndarray], count: int, each: float) -> np.ndarray:
-    """``function`` of the places of some draws, for all ``count`` of them.
+def batches(count: int, each: float) -> Iterator[np.ndarray]:
+    """The places of ``count`` draws of ``each`` numbers, some at a time.
 
     Code is generated for each size of batch, so the batches are filled up to a power of two.
     """
     size = 2 ** min((count - 1).bit_length(), max(int(FLOATS // each), 1).bit_length() - 1)
-    starts = range(0, count, size)
-    return np.concatenate([function(np.arange(at, at + size) % count) for at in starts])[:count]
+    return (np.arange(at, at + size) % count for at in range(0, count, size))
+
+
+def in_batches(function: Callable[[np.ndarray], np.ndarray], count: int, each: float) -> np.ndarray:
+    """``function`` of the places of some draws, for all ``count`` of them."""
+    return np.concatenate([function(rows) for rows in batches(count, each)])[:count]
 
 
 def part(kept: Tensors, kind: str) -> Tensors:

@@ -191,7 +191,7 @@ class Variates:
     def __init__(self, values):
         self.values = values
 
-    def standard_normal(self, shape):
+    def standard_normal(self, shape, dtype=float):
         taken, self.values = np.split(self.values, [int(np.prod(shape))])
         return taken.reshape(shape)
 
