@@ -19,7 +19,7 @@ from sympy import Sum
 
 import fcgp_sym as fc
 
-TEST_POINTS = 24
+SIZES, TEST_POINTS = (5, 8, 12, 16, 20, 25, 32, 40, 50), 24
 MILLION = 10**6
 REST = "rest"
 ACTIVATIONS = {  # for NumPy and for SymPy
@@ -576,7 +576,7 @@ def made_up_data(draw: Draw, size: int, outputs: int) -> tuple[str, np.ndarray, 
     return name, X, by_rank(y[:, 0], max(outputs, 2)) if draw.classify else y
 
 
-def problem(seed: int, index: int) -> Problem:
+def problem(seed: int, index: int, sizes: tuple[int, ...] = SIZES) -> Problem:
     """The groups take turns, and so do the families of each group. All else is drawn."""
     rng = np.random.default_rng([seed, index])
     turn, group = divmod(index, len(GROUPS))
@@ -588,7 +588,7 @@ def problem(seed: int, index: int) -> Problem:
     shape = model.net.input_shape
     source = real_data if group == "real data" else made_up_data
     data, X, y = source(draw, math.prod(shape), model.outputs)
-    n = draw.pick(5, 8, 12, 16, 20, 25, 32, 40, 50)
+    n = draw.pick(*sizes)
     rows = rng.permutation(len(X))
     if draw.classify:  # one point of each class goes first
         first = np.unique(y[rows], return_index=True)[1]
