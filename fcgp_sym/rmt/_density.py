@@ -1,5 +1,6 @@
 """The spectral density at given points, by Stieltjes inversion."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,13 +11,14 @@ from numpy.typing import ArrayLike
 from .._algebra.pencil import RandomMatrix
 from .._base.blocks import blocks
 from .._base.checks import real_array
+from .._base.errors import ConvergenceError
 from .._base.precision import working
 from .._base.progress import progress
 from ._law import Law
-from ._path import ACCURACY, PathPoints, lost
+from ._path import ACCURACY, PathPoints, Stieltjes, lost
 from ._singular import Singular, hunt, refined
 from ._spectrum import spectrum
-from ._support import Support
+from ._support import Support, density_of
 from ._trace import matrix_expression
 
 _LEAST_ACCURACY = 1e-6
@@ -37,13 +39,25 @@ def density(
         atoms = [atom.position for atom in spectrum(expr, values).atoms]
         return np.where(np.isclose(points[..., None], atoms, 1e-14, 0).any(axis=-1), np.inf, 0)[()]
     law = Law(expr, values)
-    if not law.symmetric:
-        Support(law)  # refuses a spectrum that is not real
-    law.stieltjes.of_density = True
+    support = None if law.symmetric else Support(law)  # refuses a spectrum that is not real
+    try:
+        return _solved(law, points.ravel()).reshape(points.shape)[()]
+    except ConvergenceError:
+        if not law.stieltjes.has_cavity:
+            raise
+    # A cavity may have a pole, or two roots that cross, where s is smooth. Panels pass over those.
+    support, x = support or Support(law), points.ravel() - law.shift
+    result, near = density_of(support.panels, x), np.zeros(len(x), dtype=bool)
+    for point in support.singular.values():
+        near |= (abs(x - point.x) < point.radius / 10) & (point.leading() is not None)
+    result[near] = _solved(law, points.ravel()[near])
+    return result.reshape(points.shape)[()]
+
+
+def _solved(law: Law, points: np.ndarray) -> np.ndarray:
     # Newton's method holds several complex copies of the pencil for each point.
     parts = list(blocks(points.size, 5 * law.stieltjes.pencil.Z.size))
-    results = [_invert(law, points.ravel()[part]) for part in progress(parts)]
-    return np.reshape(np.concatenate([[], *results]), points.shape)[()]
+    return np.concatenate([[], *(_invert(law, points[part]) for part in progress(parts))])
 
 
 def _invert(law: Law, given: np.ndarray) -> np.ndarray:
@@ -51,7 +65,8 @@ def _invert(law: Law, given: np.ndarray) -> np.ndarray:
 
     Where floats do not get there, the series around a singular point serves, or else mpmath.
     """
-    path, far = law.stieltjes, 1e20 * law.width  # a band beyond has a mass under 1e-40
+    path, far = copy.copy(law.stieltjes), 1e20 * law.width  # a band beyond has a mass under 1e-40
+    path.of_density = True
     x = np.clip(given - law.shift, -far, far)
     top = x + 1j * (abs(x - law.mean) + law.width)
     if (high := path.walk(law.above.take([0] * len(x)), top, law.mean)) is None:
@@ -62,7 +77,7 @@ def _invert(law: Law, given: np.ndarray) -> np.ndarray:
     solved = ~left
     for k in np.argsort(-here.noise / abs(here.s).clip(np.finfo(float).tiny)):
         if left[k]:
-            point = _singular_near(law, high.take([k]), lowest[k])
+            point = _singular_near(path, high.take([k]), lowest[k])
             if point is None or abs(x[k] - point.x) >= point.radius:
                 break
             near = left & (abs(x - point.x) < point.radius)
@@ -88,9 +103,9 @@ def _reached(here: PathPoints, accuracy: float) -> np.ndarray:
     return (here.z.imag == 0) & (here.noise <= accuracy * size)
 
 
-def _singular_near(law: Law, high: PathPoints, lowest: float) -> Singular | None:
+def _singular_near(path: Stieltjes, high: PathPoints, lowest: float) -> Singular | None:
     """Hunt from somewhat above the height at which floats start to fail."""
-    path, x, above = law.stieltjes, high.z[0].real, [high]
+    x, above = high.z[0].real, [high]
     while (y := above[-1].z[0].imag / 16) > max(lowest, 1e-7 * abs(x)) and not above[-1].delicate:
         if (lower := path.in_floats.walk(above[-1], x + 1j * y, x)) is None:
             break

@@ -67,12 +67,14 @@ def _bulk_of_matrix(A: np.ndarray, max_rank: int | None) -> np.ndarray:
 
 
 def _thin(solution: Solution, size: float, max_rank: int | None) -> np.ndarray:
-    """The blocks of low rank. There are none if the bulk would then lose all that is random."""
+    """The blocks of low rank. Gaussian ones need a bulk that is random without them."""
     pencil = solution.problem.pencil
     sizes = np.array([solution.number(size) for size in pencil.sizes])
     thin = (sizes <= _limit(size, max_rank)) & (sizes % 1 == 0) & (sizes < size)
     sides = [int(thin[i]) + int(thin[j]) for _, i, j in pencil.random]
-    return thin & (0 in sides and 2 not in sides)
+    return thin & (
+        (0 in sides or bool(solution.problem.system.self_energy.ports)) and 2 not in sides
+    )
 
 
 def has_low_rank(solution: Solution, size: float, max_rank: int | None) -> bool:

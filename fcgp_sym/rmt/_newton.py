@@ -30,7 +30,7 @@ class FixedPoint:
         self, Z: np.ndarray, layout: Cells, energy: SelfEnergy, entries: np.ndarray | bool = False
     ) -> None:
         self.Z, self.layout = Z, layout
-        self.energy = Energy(energy, map(tuple, np.argwhere((layout.norms(Z) != 0) | entries)))
+        self.energy = Energy.of(energy, (layout.norms(Z) != 0) | entries)
         self.mask = self.energy.pattern[layout.owner[:, None], layout.owner]
 
     def unknowns(self, state: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ from ._newton import FixedPoint
 from ._physical import NumericPencil, physical_start
 
 _SHORTEST_STEP = 1 / 40
+_FEW_BLOCKS = 8  # with no more than these, a batch of points costs little more than one
 ACCURACY = 1e-9
 DIGITS = 60
 
@@ -126,6 +127,8 @@ class Stieltjes:
         self.diagonal = np.diag(np.isin(range(pencil.order), self.top) * 1)
         self.corner = pencil.layout.expand(self.diagonal)
         self.point, self.dense = pencil.fixed_point(), isinstance(pencil.layout, Dense)
+        self.has_cavity = bool(pencil.energy.ports)
+        self.is_small = not self.dense and pencil.order <= _FEW_BLOCKS
         self.precise = pencil.Z.dtype == object
         self.eps = mp.eps * 1 if self.precise else np.finfo(float).eps
 
@@ -268,7 +271,10 @@ class Stieltjes:
         if (new := self._solve_near(here, z, guess[:, :-1])) is None:
             return None
         miss = ((abs(new.v - guess) / new.unit)[:, :-1]).max(axis=-1, initial=0)
-        near = miss <= new.norm(new.dv) * new.reach / 2 + 1e3 * self.eps
+        # Where all slopes vanish at once, the next root is no nearer for that.
+        clear = np.minimum(abs(imag(z)), abs(move[:, 0])) * self.upper
+        room = new.norm(new.dv) * new.reach / 2 + new.norm(new.ddv) * clear**2 / 10
+        near = miss <= room + 1e3 * self.eps
         upper = imag(new.s) >= -100 * new.noise - self.eps * abs(new.s)
         return new if (near & (upper | (not self.upper))).all() else None
 

@@ -5,25 +5,32 @@ image. Those of K have the image ``(1 + A S)^-1 A``, with A from G and S from u,
 a positive real part.
 """
 
+import copy
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from .._algebra.pencil import SelfEnergy
+from .._algebra.pencil import Port, SelfEnergy
 from ._layout import solve
 
 
 class _Map:
     """A linear map to a matrix: term t adds ``factors[t]`` times entry (j, k) to entry (i, l)."""
 
-    def __init__(self, table: dict[Any, Any], start: int, size: int, dtype: Any) -> None:
+    def __init__(self, table: dict[Any, Any], start: int, size: int) -> None:
         links = np.array(list(table), dtype=int).reshape(-1, 4)
         order = np.lexsort(links.T[[1, 0, 3, 2]])  # by the entry that they read
         i, l, self.j, self.k = links[order].T
         self.i, self.l, self.shape = i - start, l - start, (size, size)
-        self.factors = np.array([*table.values()], dtype=dtype)[order]
+        self.factors = np.array([*table.values()], dtype=int)[order]
+
+    def with_factors(self, factors: np.ndarray) -> "_Map":
+        """From a map whose factors are their own places in a list."""
+        other = copy.copy(self)
+        other.factors = factors[self.factors]
+        return other
 
     def __call__(self, read: np.ndarray, sign: Callable[..., Any] = np.asarray) -> np.ndarray:
         terms = sign(read * self.factors)
@@ -33,20 +40,29 @@ class _Map:
 
 
 class Energy:
-    """The self-energy, without the terms that vanish if Z has only these ``entries``.
+    """The self-energy, without the terms that vanish. Make it with ``Energy.of``.
 
     Unknown t is entry ``(j[t], k[t])``; the first ``linear`` are of G. ``read`` has the entries of
     G that the image depends on.
     """
 
+    @staticmethod
+    def of(energy: SelfEnergy, entries: np.ndarray) -> "Energy":
+        """For a Z that has only the blocks marked in ``entries``."""
+        links = tuple(tuple(table) for table in energy.tables)
+        factors = np.array([0, *energy.factors])
+        places = tuple((np.arange(len(factors)) * (factors != 0))[1:].tolist())
+        other = copy.copy(_wired(energy.order, energy.ports, links, places, entries.tobytes()))
+        other.H, other.A, other.S = (x.with_factors(factors) for x in (other.H, other.A, other.S))
+        return other
+
     def __init__(self, energy: SelfEnergy, entries: Iterable[tuple[int, int]]) -> None:
         energy, pattern = energy.pruned(entries)
         n, size = self.order, self.size = energy.order, energy.size
         self.pattern, self.ports = pattern[:n, :n], energy.ports
-        dtype = np.array(energy.factors).dtype
-        H = self.H = _Map(energy.links, 0, n, dtype)
-        A = self.A = _Map(energy.reads, n, size - n, dtype)
-        S = self.S = _Map(energy.returns, n, size - n, dtype)
+        H = self.H = _Map(energy.links, 0, n)
+        A = self.A = _Map(energy.reads, n, size - n)
+        S = self.S = _Map(energy.returns, n, size - n)
         keys = np.concatenate([H.j * size + H.k, S.j * size + S.k])
         unknowns, which = np.unique(keys, return_inverse=True)
         self.j, self.k = np.divmod(unknowns, size)
@@ -72,7 +88,17 @@ class Energy:
         return padded
 
     def at(self, u: np.ndarray, G: np.ndarray) -> "Image":
-        return _HaarImage(self, u, G) if self.ports else Image(self, G)
+        return HaarImage(self, u, G) if self.ports else Image(self, G)
+
+
+@lru_cache(maxsize=32)
+def _wired(
+    order: int, ports: tuple[Port, ...], links: Any, places: tuple[int, ...], entries: bytes
+) -> Energy:
+    """With each factor's place in its stead: all values of the parameters share this work."""
+    energy = SelfEnergy(order, ports, *map(dict.fromkeys, links)).with_factors(places)
+    marked = np.frombuffer(entries, dtype=bool).reshape(order, order)
+    return Energy(energy, map(tuple, np.argwhere(marked)))
 
 
 class Image:
@@ -140,7 +166,7 @@ def _sandwich(
     return rows
 
 
-class _HaarImage(Image):
+class HaarImage(Image):
     """With ``M = (1 + A S)^-1`` and ``N = 1 - S K``, the cavity changes by ``M dA N - K dS K``."""
 
     def __init__(self, energy: Energy, u: np.ndarray, G: np.ndarray) -> None:

@@ -17,7 +17,7 @@ from ._path import ACCURACY, PathPoints, Stieltjes, lost, to_mpmath
 
 _STOPS = 4  # in each turn of a ring, where the walk pauses
 _PER_TURN = 24  # nodes
-_ROW = 12  # points
+_ROW, _SCAN = 12, 64  # points
 _SHRINK = 4  # of the radius, after a ring fails
 
 
@@ -93,6 +93,22 @@ def _ratio(here: PathPoints) -> np.ndarray:
     return here.dv[0] / here.ddv[0]
 
 
+def _sharpest(here: PathPoints) -> int:
+    return int(np.nan_to_num(abs(_ratio(here)), nan=np.inf).argmin())
+
+
+def _leader(here: PathPoints) -> int:
+    """The entry to follow: s, unless another sees something far nearer, such as a cavity's pole."""
+    sizes, entry = abs(_ratio(here)), _sharpest(here)
+    return entry if sizes[-1] > 10 * max(sizes[entry], here.z[0].imag / 2) else -1
+
+
+def _square_roots(before: PathPoints, here: PathPoints) -> np.ndarray:
+    """For each entry, the x at which it is a multiple of ``sqrt(z - x)`` plus a straight line."""
+    moment = here.z * here.ddv + here.dv / 2 - before.z * before.ddv - before.dv / 2
+    return (moment / (here.ddv - before.ddv))[0]
+
+
 def _lower(path: Stieltjes, aim: _Aim) -> _Aim | None:
     """One step down, the longer the surer the aim."""
     z, target = aim.here.z[0], aim.target
@@ -102,10 +118,16 @@ def _lower(path: Stieltjes, aim: _Aim) -> _Aim | None:
         return None
     alphas = (z - here.z[0]) / (_ratio(here) - _ratio(aim.here)) - 1
     entry, alpha = -1, alphas[-1].real
-    if not (-0.8 < alpha < 1.1 and abs(alphas[-1].imag) < 0.2):  # a smooth part hides the law
-        entry = int(np.nan_to_num(abs(_ratio(here)), nan=np.inf).argmin())
+    lawful = -0.8 < alpha < 1.1 and abs(alphas[-1].imag) < 0.2
+    if not lawful or _leader(here) != -1:  # a smooth part hides the law
+        entry = _sharpest(here)
         alpha = np.clip(np.nan_to_num(alphas[entry].real), -0.5, 2)
     found = here.z[0] + (alpha + 1) * _ratio(here)[entry]
+    if abs(found.imag) + abs(found.real - x) / 10 > y / 10:
+        roots = _square_roots(aim.here, here)
+        misses = np.nan_to_num(abs(roots.imag) + abs(roots.real - x) / 10, nan=np.inf)
+        if misses.min() < min(abs(found.imag) + abs(found.real - x) / 10, y):
+            found = roots[entry := int(misses.argmin())]
     return _Aim(here, found, abs(found - target), entry)
 
 
@@ -117,7 +139,8 @@ def hunt(
 
     The trail goes as deep as floats allow, since one point from afar may be several from near.
     """
-    trail = [_Aim(hover, hover.z[0] + 1.5 * _ratio(hover)[-1], hover.z[0].imag, -1)]
+    entry = _leader(hover)
+    trail = [_Aim(hover, hover.z[0] + 1.5 * _ratio(hover)[entry], hover.z[0].imag, entry)]
     widest = np.inf
     for walker in dict.fromkeys([path.suited(hover), path]):  # mpmath only if floats do not do
         deepest = False
@@ -176,6 +199,21 @@ def zoom(
             return hover
         low, high = x[k] - h, x[k + 1] + h
     return None
+
+
+def brackets(path: Stieltjes, above: PathPoints, low: float, high: float) -> list[PathPoints]:
+    """A point low above each edge or atom that one row of points across an interval shows.
+
+    Just above a gap, Im s is the height times the slope of s, and Re s rises.
+    """
+    path, (x, h) = path.in_floats, np.linspace(low, high, _SCAN, retstep=True)
+    row = path.walk(above.take([0] * _SCAN), x + 1j * (high - low) / 2, above.z[0].real)
+    row = row and path.walk(row, x + 1j * h, x)
+    if not (row and (near := path.walk(row, x + 1j * h / 100, x))):
+        return []
+    band = near.s.imag > 2 * near.z.imag * abs(near.dv[:, -1])
+    changes = np.diff(band) | ((np.diff(near.s.real) < 0) & ~band[1:])
+    return [row.take([k + int(near.reach[k + 1] < near.reach[k])]) for k in np.flatnonzero(changes)]
 
 
 def _widest(trail: list[_Aim]) -> float:

@@ -20,7 +20,7 @@ from ._evaluation import CompiledPencil
 from ._law import Law, not_real
 from ._outliers import Outlier, outliers
 from ._singular import refined
-from ._support import Panel, Support
+from ._support import Panel, Support, density_of
 from ._trace import matrix_expression
 
 
@@ -58,12 +58,7 @@ class Spectrum:
     def density(self, x: ArrayLike) -> np.ndarray:
         """The density of the bands at the points x. It integrates to one minus the atoms' mass."""
         points = np.atleast_1d(real_array("x", x)) - self._shift
-        density = np.zeros(points.shape)
-        for panel in self._panels:
-            low, high = sorted(panel[:2])
-            inside = (low <= points) & (points <= high)
-            density[inside] = panel.density(points[inside])
-        return density.reshape(np.shape(x))[()]
+        return density_of(self._panels, points).reshape(np.shape(x))[()]
 
     def sample(self, draws: int = 1, *, seed: int = 0) -> np.ndarray:
         """The eigenvalues of sampled matrices of the given sizes, in a rising row for each draw."""

@@ -8,6 +8,8 @@ mass, the mean and the variance are all accounted for.
 """
 
 import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,7 +19,7 @@ from numpy.polynomial import legendre
 from .._base.progress import progress
 from ._law import Law, not_real
 from ._path import ACCURACY, PathPoints, Work, lost
-from ._singular import Singular, hunt, zoom
+from ._singular import Singular, brackets, hunt, zoom
 
 _NODES = 32
 _X, _W = legendre.leggauss(_NODES)
@@ -28,6 +30,7 @@ _STRIDE = 3  # nodes
 _TOLERANCE, _DENSE_TOLERANCE = 1e-11, 1e-8
 _MISSING = 2e-8  # of the mass, and of the variance
 _WORK, _WORK_PER_ROW = 10_000, 300  # each eigenvalue of a fixed matrix may have its own band
+_OLDEST = 4  # halvings in a band, after which a singular point is looked for
 _MIDDLE = 0.4871  # where to cut an interval: at no point that a symmetry would single out
 
 
@@ -57,11 +60,44 @@ class Panel(NamedTuple):
         return slope * legendre.legval(2 * t - 1, self.coefficients)
 
 
+def density_of(panels: Iterable[Panel], x: np.ndarray) -> np.ndarray:
+    """At any points, in a band or not."""
+    density = np.zeros(x.shape)
+    for panel in panels:
+        if panel.coefficients.size:
+            inside = (min(panel[:2]) <= x) & (x <= max(panel[:2]))
+            density[inside] = panel.density(x[inside])
+    return density
+
+
 def _fit(values: np.ndarray, noise: np.ndarray, tolerance: float) -> np.ndarray | None:
     """Legendre coefficients, if they fall to the tolerance or to the noise."""
     coefficients = _ORTHONORMAL @ values
     allowed = tolerance * abs(values).max() + 10 * (abs(_ORTHONORMAL[-4:]) @ noise).max()
     return coefficients * _NORMS if abs(coefficients[-4:]).max() <= allowed else None
+
+
+@dataclass(eq=False)
+class _Interval:
+    """One that has no panel yet. ``above`` is the solution at ``z`` or, until needed, higher up.
+
+    ``nodes`` are solutions on the axis, if those of a panel that was too long all lay in a band.
+    They have served for ``age`` halvings.
+    """
+
+    left: float
+    right: float
+    above: PathPoints
+    nodes: PathPoints | None = None
+    age: int = 0
+
+    @property
+    def cut(self) -> float:
+        return self.left + _MIDDLE * (self.right - self.left)
+
+    @property
+    def z(self) -> complex:
+        return self.cut + 0.5j * (self.right - self.left)
 
 
 class Support:
@@ -73,28 +109,38 @@ class Support:
         self.panels: list[Panel] = []
         self.singular: dict[float, Singular] = {}
         self.tolerance = _DENSE_TOLERANCE if self.path.dense else _TOLERANCE
+        self.nodes = self.masses = np.empty(0)  # a quadrature rule for the bands that are known
         low, high = law.mean - 3.1 * law.width, law.mean + 3.3 * law.width
+        self.waiting = [_Interval(low, high, law.above)]
         with progress(desc="spectrum", unit=" panels") as self.bar:
-            self._cover(low, high)
-            while not self._complete():
+            if self.path.has_cavity and self.path.is_small:  # see _next
+                for hover in brackets(self.path, law.above, low, high):
+                    (z,) = hover.z
+                    self._find(hover, z.real - z.imag, z.real + z.imag)
+            while (interval := self._next()) or not self._complete():
+                if interval:
+                    self.waiting.remove(interval)
+                    self._cover(interval)
+                    continue
                 if high - low > 1e9 * law.width:
                     raise self._failure()
                 wider = low - 1.5 * (high - low), high + 1.5 * (high - low)
-                self._cover(wider[0], low)
-                self._cover(high, wider[1])
+                self.waiting += [_Interval(high, wider[1], law.above)]
+                self.waiting += [_Interval(wider[0], low, law.above)]
                 low, high = wider
+        self.panels += [Panel(gap.left, gap.right, 1, 0, np.empty(0)) for gap in self.waiting]
         self.panels.sort(key=lambda panel: panel.start + panel.stop)
 
     def _failure(self) -> Exception:
         return lost() if self.law.symmetric else not_real()
 
+    def _known(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and masses of the part of the law that has been found."""
+        atoms = self.atoms
+        return np.append(self.nodes, [*atoms]), np.append(self.masses, [*atoms.values()])
+
     def _complete(self) -> bool:
-        bands = [panel for panel in self.panels if panel.coefficients.size]
-        x = np.concatenate([[*self.atoms], *(panel.x(_T) for panel in bands)])
-        mass = np.concatenate(
-            [[*self.atoms.values()], *(panel.mass(_T) * _W / 2 for panel in bands)]
-        )
-        law = self.law
+        law, (x, mass) = self.law, self._known()
         moments = [mass @ ((x - law.mean) / law.width) ** k for k in range(3)]
         rounding = 1e-14 * abs(law.mean + law.shift) / law.width  # of the mean that floats gave
         missing = abs(np.subtract(moments, [1, 0, law.variance / law.width**2]))
@@ -102,44 +148,88 @@ class Support:
             (missing < max(_MISSING, 100 * self.tolerance) + np.array([0, rounding, 0])).all()
         )
 
-    def _cover(self, low: float, high: float) -> None:
-        waiting = [(low, high, self.law.above)]
-        while waiting:
-            left, right, hover = waiting.pop()
-            if right - left < 1e-13 * abs(left) + 1e-60 * self.law.width:
-                raise self._failure()
-            cut = left + _MIDDLE * (right - left)
-            start, stop = (right, left) if right in self.singular else (left, right)
-            if within := [x for x in self.singular if left < x < right]:
-                cut = within[0]
-            elif stop not in self.singular:
-                hover = self._hover(hover, cut + 0.5j * (right - left))
-                if self._resolve(hover, start, stop):
-                    self.bar.update()
-                    continue
-                place = left, right, self.singular.values()
-                found = hunt(self.path, hover, *place)
-                if not found and (lower := zoom(self.path, hover, *place)):
-                    found = hunt(self.path, lower, *place)
-                if found:
-                    self.singular[found.x] = found
-                    clear = found.trail.z.imag > 1e-6 * found.radius
-                    self._check_real(found.trail.take(clear))
+    def _next(self) -> _Interval | None:
+        """The interval to cover now; None if no mass that is missing lies in any of them.
+
+        Between the bands a Haar matrix's cavity has poles, which no panel gets across. So there the
+        intervals with the most mass go first, and those that are left at the end are gaps.
+        """
+        if not (self.waiting and self.path.has_cavity):
+            return self.waiting[-1] if self.waiting else None
+        ends = {x for panel in self.panels if panel.coefficients.size for x in panel[:2]}
+        for interval in reversed(self.waiting):
+            if self._is_due(interval, ends):
+                return interval
+        if self._complete():
+            return None
+        x, mass = self._known()
+        bounds = []
+        for interval in self.waiting:
+            above = self._hover(interval)
+            z = above.z[0]
+            bounds.append(2.1 * z.imag * abs((above.s[0] - mass @ (1 / (x - z))).imag))
+        if sum(bounds) < max((1 - mass.sum()) / 2, self.tolerance):
+            return None
+        return self.waiting[int(np.argmax(bounds))]
+
+    def _is_due(self, interval: _Interval, ends: set[float]) -> bool:
+        """Whether a band runs on into it, past one of the panels' ``ends``, or it takes no work."""
+        left, right = interval.left, interval.right
+        for x, side in ((left, 1), (right, -1)):
+            if self.singular[x].along(side).imag.any() if x in self.singular else x in ends:
+                return True
+        within = any(left < x < right for x in self.singular)
+        return within or bool(interval.nodes) or self._in_series(interval.z)
+
+    def _cover(self, interval: _Interval) -> None:
+        """Give the interval a panel, or else cut it in two, if possible at a singular point."""
+        left, right, cut = interval.left, interval.right, interval.cut
+        if right - left < 1e-13 * abs(left) + 1e-60 * self.law.width:
+            raise self._failure()
+        start, stop = (right, left) if right in self.singular else (left, right)
+        if within := [x for x in self.singular if left < x < right]:
+            cut = within[0]
+        elif stop not in self.singular:
+            if self._resolve(interval, start, stop):
+                self.bar.update()
+                return
+            if interval.nodes and interval.age < _OLDEST:
+                interval.age += 1
+                cut = start + (stop - start) / 4.1 if start in self.singular else cut
+            else:
+                interval.nodes, interval.age = None, 0
+                if found := self._find(self._hover(interval), left, right):
                     if found.x == start:
                         cut = start + (stop - start) / 6.3
                     elif left < found.x < right:
                         cut = found.x
-            waiting += [(left, cut, hover), (cut, right, hover)]
+        self.waiting += [replace(interval, right=cut), replace(interval, left=cut)]
 
-    def _hover(self, parent: PathPoints, z: complex) -> PathPoints:
-        """The solution at z above an interval; where a series gives s, the one before will do."""
-        if any(abs(z - x) + 1.1 * z.imag < other.radius for x, other in self.singular.items()):
-            return parent
-        centre = self.law.mean if parent is self.law.above else z.real
-        if (hover := self.path.walk(parent, z, centre)) is None:
-            raise self._failure()
-        self._check_real(hover)
-        return hover
+    def _find(self, hover: PathPoints, left: float, right: float) -> Singular | None:
+        """Add the singular point that the solution above an interval leads to."""
+        place = left, right, self.singular.values()
+        found = hunt(self.path, hover, *place)
+        if not found and (lower := zoom(self.path, hover, *place)):
+            found = hunt(self.path, lower, *place)
+        if found:
+            self.singular[found.x] = found
+            self._check_real(found.trail.take(found.trail.z.imag > 1e-6 * found.radius))
+        return found
+
+    def _in_series(self, z: complex) -> bool:
+        return any(abs(z - x) + 1.1 * z.imag < other.radius for x, other in self.singular.items())
+
+    def _hover(self, interval: _Interval) -> PathPoints:
+        """The solution above an interval; where a series gives s, the one before will do."""
+        parent, z = interval.above, interval.z
+        if parent.z[0] != z and not self._in_series(z):
+            wide = parent is self.law.above and z.imag > self.law.width
+            centre = self.law.mean if wide else z.real
+            if (hover := self.path.walk(parent, z, centre)) is None:
+                raise self._failure()
+            self._check_real(hover)
+            interval.above = hover
+        return interval.above
 
     def _check_real(self, above: PathPoints) -> None:
         if not (self.law.symmetric or self.path.physical(above)):
@@ -183,10 +273,11 @@ class Support:
         v, dv, ddv = (np.where(real, x.real, x) for x in (here.v, here.dv, here.ddv))
         return here._replace(v=v, dv=dv, ddv=ddv)
 
-    def _values(self, hover: PathPoints, panel: Panel) -> tuple[np.ndarray, np.ndarray] | None:
+    def _values(self, interval: _Interval, panel: Panel) -> tuple[np.ndarray, np.ndarray] | None:
         """s and its error at a panel's nodes: from a series where one holds, or else solved."""
         x, s, noise = panel.x(_T), np.empty(_NODES, dtype=complex), np.empty(_NODES)
         end, solved = self.singular.get(panel.start), np.ones(_NODES, dtype=bool)
+        known, interval.nodes = interval.nodes, None
         for other in self.singular.values():
             offsets = panel.start - other.x + (panel.stop - panel.start) * _T**panel.order
             if (near := abs(offsets) < other.radius).any():
@@ -194,22 +285,27 @@ class Support:
                 solved &= ~near
         if solved.any():
             centre, clear = (end.x, 0.08) if end else (2 * panel.start - panel.stop, 0.2)
-            if not (found := self._nodes(hover, x[solved], centre, clear)):
+            found = None
+            if known:
+                nearest = known.take(abs(x[solved, None] - known.z).argmin(axis=1))
+                found = self.path.suited(known).walk(nearest, x[solved], centre, shortest=0.4)
+            if not (found := found or self._nodes(self._hover(interval), x[solved], centre, clear)):
                 return None
             if found.noise.max() > max(ACCURACY, 100 * self.tolerance) * abs(found.s).max():
                 return None
+            interval.nodes = found if (found.s.imag > 100 * found.noise).all() else None
             blur = np.spacing(abs(x[solved])) + (end.error if end else 0)
             s[solved], noise[solved] = found.s, found.noise + blur * abs(found.dv[:, -1])
         return s, noise
 
-    def _resolve(self, hover: PathPoints, start: float, stop: float) -> bool:
+    def _resolve(self, interval: _Interval, start: float, stop: float) -> bool:
         """Add the panel from ``start``, which may be singular, if a polynomial gives s on it."""
         panel, weight = Panel(start, stop, 1, 0, np.empty(0)), np.ones(_NODES)
         if end := self.singular.get(start):
             powers = end.powers[end.along(stop - start).imag != 0]
             panel = panel._replace(order=end.order, power=min(powers.tolist(), default=0))
             weight = _T**end.order
-        if (values := self._values(hover, panel)) is None:
+        if (values := self._values(interval, panel)) is None:
             return False
         s, noise = values
         if _fit(s.real * weight, noise * weight, self.tolerance) is None:
@@ -220,6 +316,8 @@ class Support:
             if coefficients is None:
                 return False
             panel = panel._replace(coefficients=coefficients)
+            self.nodes = np.append(self.nodes, panel.x(_T))
+            self.masses = np.append(self.masses, panel.mass(_T) * _W / 2)
         self.panels.append(panel)
         return True
 

@@ -10,7 +10,7 @@ from sympy.matrices.exceptions import NonInvertibleMatrixError
 from sympy.matrices.expressions.slice import MatrixSlice
 
 from ..._base.checks import rationalise
-from .matrices import Ginibre, Haar, RandomMatrix
+from .matrices import CovarianceMatrix, Ginibre, Haar, RandomMatrix
 
 _TURNED = sp.Transpose | sp.Adjoint
 _COMPOUND = sp.MatAdd | sp.MatMul | sp.MatPow | sp.BlockMatrix | _TURNED
@@ -317,7 +317,11 @@ def _split(leaf: sp.MatrixExpr, rows: _Space, cols: _Space, top: Any, left: Any)
         return type(leaf)(f"{leaf.name}[{top}:, {left}:]", *shape, leaf.variance)
     if isinstance(leaf, sp.Identity) and top == left:
         return sp.Identity(rows.size)
-    if isinstance(leaf, sp.Identity | sp.ZeroMatrix):
+    apart = (top - left - cols.size).is_nonnegative or (left - top - rows.size).is_nonnegative
+    base = leaf.base if isinstance(leaf, sp.MatPow) else leaf
+    if isinstance(leaf, sp.Identity | sp.ZeroMatrix) or (
+        apart and isinstance(base, CovarianceMatrix)
+    ):
         return sp.ZeroMatrix(*shape)
     return sliced(leaf, (top, rows.size), (left, cols.size))
 

@@ -6,6 +6,7 @@ of that system Q holds a product of matrices, and the expression is a block of `
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ import sympy as sp
 from ..._base.checks import rationalise
 from .expressions import Grid, cut, flat, is_leaf, leaves, like, margins, prepared
 from .letters import Letter, RandomLetter
-from .matrices import CovarianceMatrix, RandomMatrix
+from .matrices import CovarianceMatrix, Haar, RandomMatrix
 from .self_energy import Entry, Place
 
 
@@ -120,6 +121,24 @@ def diagonal(node: sp.MatrixExpr) -> sp.Expr:
             raise ValueError(f"expr is singular: {node.base} is zero. Add a ridge to it.")
         return base ** rationalise(node.exp)
     return (sp.Add if isinstance(node, sp.MatAdd) else sp.Mul)(*map(diagonal, node.args))
+
+
+def _reduced(factors: Iterable[sp.MatrixExpr]) -> list[sp.MatrixExpr]:
+    """A product's factors, without each Haar matrix that stands next to its adjoint."""
+    kept: list[sp.MatrixExpr] = []
+    for factor in factors:
+        letter = _haar_letter(factor)
+        if letter and kept and _haar_letter(kept[-1]) == letter.adjoint():
+            kept.pop()
+        else:
+            kept.append(factor)
+    return kept
+
+
+def _haar_letter(node: sp.MatrixExpr) -> RandomLetter | None:
+    if isinstance(node, sp.Transpose | sp.Adjoint) and (letter := _haar_letter(node.arg)):
+        return letter.transpose() if isinstance(node, sp.Transpose) else letter.adjoint()
+    return RandomLetter.of(node, False) if isinstance(node, Haar) else None
 
 
 def _combine(*terms: tuple[Any, Any]) -> Any:
@@ -240,7 +259,7 @@ class _Builder:
                 else:
                     form = self.apply(node.base, transposed, form)
             return form
-        factors = [factor for factor in node.args if factor.is_Matrix]
+        factors = _reduced(factor for factor in node.args if factor.is_Matrix)
         for factor in factors if transposed else reversed(factors):
             form = self.apply(factor, transposed, form)
         scalar = sp.Mul(*(factor for factor in node.args if not factor.is_Matrix))

@@ -176,15 +176,6 @@ class SelfEnergy:
         ports = self.ports + tuple(port._replace(block=port.block + n) for port in self.ports)
         return SelfEnergy(2 * n, ports, *(dict(doubled(table)) for table in self.tables))
 
-    def first_order(self) -> Table:
-        """The links of H in G alone, with A for K: those of Gaussian matrices of equal variance."""
-        entries = {link[:2]: (link[2:], factor) for link, factor in self.reads.items()}
-        table: Table = defaultdict(int)
-        for (i, l, j, k), factor in self.links.items():
-            (j, k), scale = entries.get((j, k), ((j, k), int(j < self.order)))
-            table[i, l, j, k] += scale * factor
-        return {link: factor for link, factor in table.items() if factor != 0}
-
     def cavity_terms(self, entry: Entry) -> Iterator[tuple[sp.Expr, tuple[Entry, ...]]]:
         """An entry of ``A - A S K``, as factors times products of entries of G and K."""
         p, q = entry
