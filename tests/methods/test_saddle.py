@@ -7,6 +7,7 @@ from scipy.stats import chi2, multivariate_normal
 from sklearn.datasets import load_breast_cancer
 
 import fcgp_sym as fc
+from fcgp_sym._methods.saddle.coarse import Coarse
 from fcgp_sym._methods.saddle.next_order import NextOrder
 
 quiet = pytest.mark.filterwarnings("ignore::fcgp_sym.ApproximationWarning")
@@ -136,7 +137,9 @@ def test_the_next_order_is_what_a_wide_network_misses(size):
 def test_the_estimate_without_a_factorisation_is_that_with_one():
     points, y, _, _ = teacher_data(20, 170, 3)
     post = fc.solve(fc.LinearCNN(20, 20, 16), points[:150], y[:150], one_loop=True)
-    rough = NextOrder(post._model, post._saddle_T, post._design.table, 1.0, None)
+    rough = NextOrder(
+        post._model, post._saddle_T, post._design.table, 1.0, Coarse(post._design.table)
+    )
     table = points[150:].reshape(20, -1)
     sizes = [np.linalg.norm(table @ terms.loop.slope) for terms in (rough, post._next)]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.4)

@@ -16,6 +16,7 @@ from ..._base.checks import fits_in_memory
 from ..._base.errors import ConvergenceError, NoRootError
 from ..._numerics.newton import TOLERANCE
 from ..._posterior.factor import Factor
+from .coarse import Coarse
 from .model import Derivatives, Model
 from .newton import Newton, Solution, State
 
@@ -41,7 +42,7 @@ class Design:
 
     table: np.ndarray
     basis: np.ndarray | None = None
-    iterative: bool = False  # whether the solve got by without forming the Hessian
+    coarse: Coarse | None = None  # if the solve got by on this, without forming the Hessian
 
     def down(self, vector: np.ndarray) -> np.ndarray:
         return vector if self.basis is None else self.basis.T @ vector
@@ -96,6 +97,10 @@ class SquaredLoss:
     def iterative(self) -> bool:
         return self._budget >= _MIN_CG_ITERATIONS and self._convex and self._factor is None
 
+    @cached_property
+    def coarse(self) -> Coarse:
+        return Coarse(self._table)
+
     def sources(self, z: np.ndarray) -> np.ndarray:
         return z @ self._table if z.any() else np.zeros(self._table.shape[1])
 
@@ -134,16 +139,6 @@ class SquaredLoss:
         size = np.sqrt((bend @ force) / (step @ residual))
         return step - bend * min(1, _MOST_BEND / size) if 0 < size < np.inf else step
 
-    @cached_property
-    def _coarse(self) -> tuple[np.ndarray, float]:
-        """The table in single precision, and its unit.
-
-        Reading the table is most of an iterative step's cost. The step need only be rough, since
-        the residual that it lowers is in double precision.
-        """
-        unit = scipy.linalg.norm(self._table.ravel(), check_finite=False) or 1.0
-        return np.divide(self._table, unit, out=np.empty(self._table.shape, np.float32)), unit
-
     def _back_substitute(self, vector: np.ndarray) -> np.ndarray:
         assert self._factor is not None
         return self._factor.solve(vector)
@@ -151,14 +146,8 @@ class SquaredLoss:
     def _conjugate_gradients(
         self, point: Derivatives, residual: np.ndarray, rtol: float
     ) -> tuple[np.ndarray, int]:
-        table, unit = self._coarse
-
         def times(v: np.ndarray) -> np.ndarray:
-            size = scipy.linalg.norm(v, check_finite=False) or 1.0
-            slope = point.hessian((np.float32(v / size) @ table).astype(float)[None])[0]
-            length = scipy.linalg.norm(slope, check_finite=False) or 1.0
-            back = (table @ np.float32(slope / length)).astype(float)
-            return self._noise * v + (unit * size) * (unit * length) * back
+            return self._noise * v + self.coarse.kernel_times(point, v[None])[0]
 
         rows, width = self._table.shape
         H, earlier = (
@@ -182,7 +171,7 @@ def saddle(
     def solve_on(design: Design) -> tuple[Design, Solution]:
         problem = SquaredLoss(model, design.table, design.down(y), noise, graded)
         solution = Newton(model, problem, len(design.table)).solve()
-        return replace(design, iterative=problem.iterative), solution
+        return replace(design, coarse=problem.coarse if problem.iterative else None), solution
 
     rows, width = table.shape
     if not np.ndim(noise) and noise and (rows <= width or width > _NARROW_TABLE):

@@ -6,11 +6,13 @@ A few random mixtures stand for all of the fluctuations and all of the points, t
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..._posterior.posterior import ratio
+from .coarse import Coarse
 from .fluctuations import Fluctuations, one_loop
 from .model import Model
 from .mse import Noise
@@ -24,7 +26,7 @@ _KRYLOV_STEPS, _KRYLOV_TOLERANCE = 40, 0.05
 class NextOrder:
     """``loop`` has the one-loop changes of the mean.
 
-    Without ``exact``, H is never formed, as it was not in the solve.
+    Where only the coarse table is ``known``, H is never formed, as it was not in the solve.
     """
 
     def __init__(
@@ -33,31 +35,25 @@ class NextOrder:
         T: np.ndarray,
         table: np.ndarray,
         noise: Noise,
-        exact: Fluctuations | None,
+        known: Fluctuations | Coarse,
     ) -> None:
-        self._model, self._saddle, self._noise, self._exact = model, T, noise, exact
-        self._table, self._point = (
-            (table, model.at(T)) if exact is None else (exact.table, exact.point)
-        )
-        mixing = _signs(_SKETCH, len(self._table)) / _SKETCH**0.5
-        self._sketched = exact is None or len(self._table) > _SKETCH
-        if exact is None:
-            self._modes = _power(self._times, mixing, -0.5) @ table
-        else:
-            self._modes = mixing @ exact.modes if self._sketched else exact.modes
-        if exact is None:
-            self.loop = one_loop(self._point, table, self._modes, lambda v: self._solve(v[None])[0])
+        self._model, self._saddle, self._noise = model, T, noise
+        self._solve: Callable[[np.ndarray], np.ndarray]  # H^-1 times each row
+        if isinstance(known, Coarse):
+            self._table, point = table, model.at(T)
+            power = partial(_power, lambda V: noise * V + known.kernel_times(point, V))
+            self._point, self._solve, self._sketched = point, partial(power, power=-1), True
+            self._modes = known.sources(power(_mixing(len(table)), -0.5))
+            self.loop = one_loop(point, table, self._modes, lambda v: self._solve(v[None])[0])
             self._closed = -2 * self.loop.tadpole
         else:
-            self.loop, self._closed = exact.one_loop, self._point.third(self._modes)
+            self._table, self._point = known.table, known.point
+            self._solve = lambda V: known.solve(V.T).T
+            self._sketched = len(known.table) > _SKETCH
+            self._modes = _mixing(len(known.table)) @ known.modes if self._sketched else known.modes
+            self.loop, self._closed = known.one_loop, self._point.third(self._modes)
         self._rows = np.vstack([self._modes, self.loop.T])
         self._responses = self._point.hessian(self._rows)
-
-    def _times(self, V: np.ndarray) -> np.ndarray:
-        return self._noise * V + self._point.hessian(V @ self._table) @ self._table.T
-
-    def _solve(self, V: np.ndarray) -> np.ndarray:
-        return _power(self._times, V, -1) if self._exact is None else self._exact.solve(V.T).T
 
     def slopes(self) -> np.ndarray:
         """The slopes of the rows that ``estimate`` takes as ``changes``."""
@@ -138,6 +134,10 @@ def estimate(
     return {name: float(np.fmin(size, _LARGEST)) for name, size in errors.items()}
 
 
+def _mixing(size: int) -> np.ndarray:
+    return _signs(_SKETCH, size) / _SKETCH**0.5
+
+
 def _signs(rows: int, columns: int) -> np.ndarray:
     return np.random.default_rng(0).choice([-1.0, 1.0], (rows, columns))
 
@@ -151,7 +151,7 @@ def _power(times: Callable[[np.ndarray], np.ndarray], V: np.ndarray, power: floa
         block = times(fresh)
         basis, images = np.vstack([basis, fresh]), np.vstack([images, block])
         values, vectors = np.linalg.eigh(images @ basis.T)
-        last, found = found, ((V @ basis.T @ vectors) * values**power) @ vectors.T @ basis
+        last, found = found, ((V @ basis.T @ vectors) * abs(values) ** power) @ vectors.T @ basis
         if np.linalg.norm(found - last) <= _KRYLOV_TOLERANCE * np.linalg.norm(found):
             break
     return found

@@ -58,9 +58,9 @@ class Regression(Saddle):
 
     @cached_property
     def _next(self) -> NextOrder:
-        exact = None if self._design.iterative and not self.info["one_loop"] else self._fluctuations
-        noise = whitened_noise(self._task)
-        return NextOrder(self._model, self._saddle_T, self._design.table, noise, exact)
+        coarse = None if self.info["one_loop"] else self._design.coarse
+        noise, table = whitened_noise(self._task), self._design.table
+        return NextOrder(self._model, self._saddle_T, table, noise, coarse or self._fluctuations)
 
     @cached_property
     def _slopes(self) -> np.ndarray:
