@@ -2,6 +2,7 @@
 
     python benchmarks/cavity_method.py errors [NAME ...]    the table of errors
     python benchmarks/cavity_method.py cost [N ...]         time and memory, beside HMC and deepbays
+    python benchmarks/cavity_method.py digits [WIDTH ...]   MNIST, beside sampling 1,000 units
     python benchmarks/cavity_method.py remake [NAME ...]    sample the references again
 
 A name is data-activation-width, with "-mf" for mean-field scaling. The references are Hamiltonian
@@ -10,6 +11,7 @@ Monte Carlo with the readout integrated out, on up to 200 test points, with thei
 
 import importlib.util
 import sys
+import tempfile
 import time
 import tracemalloc
 import warnings
@@ -137,8 +139,36 @@ def cost(*sizes):
             report(f"deepbays, {name}: error of the mean", percent(found, mean, own), "%")
 
 
+def digits(*widths):
+    """Errors are against the stored runs at 1,000 units. It needs the ``mnist`` extra."""
+    import mnist
+
+    X, y, X_test = mnist.X, mnist.y, mnist.X_TEST
+    start = time.process_time()
+    list(mnist.plain_langevin(X, y, X_test, (1000,), noise=0.01, var_a=0.1, steps=50))
+    plain = 20 * (time.process_time() - start)
+    report("1,000 steps of the plain sampler on 1,000 units: CPU time", plain, "s")
+    for width in map(int, widths or (1000, 16, 10**6)):
+        for name in ("var_a = 0.1", "var_a = 1")[: 2 if width == 1000 else 1]:
+            var_a, noise = mnist.CASES[name][1:3]
+            start = time.process_time()
+            post = fc.solve(mnist.network((width,), var_a), X, y, noise=noise, method="cavity")
+            found = post.predict(X_test, return_std=True)
+            ratio = (time.process_time() - start) / plain
+            report(f"{width:,} units, {name}: fit and predict, over that", ratio, "x", at_most=1)
+            for at, (quantity, own) in enumerate(post.info["monte_carlo"].items()):
+                report(f"  Monte Carlo error of the {quantity}", 100 * own, "%")
+                if width == 1000:
+                    reference = np.load(mnist.STORED)[name][at]
+                    report("  gap to sampling", mnist.against(found[at], reference), "%")
+            with tempfile.TemporaryDirectory() as folder:
+                fc.save(post, path := Path(folder) / "fit.fcgp")
+                report("  saved file", path.stat().st_size / 1e6, "MB")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", fc.ApproximationWarning)
     with threadpool_limits(1):
         for command in sys.argv[1:2] or ["errors", "cost"]:
-            {"errors": errors, "cost": cost, "remake": remake}[command](*sys.argv[2:])
+            commands = {"errors": errors, "cost": cost, "digits": digits, "remake": remake}
+            commands[command](*sys.argv[2:])

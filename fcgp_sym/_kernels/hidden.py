@@ -32,17 +32,22 @@ def hidden_layer(net: Formula, layer: object) -> int:
 
 
 @lru_cache(maxsize=32)
-def layer_output(net: Formula, number: int) -> CompiledFormula:
+def layer_output(net: Formula, number: int, one_channel: bool = False) -> CompiledFormula:
     """A layer after its activation; the layer itself, if it is read in several ways."""
-    layers = list(net.layers)[:number]
+    layers = list(net.layers.split.layers if one_channel else net.layers)[:number]
     top = layers[-1]
     output = top.entry if top.activation is None else renamed(top.activation, {z: top.entry})
     return CompiledFormula(net, output, (*top.channels, *top.patches), layers)
 
 
-def mean_kernel(net: Formula, number: int, weights: Tensors, points: np.ndarray) -> np.ndarray:
-    """The average of ``h h'`` over some draws, and over the layer's channels and positions."""
-    model, n = layer_output(net, number), len(points)
+def mean_kernel(
+    net: Formula, number: int, weights: Tensors, points: np.ndarray, *, one_channel: bool = False
+) -> np.ndarray:
+    """The average of ``h h'`` over some draws, and over the layer's channels and positions.
+
+    With ``one_channel``, the weights are draws of one channel of ``net.layers.split``.
+    """
+    model, n = layer_output(net, number, one_channel), len(points)
     fits_in_memory(f"The {n:,} x {n:,} kernel", 3 * n * n, "pass fewer points")
     own = {name: weights[name] for name in model.shapes}
     count, width = max(map(len, own.values()), default=1), math.prod(model.output_shape)

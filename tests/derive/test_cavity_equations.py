@@ -41,6 +41,7 @@ def test_gaussian_channels_meet_the_equations():
     b = eq.bulk_field(R=R, A=A, N=N, m_0=m[t] - A @ exact, l=lead[t], y=y)
     assert b == pytest.approx(exact)
     assert eq.source(b=b, D=D, m=m[t]) == pytest.approx(u)
+    assert eq.misfit(C=C, N=N, l=lead[t], m=m[t], u=u, y=y) == pytest.approx(0 * y, abs=1e-12)
     assert eq.centre(m=m[t], S=S[t, t], u=u) == pytest.approx(mu[t])
     D_L = eq.lead_precision(K=C * S[t, t], N=N)
     b_L = eq.lead_field(C=C, D_L=D_L, mu=mu[t], y=y)

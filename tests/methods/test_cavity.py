@@ -1,5 +1,7 @@
 """The cavity method against sampling and against exact results."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -12,23 +14,68 @@ import fcgp_sym as fc
 from fcgp_sym._codegen.network import compiled
 
 
-def sampled(net, X, y, X_test, noise, draws):
-    post = fc.sample(net, X, y, noise=noise, draws=draws)
+def sampled(net, X, y, X_test, noise, draws, **options):
+    post = fc.sample(net, X, y, noise=noise, draws=draws, **options)
     mean, std = post.predict(X_test, return_std=True)
     errors = {f"{of}_error": post.standard_error(X_test, of=of) for of in ("mean", "std")}
     return {"mean": mean, "std": std} | errors
 
 
+@cache
+def case(name):
+    """The cavity's result, and the problem as ``sampled`` takes it."""
+    net, noise = NETWORKS[name](), 0.02 if name == "wide" else 0.2
+    X, y, X_test = data(net)
+    return fc.solve(net, X, y, noise=noise, method="cavity"), (net, X, y, X_test, noise)
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 def test_cavity_follows_sampling(name, stored):
-    net = NETWORKS[name]()
-    X, y, X_test = data(net)
-    noise = 0.02 if name == "wide" else 0.2
-    reference = stored(lambda: sampled(net, X, y, X_test, noise, 1500))
-    post = fc.solve(net, X, y, noise=noise, method="cavity")
+    post, problem = case(name)
+    X_test, reference = problem[3], stored(lambda: sampled(*problem, 1500))
     mean, std = post.predict(X_test, return_std=True)
     assert error(mean, reference["mean"], reference["mean_error"]) < 0.02
     assert error(std, reference["std"], reference["std_error"]) < 0.05
+
+
+@pytest.mark.parametrize("name", ["quadratic", "Gaussian terms", "two outputs", "wide"])
+def test_weights_and_kernels_follow_sampling(name, stored):
+    post, (net, X, y, X_test, noise) = case(name)
+    points, draws = np.concatenate([X, X_test]), 20 if name == "wide" else 80
+
+    def from_sampling():
+        run = fc.sample(net, X, y, noise=noise, draws=1000)
+        mean, std = run.predict(points, return_std=True)
+        squares = {name: np.mean(w**2) for name, w in run.weights(1000).items()}
+        return {"mean": mean, "std": std, "kernel": run.kernel(X_test[:10])} | squares
+
+    reference, weights = stored(from_sampling), post.weights(draws, seed=1)
+    assert error(post.kernel(X_test[:10]), reference["kernel"]) < 0.04
+    for tensor, w in weights.items():
+        assert np.mean(w**2) == pytest.approx(reference[tensor], rel=0.03 + 5 / w.size**0.5)
+    # Each draw is one network, which fits the training points as closely as a sampled one.
+    f = np.array([net(points, {name: w[at] for name, w in weights.items()}) for at in range(draws)])
+    scores = (f - reference["mean"]) / reference["std"]
+    assert np.mean(scores[:, : len(X)] ** 2) == pytest.approx(1, abs=2.2 / draws**0.5)
+    assert np.mean(scores[:, len(X) :] ** 2) == pytest.approx(1, abs=2.2 / draws**0.5)
+
+
+@pytest.mark.slow
+def test_many_points_and_many_inputs(stored):
+    """Single precision, threads, the metric of many weights, and rare large channels."""
+    X = np.random.default_rng(0).normal(size=(360, 260)) / np.sqrt(np.arange(1, 261) / 42)
+    X, X_test = X[:260], X[260:]
+    y = np.abs(X[:, 0]) / 6.5 - 0.8 + X[:, 1] / 9
+    net = fc.FCN(260, 600, activation="relu", var_a=0.05)
+    reference = stored(
+        lambda: sampled(net, X, y, X_test, 0.01, None, method="kinetic", seconds=240)
+    )
+    post = fc.solve(net, X, y, noise=0.01, method="cavity")
+    mean, std = post.predict(X_test, return_std=True)
+    gp = fc.solve(net, X, y, noise=0.01, method="gp").predict(X_test)
+    assert error(gp, reference["mean"], reference["mean_error"]) > 0.15
+    assert error(mean, reference["mean"], reference["mean_error"]) < 0.04
+    assert error(std, reference["std"], reference["std_error"]) < 0.1
 
 
 def test_cavity_on_real_data(stored):

@@ -15,7 +15,10 @@ import fcgp_sym as fc
 from fcgp_sym._codegen.scalar import matrix_function
 from fcgp_sym._fitting.state import restore, state
 from fcgp_sym._methods.cavity.channel import compiled
+from fcgp_sym._methods.cavity.dynamics import Particles
+from fcgp_sym._methods.cavity.plan import Plan
 from fcgp_sym._methods.cavity.sites import Sites
+from fcgp_sym._posterior.task import Task
 
 NET = fc.FCN(4, 16, activation="tanh")
 X, Y, X_TEST = data(NET, n=8)
@@ -30,7 +33,7 @@ def fitted():
     return cavity()
 
 
-@pytest.mark.parametrize("leads", [0.0, 1.0])
+@pytest.mark.parametrize("leads", [0.0, 1.0, None])
 @pytest.mark.parametrize("name", [name for name in NETWORKS if name != "wide"])
 def test_the_force_is_the_gradient_of_the_log_weight(name, leads):
     net, rng = NETWORKS[name](), np.random.default_rng(0)
@@ -38,10 +41,11 @@ def test_the_force_is_the_gradient_of_the_log_weight(name, leads):
     rows, features = 3 * channel.outputs, channel.bind(points, 4)
     root, b = rng.normal(size=(rows, rows)), rng.normal(size=(rows, 1))
     label = {"e": leads, "theta": 0.3, "nu": -1.0, "C": 8, "k": 2}
+    label = None if leads is None else label
 
     def at(x):
         h, pullback = features(x)
-        sites = Sites(channel, h, 2, root @ root.T).feel(b)
+        sites = Sites(channel, h, 2, root @ root.T, tilted=leads is None).feel(b)
         return sites.log_weight(label).sum(), pullback(sites.force(label))
 
     x, along = rng.normal(size=(2, 4, channel.size))
@@ -95,9 +99,38 @@ def test_a_result_with_many_inputs_is_small_and_comes_back(tmp_path):
     assert state(post)["found"]["basis"].shape == (12, 40)
     for again in fc.load(tmp_path / "fit.fcgp"), pickle.loads(pickle.dumps(post)):
         assert np.array_equal(again.predict(X_test, return_std=True), predicted)
+        assert np.array_equal(again.kernel(X[:3]), post.kernel(X[:3]))
     saved = state(post)
     with pytest.raises(ValueError, match="'bulk_D' must have the shape"):
         restore(saved | {"found": saved["found"] | {"bulk_D": np.eye(2)}})
+
+
+def test_the_metric_of_many_weights_eases_the_stiff_directions():
+    """A well that is 10,000 times stiffer along one hidden direction, and 100 along one axis."""
+    rng = np.random.default_rng(0)
+    along = np.linalg.qr(rng.normal(size=(300, 1)))[0]
+    curvature = 1e4 * along @ along.T + np.diag(np.arange(300) == 7) * 99
+    particles, seen = Particles(np.zeros((64, 300)), rng), []
+    particles.step = 0.005
+    for _ in range(300):
+        particles.move(-particles.x @ curvature)
+        seen.append(particles.x)
+    x = np.vstack(seen[150:])
+    assert particles.step > 0.3
+    found = [np.mean((x @ along) ** 2), np.mean(x[:, 7] ** 2), np.mean(x**2)]
+    exact = np.linalg.inv(curvature + np.eye(300))
+    expected = [(along.T @ exact @ along).item(), exact[7, 7], exact.trace() / 300]
+    assert found == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("scale", "noise", "dtype"),
+    [(1, 0.1, "float32"), (1, 1e-6, "float64"), (1e-30, 0.1, "float64")],
+)
+def test_single_precision_only_where_the_noise_hides_it(scale, noise, dtype):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    net = fc.FCN(4, 1000, activation="relu", var_a=scale**2)
+    assert Plan(Task.checked(net, X, scale * X[:, 0], noise=noise * scale**2)).dtype == dtype
 
 
 def test_tiny_noise_and_repeated_points():

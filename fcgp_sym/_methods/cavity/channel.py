@@ -46,11 +46,11 @@ class Channel:
         self.readout = part.packing(self.integrated, own).unpack
 
     def bind(
-        self, points: np.ndarray, count: int, *, gradient: bool = True
+        self, points: np.ndarray, count: int, *, gradient: bool = True, single: bool = False
     ) -> Callable[[np.ndarray], tuple[np.ndarray, Pullback]]:
         """The function from ``count`` rows of weights to h, and to its pullback."""
         draws = dict.fromkeys(self._moving.shapes, count)
-        run = self._bind({self.net.input.name: points}, draws, gradient=gradient)
+        run = self._bind({self.net.input.name: points}, draws, gradient=gradient, single=single)
         columns, skip = len(points) * self.outputs // self.copies, bool(self.integrated)
 
         def features(x: np.ndarray) -> tuple[np.ndarray, Pullback]:
@@ -60,7 +60,7 @@ class Channel:
             tables = [part.reshape(count, columns, -1).mT for part in parts]
 
             def pullback(force: np.ndarray) -> np.ndarray:
-                back, start = [np.zeros(zero.shape) for zero in outputs[:skip]], 0
+                back, start = [np.zeros_like(zero) for zero in outputs[:skip]], 0
                 for value, part, table in zip(values, parts, tables, strict=True):
                     piece = force[:, start : (start := start + table.shape[1])]
                     back.append(_summed_like(piece.mT.reshape(part.shape), value))
@@ -73,7 +73,7 @@ class Channel:
     def dense(self, h: np.ndarray, sites: int) -> np.ndarray:
         """H for each site, whose channels follow each other in h."""
         if self.copies > 1:
-            h = h[:, :, None, :, None] * np.eye(self.copies)[:, None, :]
+            h = h[:, :, None, :, None] * np.eye(self.copies, dtype=h.dtype)[:, None, :]
             return h.reshape(sites, -1, h.shape[3] * self.copies)
         return h.reshape(sites, -1, h.shape[-1])
 

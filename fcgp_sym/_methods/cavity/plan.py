@@ -12,6 +12,7 @@ from .channel import MOST_UNITS, Channel, Pullback, compiled
 
 PARTICLES = 256
 PROBES = 32
+_LARGE = 2**16  # products for each particle and step; below this, Python takes much of the time
 
 
 class Kind(NamedTuple):
@@ -29,9 +30,7 @@ def kinds(channel: Channel, rows: int) -> dict[str, Kind]:
     if count < leaders + FEWEST_IN_BULK:
         load = count * max(units / 2, channel.size / 512, 1)
         return {"leaders": Kind(1, count, int(np.clip(PARTICLES / load, 4, 64)))}
-    # The bulk's particles act on b together, so they must outnumber its directions or the channels.
-    together = min(3 * rows / units, max(8 * count, rows / units / 2))
-    particles = max(PARTICLES / math.sqrt(units), together, 64)
+    particles = max(PARTICLES / math.sqrt(units), rows / units / 2, 64)
     found = {"bulk": Kind(count - leaders, 1, 8 * math.ceil(particles / 8))}
     if leaders:
         found["leaders"] = Kind(1, leaders, max(8, int(PARTICLES / math.sqrt(units)) // leaders))
@@ -41,10 +40,12 @@ def kinds(channel: Channel, rows: int) -> dict[str, Kind]:
 class Plan:
     """A task in the cavity's terms. It pickles, and depends on nothing but the task.
 
-    ``y`` is a column of the targets less the terms without weights, and ``N`` the covariance of
-    the noise and of the Gaussian terms beside the channels. Particles have ``size`` coordinates.
+    ``y`` is a column of the targets less the terms without weights. ``N`` adds the noise's
+    ``variances`` to ``F F'``, the covariance of the Gaussian terms beside the channels. Particles
+    have ``size`` coordinates.
     If ``basis`` is not None, they lie along its rows: the training outputs depend on no other
-    direction, so there the weights follow their prior.
+    direction, so there the weights follow their prior. ``work`` counts the products in one
+    particle's step, and ``dtype`` is their precision.
     """
 
     def __init__(self, task: Task, basis: np.ndarray | None = None) -> None:
@@ -54,7 +55,8 @@ class Plan:
         self.size = channel.size if basis is None else len(basis)
         with np.errstate(all="ignore"):
             offset, F = channel.beside(task.points)
-            h = channel.bind(task.points, 32)(rng.standard_normal((32, channel.size)))[0]
+            x = rng.standard_normal((32, channel.size))
+            h = channel.bind(task.points, 32)(x)[0]
             variance = channel.count * np.mean(np.sum(h**2, axis=1)) + np.sum(F**2) / task.rows
         if not (np.isfinite(variance) and np.isfinite(offset).all()):
             raise ValueError(
@@ -65,12 +67,35 @@ class Plan:
         least = (1e-11 if "bulk" in self.kinds else 1e-7) * float(variance)
         self.noise = max(task.noise, least)
         self.y = task.targets.reshape(-1, 1) - offset
-        self.N = np.maximum(task.variances(task.rows), least) * np.eye(task.rows) + F @ F.T
+        self.variances = np.maximum(task.variances(task.rows), np.full(task.rows, least))
+        self.F, self.N = F, np.diag(self.variances) + F @ F.T
         self.probes = task.stand_ins(PROBES)
+        self.work = h[0].size * (task.rows + 2 * channel.size)
+        if basis is not None:
+            self.work += 2 * basis.size
+        self.large = self.work >= _LARGE
+        self.dtype = np.dtype(np.float32 if self.large and self._single_serves(x, h) else float)
+
+    @property
+    def particles(self) -> int:
+        return sum(kind.copies * kind.channels for kind in self.kinds.values())
+
+    def _single_serves(self, x: np.ndarray, h: np.ndarray) -> bool:
+        """Whether its rounding of the kernel and of the targets stays far below the noise."""
+        with np.errstate(all="ignore"):
+            rough = self.channel.bind(self.points, len(x), single=True)(x)[0]
+            lost = np.sum(abs(rough**2 - h**2)) * self.channel.count * self.channel.copies / len(x)
+        lost += np.finfo(np.float32).eps * np.sum(self.y**2)
+        return bool(lost < self.noise and 1e-20 < self.noise < 1e20)
 
     @property
     def channel(self) -> Channel:
         return compiled(self.net)
+
+    @property
+    def tilted(self) -> bool:
+        """Whether particles with a large readout are drawn more often, and weigh less."""
+        return "leaders" not in self.kinds and bool(self.channel.integrated)
 
     def label(self, name: str, odds: np.ndarray) -> dict[str, float] | None:
         """The symbols in the labels' probability, of which ``odds`` has theta and nu.
@@ -84,13 +109,14 @@ class Plan:
 
     def bind(self, count: int) -> Callable[[np.ndarray], tuple[np.ndarray, Pullback]]:
         """h on the training points and its pullback, for ``count`` particles."""
-        features, basis = self.channel.bind(self.points, count), self.basis
-        if basis is None:
+        features = self.channel.bind(self.points, count, single=self.dtype == np.float32)
+        if self.basis is None:
             return features
+        basis = self.basis.astype(self.dtype, copy=False)
 
         def along_basis(x: np.ndarray) -> tuple[np.ndarray, Pullback]:
             h, pullback = features(x @ basis)
-            return h, lambda force: pullback(force) @ basis.T
+            return h, lambda force: pullback(force).astype(basis.dtype, copy=False) @ basis.T
 
         return along_basis
 

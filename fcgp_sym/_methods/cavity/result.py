@@ -8,16 +8,21 @@ import numpy as np
 
 from ..._base.blocks import CACHED, blocks
 from ..._base.checks import integer
+from ..._base.progress import progress
+from ..._base.threads import one_blas_thread
 from ..._codegen.matrices import times
+from ..._codegen.network import Tensors
+from ..._kernels.hidden import mean_kernel
 from ..._posterior.posterior import Posterior
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.task import Task
 from .equations import equations
 from .evidence import log_evidence
+from .networks import networks
 from .plan import Plan
 from .sites import Sites
 
-_GROUP = 2**17  # features in one batch; a stored result's draws are seeded by batch
+_GROUP = 2**17  # features in one group; a stored result's draws are seeded by group
 BOTH = (0, 1)  # the halves of the particles, which come from different populations
 
 
@@ -26,9 +31,10 @@ def rms(values: np.ndarray) -> float:
 
 
 class Batch(NamedTuple):
-    """Some of one kind's sites: their rows of particles, and their readouts' a and Q."""
+    """Some of one kind's sites: their rows of particles, their shares, and their readouts."""
 
     rows: slice
+    shares: np.ndarray
     a: np.ndarray
     Q: np.ndarray
 
@@ -42,9 +48,9 @@ class SiteMoments(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Sums over some ``sites`` that give ``SiteMoments``; ``centre`` is the mean in training."""
+    """Sums that give ``SiteMoments``, for a ``share`` of the sites; ``centre`` is in training."""
 
-    sites: int
+    share: float
     mean: Any
     centre: Any
     side: Any
@@ -90,7 +96,10 @@ class Cavity(Posterior):
         parts = []
         for name, count in zip(names, rng.multinomial(draws, shares), strict=True):
             x, batches = self._kept[name], self._batches[name]
-            chosen = rng.choice(len(x), count, replace=count > len(x))
+            if "shares" in self._kept:
+                chosen = rng.permutation(self._evenly(name, count, rng))
+            else:
+                chosen = rng.choice(len(x), count, replace=count > len(x))
             site, place = np.divmod(chosen, plan.kinds[name].channels)
             units = place[:, None] * plan.channel.units + np.arange(plan.channel.units)
             a = np.concatenate([batch.a for batch in batches])[site[:, None], units]
@@ -110,19 +119,83 @@ class Cavity(Posterior):
         ]
         return dict(sorted((found | {name: found[name][:, 0] for name in scalars}).items()))
 
-    def _slices(self, name: str) -> Iterator[slice]:
-        """Whole sites, in blocks of one size as far as possible: code is generated for each."""
+    def _shares(self, name: str) -> np.ndarray:
+        """The weight of each stored site in a mean."""
+        sites = len(self._kept[name]) // self._plan.kinds[name].channels
+        shares = self._kept.get("shares", np.ones(sites)).astype(float)
+        return shares / shares.sum()
+
+    def _evenly(self, name: str, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Some stored sites, each as nearly as often as its share asks (systematic resampling)."""
+        ends = np.cumsum(self._shares(name)[:-1])
+        return np.searchsorted(ends, (np.arange(count) + rng.random()) / max(count, 1))
+
+    def _channel_blocks(self) -> Iterator[tuple[float, Tensors]]:
+        """Blocks of draws of one channel's nonlinear weights, with their shares in a mean."""
+        plan, rng = self._plan, np.random.default_rng(self._task.seed)
+        for name, kind in plan.kinds.items():
+            x = self._kept[name]
+            x = x[self._evenly(name, len(x), rng)] if "shares" in self._kept else x
+            share = kind.repeats * kind.channels / plan.channel.count / len(x)
+            for rows in self._slices(name):
+                yield share * len(x[rows]), plan.channel.weights(plan.whole(x[rows], rng))
+
+    def _weights(self, count: int, rng: np.random.Generator) -> Tensors:
+        plan, found = self._plan, []
+        sites = {
+            name: rng.permutation(self._evenly(name, count * kind.repeats, rng)).reshape(count, -1)
+            for name, kind in plan.kinds.items()
+        }
+        each = plan.channel.count * (plan.rows * plan.channel.units + plan.size)
+        for some in progress(list(blocks(count, each, CACHED * 8)), desc="weights"):
+            parts = []
+            for name, kind in plan.kinds.items():
+                stored = self._kept[name].reshape(-1, kind.channels, plan.size)
+                parts.append(
+                    stored[sites[name][some]].reshape(some.stop - some.start, -1, plan.size)
+                )
+            x = np.hstack(parts)
+            places = rng.random(x.shape[:2]).argsort(axis=1)  # no channel leads by its place
+            x = np.take_along_axis(x, places[..., None], axis=1)
+            with one_blas_thread():
+                found.append(networks(plan, x.reshape(-1, plan.size), rng))
+        return {name: np.concatenate([part[name] for part in found]) for name in found[0]}
+
+    def _kernel(self, points: np.ndarray, layer: int) -> np.ndarray:
+        kernels = (
+            share * mean_kernel(self.net, layer, weights, points, one_channel=True)
+            for share, weights in self._channel_blocks()
+        )
+        return sum(kernels, start=np.zeros(()))
+
+    def _group(self, name: str) -> int:
+        """How many particles, in whole sites, draw their other directions from one seed."""
         plan, channels = self._plan, self._plan.kinds[name].channels
         each = channels * max(plan.rows * plan.channel.units, plan.channel.width * plan.rows // 8)
-        count = len(self._kept[name])
-        step = channels * min(max(_GROUP // each, 16), count // channels // 2)
-        return blocks(count, 1, step)
+        return channels * min(max(_GROUP // each, 16), len(self._kept[name]) // channels // 2)
+
+    def _slices(self, name: str) -> Iterator[slice]:
+        """Whole groups, in blocks of one size as far as possible: code is generated for each.
+
+        A block adds to matrices of the points' size, so it grows with them.
+        """
+        count, group = len(self._kept[name]), self._group(name)
+        groups = min(self._plan.rows // group // self._plan.channel.units, count // group // 8)
+        return blocks(count, 1, group * max(groups, 1))
+
+    def _whole(self, name: str, rows: slice) -> np.ndarray:
+        x, group, parts = self._kept[name], self._group(name), []
+        for start in range(rows.start, rows.stop, group):
+            rng = np.random.default_rng([self._task.seed, len(name), start])
+            parts.append(self._plan.whole(x[start : start + group], rng))
+        return np.vstack(parts)
 
     def _features(self, name: str, rows: slice, points: np.ndarray) -> np.ndarray:
-        rng = np.random.default_rng([self._task.seed, len(name), rows.start])
-        x = self._plan.whole(self._kept[name][rows], rng)
+        """On the training points they have the fit's precision, and on others double."""
+        x = self._whole(name, rows)
+        single = points is self._train and self._plan.dtype == np.float32
         with np.errstate(all="ignore"):
-            return self._plan.channel.bind(points, len(x), gradient=False)(x)[0]
+            return self._plan.channel.bind(points, len(x), gradient=False, single=single)(x)[0]
 
     @cached_property
     def _solution(self) -> tuple[dict[str, list[Batch]], dict[str, np.ndarray], np.ndarray]:
@@ -134,22 +207,27 @@ class Cavity(Posterior):
         batches, means = {}, {"leaders": 0 * plan.y, "bulk": 0 * plan.y}
         for name in sorted(plan.kinds, reverse=True):
             D, b, channels = kept[f"{name}_D"], kept[f"{name}_b"], plan.kinds[name].channels
-            found, A, again = [], 0, name == "bulk" and channel.integrated
+            found, again = [], name == "bulk" and channel.integrated
+            A, rounded = np.zeros_like(plan.N), D.astype(plan.dtype)
+            shares = self._shares(name).astype(plan.dtype)
             for rows in self._slices(name):
-                sites = Sites(channel, self._features(name, rows, self._train), channels, D).feel(b)
-                share = sites.count * channels / len(kept[name])
-                means[name] = means[name] + share * sites.mean()
-                A = A + (share * sites.response() if again else 0)
-                found.append((Batch(rows, sites.a, sites.Q), sites.tau if again else None))
+                h = self._features(name, rows, self._train)
+                sites = Sites(channel, h, channels, rounded).feel(b)
+                sites.shares = shares[rows.start // channels : rows.stop // channels, None, None]
+                means[name] = means[name] + sites.mean()
+                if again:
+                    A += sites.response(h)
+                batch = Batch(rows, sites.shares, sites.a, sites.Q)
+                found.append((batch, sites.tau if again else None))
             batches[name] = [batch for batch, _ in found]
             if again:
                 R = eq.of_mean(C=plan.kinds[name].repeats, N=plan.N, D=D)
                 b = eq.bulk_field(R=R, A=A, N=plan.N, m_0=0 * b, l=means["leaders"], y=plan.y)
                 batches[name], means[name] = [], A @ b
-                for (rows, old, _), tau in found:
-                    H = channel.dense(self._features(name, rows, self._train), len(old))
-                    a = eq.a(tau=tau, H=H, b=b)
-                    batches[name].append(Batch(rows, a, eq.Q(a=a, tau=tau)))
+                for old, tau in found:
+                    H = channel.dense(self._features(name, old.rows, self._train), len(tau))
+                    a = eq.a(tau=tau, H=H, b=b).astype(H.dtype)
+                    batches[name].append(old._replace(a=a, Q=eq.Q(a=a, tau=tau)))
             u = eq.source(b=b, D=D, m=means[name])
         return batches, means, u
 
@@ -161,9 +239,9 @@ class Cavity(Posterior):
         """``spread`` is None, "side", "diagonal" or "full"; the last two include the side."""
         channel, batches = self._plan.channel, self._batches[name]
         batches = batches[len(batches) // 2 :] if half else batches[: len(batches) // 2]
-        mean = side = corner = centre = 0
-        for rows, a, Q in batches:
-            h = self._features(name, rows, points)
+        mean = side = corner = centre = np.float64(0)
+        for rows, shares, a, Q in batches:
+            h, a, Q = self._features(name, rows, points), shares * a, shares * Q
             mean = mean + channel.gram(h, a)
             if spread:
                 H = channel.dense(h, len(a))
@@ -174,7 +252,8 @@ class Cavity(Posterior):
                 corner = corner + np.einsum("sup,sup->p", H, QH)[:, None, None]
             elif spread == "full":
                 corner = corner + channel.gram(h, QH)
-        return Sums(sum(len(batch.a) for batch in batches), mean, centre, side, corner)
+        share = sum(batch.shares.sum(dtype=float) for batch in batches)
+        return Sums(share, mean, centre, side, corner)
 
     @cached_property
     def _training_sums(self) -> dict[str, list[Sums]]:
@@ -250,8 +329,7 @@ class Cavity(Posterior):
         return self._estimate(points, "full")
 
     def _weight_covariance(self) -> np.ndarray:
-        sigma, plan = SigmaW(self.net), self._plan
-        channel, rng = plan.channel, np.random.default_rng(self._task.seed)
+        sigma, channel = SigmaW(self.net), self._plan.channel
         if sigma.name not in channel.shapes:
             raise self._lacks(
                 f"covariance of {sigma.name}, which is in no channel", "use fc.sample"
@@ -260,12 +338,8 @@ class Cavity(Posterior):
         if sigma.name in channel.integrated:
             return sigma.mean(self.channels(20_000)[sigma.name], without=without)
         total = np.zeros((sigma.size, sigma.size))
-        for name, kind in plan.kinds.items():
-            x = self._kept[name]
-            for rows in self._slices(name):
-                W = channel.weights(plan.whole(x[rows], rng))[sigma.name]
-                share = kind.repeats * kind.channels / channel.count * len(W) / len(x)
-                total += share * sigma.mean(W, without=without)
+        for share, weights in self._channel_blocks():
+            total += share * sigma.mean(weights[sigma.name], without=without)
         return total
 
     def _log_evidence(self) -> float:

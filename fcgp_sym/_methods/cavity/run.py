@@ -1,5 +1,7 @@
 """Running the populations until they agree."""
 
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from tqdm import tqdm
 from ..._base.checks import fits_in_memory, integer
 from ..._base.futures import gather
 from ..._base.progress import progress
+from ..._base.resources import cpu_count
 from ..._base.threads import one_blas_thread
 from ..._posterior.task import Task
 from .channel import compiled
@@ -16,15 +19,51 @@ from .population import Population
 from .result import Cavity
 from .stopping import Record, judge
 
-KEPT = 4_200_000  # how many weights a result holds, at two bytes each
+# How many weights a result holds, at two bytes each: for each point, and at least and at most.
+KEPT, KEPT_RANGE = 40_000, (4_200_000, 19_000_000)
 LEGS = (300, 400, 550, 750, 1000, 1400, 2000, 3000)  # the steps after which a run may stop
+# A population has these moves of single particles, or more while they take so few products. Two
+# populations then cost less than half of 1,000 steps of a network of 1,000 units.
+_MOVES, _PRODUCTS = 200_000, 10**11
+
+
+def _legs(plan: Plan) -> list[int]:
+    most = max(int(max(_MOVES, _PRODUCTS / plan.work) / plan.particles), LEGS[0])
+    return sorted({min(steps, most) for steps in LEGS})
+
+
+def _capacity(plan: Plan, populations: int) -> int:
+    """How many snapshots of each population a result holds.
+
+    Many points make a particle as costly to predict with as many weights do.
+    """
+    kept = int(np.clip(KEPT * plan.rows, *KEPT_RANGE))
+    room = kept - (0 if plan.basis is None else min(4 * plan.basis.size, kept // 2))
+    size, units = max(plan.size, plan.rows / 2 if plan.large else 0), plan.channel.units
+    sites = plan.kinds.values()
+    each = sum(k.copies * k.channels * max(size, k.channels * units**2 / 4) for k in sites)
+    return max(int(room / each / populations), 3)
 
 
 def _advanced(populations: list[Population], steps: int, task: Task, bar: tqdm) -> list[Population]:
-    if task.executor is None:
+    """Without an executor, large populations share the processors, on threads."""
+    if task.executor is not None:
+        futures = [task.executor.submit(each.run, steps) for each in populations]
+        return gather(futures, desc="cavity", unit="population")
+    if not populations[0].plan.large:
         return [each.run(steps, bar.update) for each in populations]
-    futures = [task.executor.submit(each.run, steps) for each in populations]
-    return gather(futures, desc="cavity", unit="population")
+    ended = threading.Event()
+
+    def tick(count: int) -> None:
+        if ended.is_set():
+            raise CancelledError
+        bar.update(count)
+
+    with ThreadPoolExecutor(cpu_count()) as threads:
+        try:
+            return list(threads.map(lambda each: each.run(steps, tick), populations))
+        finally:
+            ended.set()
 
 
 def fit(task: Task, populations: int = 2) -> Cavity:
@@ -32,17 +71,14 @@ def fit(task: Task, populations: int = 2) -> Cavity:
     channel = compiled(task.net)
     sites, units = kinds(channel, task.rows).values(), channel.units
     features = sum(k.copies * k.channels for k in sites) * (10 * units + 2 * channel.width)
-    floats = count * task.rows * (20 * task.rows + features)
+    floats = count * task.rows * (24 * task.rows + features)
     fits_in_memory("The cavity method", floats, "use fewer points, or fc.sample")
     with one_blas_thread():
         plan = Plan(task, felt_directions(task))
-    each = sum(k.copies * k.channels * max(plan.size, k.channels * units**2 / 4) for k in sites)
-    room = KEPT - (0 if plan.basis is None else min(4 * plan.basis.size, KEPT // 2))
-    capacity = max(int(room / each / count), 3)
     seeds = np.random.SeedSequence(task.seed).spawn(count)
-    runs = [Population(plan, seed, capacity) for seed in seeds]
+    runs = [Population(plan, seed, _capacity(plan, count)) for seed in seeds]
     with progress(total=0, desc="cavity", unit="step") as bar:
-        for steps in LEGS:
+        for steps in _legs(plan):
             bar.total = count * steps
             runs = _advanced(runs, steps - runs[0].steps, task, bar)
             record = min((Record(runs, share * steps) for share in (0.35, 0.6)), key=Record.doubt)
@@ -51,8 +87,10 @@ def fit(task: Task, populations: int = 2) -> Cavity:
     found: dict[str, Any] = {"odds": np.mean([run.odds for run in runs], axis=0)}
     for name in plan.kinds:
         found[name] = np.vstack([kept.particles[name] for run in record.snapshots for kept in run])
-        found[f"{name}_D"] = np.mean([run.D[name] for run in runs], axis=0)
+        found[f"{name}_D"] = np.mean([run.D[name] for run in runs], axis=0).astype(plan.dtype)
         found[f"{name}_b"] = np.mean([run.b[name] for run in runs], axis=0)
+    if plan.tilted:
+        found["shares"] = np.concatenate([kept.shares for run in record.snapshots for kept in run])
     with one_blas_thread():
         result = Cavity(task, plan, found | {"basis": plan.basis})
         judge(result, plan, record)
@@ -76,6 +114,8 @@ def restore(task: Task, found: dict[str, Any], populations: int = 2) -> Cavity:
         sites = max(len(found.get(name, ())) // kind.channels, 2)
         shapes |= {name: (sites * kind.channels, plan.size)}
         shapes |= {f"{name}_D": (rows, rows), f"{name}_b": (rows, 1)}
+    if "shares" in found:
+        shapes["shares"] = (len(found.get("bulk", ())),)
     for name, shape in shapes.items():
         if np.shape(found.get(name, ())) != shape:
             raise ValueError(f"The cavity's {name!r} must have the shape {shape}; fit it again.")

@@ -6,14 +6,13 @@ import numpy as np
 
 from ..._posterior.posterior import LIMIT
 from .plan import Plan
-from .population import Population
+from .population import Population, Snapshot
 from .result import Cavity, rms
 
 
-def _thirds(runs: list[list]) -> np.ndarray:
-    """The mean on the probes, by population and by third of its snapshots."""
-    means = (np.array([kept.mean for kept in run]) for run in runs)
-    return np.array([[part.mean(0) for part in np.array_split(run, 3)] for run in means])
+def _thirds(run: Population, snapshots: list[Snapshot]) -> list[np.ndarray]:
+    """The mean on the probes for each third of the snapshots."""
+    return [part.mean(0) for part in np.array_split(run.means(snapshots), 3)]
 
 
 def _standard_error(thirds: np.ndarray) -> float:
@@ -25,14 +24,18 @@ class Record:
     """The populations from the step ``start`` on, judged by the channels' mean on the probes.
 
     ``size`` is that mean, ``noise`` its standard error, and ``drift`` its change from the first
-    third to the last, beyond what noise explains. All are root mean squares.
+    third to the last, beyond what noise explains. ``apart`` is the standard error from whole
+    populations, which is the larger where each stays in a mode of its own. All are root mean
+    squares.
     """
 
     def __init__(self, runs: list[Population], start: float) -> None:
         self.snapshots, self.steps = [run.settled(start) for run in runs], runs[0].steps
-        thirds = _thirds(self.snapshots)
+        thirds = np.array([*map(_thirds, runs, self.snapshots)])
         self.size, self.noise = rms(thirds.mean((0, 1))), _standard_error(thirds)
-        every = _thirds([[kept for kept in run.snapshots if kept.step >= start] for run in runs])
+        self.apart = _standard_error(thirds.mean(1))
+        late = [[kept for kept in run.snapshots if kept.step >= start] for run in runs]
+        every = np.array([*map(_thirds, runs, late)])
         self._avoidable = _standard_error(every)
         # Noise alone would make the squared change twice this variance.
         between = np.mean(every.var(0, ddof=1)) / len(runs)
@@ -78,9 +81,10 @@ def judge(result: Cavity, plan: Plan, record: Record) -> None:
     size, spread = rms(np.mean(means, axis=0)), rms(stds)
     # A mean that is zero by symmetry has no relative error; the spread stands in for it.
     scale = (size if plan.y.any() or record.size > 5 * record.noise else spread) or 1
-    noise = {"mean": record.noise / scale, "std": rms(stds[0] - stds[1]) / 2 / (spread or 1)}
+    of_mean = max(record.noise, record.apart)
+    noise = {"mean": of_mean / scale, "std": rms(stds[0] - stds[1]) / 2 / (spread or 1)}
     result.info["monte_carlo"] = noise
-    if (unsettled := max(math.hypot(record.noise, record.drift) / scale, noise["std"])) > LIMIT:
+    if (unsettled := max(math.hypot(of_mean, record.drift) / scale, noise["std"])) > LIMIT:
         result.info["warnings"].append(
             f"The particles have not settled: their noise and drift come to {unsettled:.0%}. "
             "Standardise X and y, or use method='auto'."

@@ -65,6 +65,7 @@ def cavity_equations(net: Network) -> Derivation:
     steps += (theory.readout() if parts.linear_in else theory.no_readout()).steps
     if (parts.count - WIDE).is_positive:
         steps.append(Step(f"Of more than {WIDE} channels none leads: l, S_L and Sigma_L are zero."))
+        steps += theory.tilt().steps if parts.linear_in else []
     else:
         steps += theory.labels().steps
     steps += theory.predictions().steps + theory.evidence().steps

@@ -77,6 +77,8 @@ def cavities() -> Part:
     R = sp.MatrixSymbol("R", n, n)
     slope, rest = linear(expanded(source, {u: b - D * m}), m)
     of_mean, bulk_field = expanded(-slope), solved(expanded(rest + R * m, {m: m_0 + A * b}), b)
+    B = Symmetric("B", n, n)
+    steering = linear(expanded(-source, {u: b, m: A * b + B * b}), b)[0]
     steps = [
         Step(
             "Let g be a site's output on the training points. Take the sum of all other channels "
@@ -109,12 +111,20 @@ def cavities() -> Part:
             _stated(R=of_mean, b=bulk_field),
         ),
         Step(
+            "On the way there, the particles see the recent average of b, plus M^-1 times the "
+            "misfit r that it leaves. B is a multiple of the average of A, and keeps b from "
+            "following the noise of one step. That steers the particles to the solution, and does "
+            "not move it:",
+            _stated(r=expanded(-source), M=steering),
+        ),
+        Step(
             "The leaders see the noise and the whole bulk, whose covariance is K = C S:",
             _stated(D_L=precision, b_L=field),
         ),
     ]
     formulas = {"centre": centre, "site": site, "cavity": 1 / root, "of_mean": of_mean}
     formulas |= {"bulk_field": bulk_field, "lead_precision": precision, "lead_field": field}
+    formulas |= {"misfit": expanded(-source), "steering": steering}
     return Part(steps, formulas | {"source": solved(u + D * m - b, u)})
 
 
@@ -161,12 +171,20 @@ def no_readout() -> Part:
             _stated(L=sp.Trace(exponent), F=force),
         ),
         Step(
-            "Here m does not depend on b while the weights stand still. Take A = Sigma / 2, and "
-            "set m_0 so that m is right at the recent average of b. That steers the particles "
-            "towards the solution, and does not move it.",
+            "Here m does not depend on b while the weights stand still, so A is zero. In B, "
+            "Sigma / 2 stands in for its average."
         ),
     ]
     return Part(steps, {"bare_L": sp.Trace(exponent)})
+
+
+def _moved() -> dict[str, sp.Basic]:
+    """The mean of a' Lambda a moves with H as the force moves when the exponent gains that term."""
+    Lambda, of = Symmetric("Lambda", U, U), readout().formulas
+    d_tau, d_a = Symmetric("dtau", U, U), sp.MatrixSymbol("da", U, 1)
+    moved = {"dtau": expanded(-tau * gaussian(a.T * Lambda * a, a)[0] * tau)}
+    moved["da"] = expanded(change(of["a"], {tau: moved["dtau"]}), {of["a"]: a})
+    return moved | {"dQ": change(of["Q"], {tau: d_tau, a: d_a})}
 
 
 @cache
@@ -181,14 +199,7 @@ def labels() -> Part:
     log_chance = leads * sp.log(chance) + (1 - leads) * sp.log(1 - chance)
     slope = sp.cancel(log_chance.diff(logit).subs(logit, sp.log(p / (1 - p)))) * odds.diff(size)
 
-    # The mean of a' Lambda a moves with H as the force moves when the exponent gains that term.
-    Lambda, W = Symmetric("Lambda", U, U), Symmetric("W", U, U)
-    d_tau, d_a = Symmetric("dtau", U, U), sp.MatrixSymbol("da", U, 1)
-    of = readout().formulas
-    moved = {"dtau": expanded(-tau * gaussian(a.T * Lambda * a, a)[0] * tau)}
-    moved["da"] = expanded(change(of["a"], {tau: moved["dtau"]}), {of["a"]: a})
-    moved["dQ"] = change(of["Q"], {tau: d_tau, a: d_a})
-    direct = gradient(W * H * H.T, H)
+    moved, direct = _moved(), gradient(Symmetric("W", U, U) * H * H.T, H)
     steps = [
         Step(
             "A channel that carries much of the target is far from Gaussian. Label each channel a "
@@ -210,6 +221,23 @@ def labels() -> Part:
         ),
     ]
     return Part(steps, moved | {"odds": odds, "theta": scale, "label_slope": slope, "F_W": direct})
+
+
+@cache
+def tilt() -> Part:
+    """Without leaders, the few large channels would make most of the Monte Carlo noise."""
+    omega = sp.sqrt(size / (size + 30))  # it levels off, so that it draws no channel to infinity
+    slope = sp.factor(sp.log(omega).diff(size))
+    steps = [
+        Step(
+            "Rare channels with a large readout carry much of the target. So the particles follow "
+            "their law times omega, and each weighs 1/omega in a mean, which changes nothing. With "
+            "q the trace of Q, omega and the slope of its log are",
+            (equation("omega", omega), equation(sp.Symbol("v"), slope)),
+        ),
+        Step("With Lambda = v I, that adds da to a and dQ to Q in the force:", _stated(**_moved())),
+    ]
+    return Part(steps, {"omega": omega, "tilt_slope": slope})
 
 
 @cache
@@ -286,4 +314,4 @@ def evidence() -> Part:
     return Part(steps, {"G": stand_in, "G_0": normal / 2, "G_k": count})
 
 
-PARTS = cavities, readout, no_readout, labels, predictions, evidence
+PARTS = cavities, readout, no_readout, labels, tilt, predictions, evidence
