@@ -1,7 +1,7 @@
 """The plain call on MNIST, beside a plain NumPy sampler: ``python benchmarks/mnist.py [part ...]``.
 
-The parts are "wide", "deep", "bias", "modes" and "many"; each takes 5 to 20 minutes. The references
-in ``mnist.npz`` are long runs of the plain sampler at a short step, and ``--remake`` runs them again.
+The parts are "wide", "deep", "bias", "modes" and "many"; each takes 4 to 15 minutes. The references
+in ``mnist.npz`` are long runs of the plain sampler at a short step; ``--remake`` runs them again.
 It needs the ``mnist`` extra.
 """
 

@@ -145,14 +145,14 @@ def test_rounding_keeps_the_prior_and_takes_few_bits():
     frame = principal_frame(model, model.packing(["w1"]), X)
     z = np.random.default_rng(1).normal(size=24000)
     spacings = np.array([1e-3, 0.1, 0.5, 1, 2, 5])
-    back = decoded(code := encoded(z, spacings, frame), frame, len(z))
+    back = decoded(code := encoded(z, spacings, frame), frame)
     np.testing.assert_allclose(frame.means(back**2), 1, atol=0.08)
     correlation = np.where(spacings > 2, 0, (1 + spacings**2 / 12) ** -0.5)
     np.testing.assert_allclose(frame.means(back * z), correlation, atol=0.08)
     entropy = np.log2(np.sqrt(2 * np.pi * np.e) / spacings[:-1]).sum() * 4000 / 8
-    assert entropy < len(code) < 1.7 * entropy
+    assert entropy < len(code) < 1.3 * entropy
     z[0] = 1e7  # far outside the prior
-    assert decoded(encoded(z, spacings, frame), frame, len(z))[0] == pytest.approx(1e7, rel=1e-3)
+    assert decoded(encoded(z, spacings, frame), frame)[0] == pytest.approx(1e7, rel=1e-3)
 
 
 @pytest.mark.parametrize(("by_step", "by_time"), [(0, 0), (0.1, 0), (0, 0.1)])

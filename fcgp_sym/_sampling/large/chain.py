@@ -11,6 +11,7 @@ stay long, and leave a bias, which the run measures. The constants here set only
 
 import math
 import time
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -26,10 +27,9 @@ from ..target import part
 from .codes import decoded, encoded, quick_normals
 from .rounded import CODES, EVERY, Rounded
 
-COURANT = 1.3  # the step times the frequency of the loss's stiff modes; 2 is the limit of stability
+COURANT = 1.4  # the step times the frequency of the stiff modes; 2 is the limit of stability
 CAUTION = 3  # a class moves at the speed 1 / sqrt(1 + CAUTION * its mean squared gradient)
 FRICTION = 0.6
-_LONGEST = 1.0
 COOLING = 16  # steps
 _RETREATS = 20
 _ROUNDING, _MANY = 0.01, 2**19  # what rounding may add to f^2, from so many weights on
@@ -52,9 +52,9 @@ class Chain(Stateful):
         self._wanted, self.step = step, min(0.1, step or 1)
         self.losses: list[float] = []  # those of the warm-up
         self.steps = self._draws = self._retreats = 0
-        self._squares, self._stiffness = np.zeros(target.frame.classes), np.zeros(2)
+        self._squares, self._stiffness = np.zeros(len(target.frame.sizes)), np.zeros(2)
         self._last: tuple[np.ndarray, np.ndarray] | None = None
-        self._coarseness = math.nan
+        self._coarseness, self._variances = math.nan, np.zeros(())
 
     @cached_property
     def _own(self) -> Likelihood:
@@ -97,26 +97,29 @@ class Chain(Stateful):
             self.losses.append(float(loss))
             rows, done = self.target.task.rows, len(self.losses)
             gradient *= (rows / max(rows, self.losses[0])) ** max(1 - done / COOLING, 0)
-            squares = self.target.frame.means(gradient**2)
-            rate = max(3 / (2 + done), 0.15)
-            self._squares = np.maximum(
-                self._squares + rate * (squares - self._squares), squares / 4
-            )
-            speeds = self._speeds()
-            if self._last is not None:
-                change = gradient - self._last[1]
-                met = (
-                    np.vdot(speeds * change, speeds * change),
-                    np.vdot(change, self._z - self._last[0]),
-                )
-                self._stiffness = (1 - rate) * self._stiffness + np.abs(met)
-                found = COURANT * math.sqrt(
-                    (self._stiffness[1] + 1e-30) / (self._stiffness[0] + 1e-30)
-                )
-                self.step = min(self._wanted or min(found, _LONGEST), 1.3 * self.step)
+            speeds = self._learn(gradient, rate=max(3 / (2 + done), 0.15))
             self._move(gradient, speeds, self.step)
             if time.monotonic() > deadline:
                 return
+
+    def _learn(self, gradient: np.ndarray, rate: float) -> np.ndarray:
+        """Give this gradient a share in the speeds and in the step; returns the speeds."""
+        squares = self.target.frame.means(gradient**2)
+        self._squares = np.maximum((1 - rate) * self._squares + rate * squares, squares / 4)
+        speeds = self._speeds()
+        if self._last is not None:
+            moved, change = self._z - self._last[0], gradient - self._last[1]
+            met = np.vdot(speeds * change, speeds * change), abs(np.vdot(change, moved))
+            self._stiffness = (1 - rate) * self._stiffness + met
+            # The squared frequency of the prior is one, and the loss adds that of its stiff modes.
+            frequency = math.sqrt(1 + self._stiffness[0] / (self._stiffness[1] or 1))
+            self.step = min(self._wanted or COURANT / frequency, 1.3 * self.step)
+        return speeds
+
+    def follow(self, chains: Sequence["Chain"]) -> None:
+        """Take the most careful step and speeds of these, so that all come to have one bias."""
+        self._squares = np.max([chain._squares for chain in chains], axis=0)
+        self.step = min(chain.step for chain in chains)
 
     def draw(self, draws: int, stride: int, halvings: int, deadline: float) -> Tensors:
         """Up to so many draws, ``stride`` whole steps apart, with the step and the rounding halved
@@ -138,7 +141,7 @@ class Chain(Stateful):
         """Each class gets the spacing at which it adds as much to the loss as any other does."""
         frame, slopes = self.target.frame, np.sqrt(self._squares)
         code = encoded(self._z, coarseness / np.maximum(slopes, 1e-30), frame)
-        return code, decoded(code, frame, self.target.size)[None]
+        return code, decoded(code, frame)[None]
 
     def _calibrate(self) -> None:
         """Find a rounding that changes f by little. Its bias goes as the change squared."""
@@ -146,9 +149,9 @@ class Chain(Stateful):
         exact = own.kept(self._z[None], self._rng)
         some = task.points[:: math.ceil(len(task.points) / len(self._probes))]
         new, fitted = (require_finite(own.means(exact, X)) for X in (self._probes, some))
-        allowed = (
-            _ROUNDING * min(own.size / _MANY, 1) * np.mean(own.outputs(exact, self._probes) ** 2)
-        )
+        size = np.mean(own.outputs(exact, self._probes) ** 2)
+        allowed = _ROUNDING * min(own.size / _MANY, 1) * size
+        allowed_fitted = _OF_NOISE * task.noise * self.target.temperature
         self._coarseness = 0.1 * math.sqrt(np.mean(self.target.frame.spread(self._squares))) or 1
         for _ in range(3):
             z = self._rounded(self._coarseness)[1]
@@ -156,9 +159,7 @@ class Chain(Stateful):
             excess = np.mean((own.means(exact | moved, self._probes) - new) ** 2) / allowed
             if task.loss == MSE:
                 change = own.means(own.kept(z, self._rng), some) - fitted
-                excess = max(
-                    excess, np.mean(change**2) / (_OF_NOISE * task.noise * self.target.temperature)
-                )
+                excess = max(excess, np.mean(change**2) / allowed_fitted)
             self._coarseness /= math.sqrt(np.clip(np.nan_to_num(excess, nan=1), 1e-2, 1e6))
 
     def _watched(self, code: bytes, z: np.ndarray) -> Tensors:

@@ -53,19 +53,25 @@ class Chains:
 
     def warm(self, bar: tqdm, deadline: float) -> bool:
         """Go on until the loss has stopped changing; returns whether there was the time."""
-        while True:
+        settled = False
+        while not settled:
             self._advance("warm", deadline, min(self._piece, COOLING // 2))
             bar.update(self.steps - bar.n)
-            done = min(len(chain.losses) for chain in self.chains)
-            if done >= 2 * COOLING:
-                last = np.array(
-                    [chain.losses[done - done // 6 * 2 : done] for chain in self.chains]
-                )
-                before, now = np.hsplit(last, 2)
-                if abs(now.mean() - before.mean()) <= np.sqrt(now.var(axis=1, ddof=1).mean()):
-                    return True
+            settled = self._settled()
             if time.monotonic() > deadline:
-                return False
+                break
+        for chain in self.chains:
+            chain.follow(self.chains)
+        return settled
+
+    def _settled(self) -> bool:
+        """Whether the loss changes by less than its noise, from one sixth of the steps to the last."""
+        done = min(len(chain.losses) for chain in self.chains)
+        if done < 2 * COOLING:
+            return False
+        last = np.array([chain.losses[done - done // 6 * 2 : done] for chain in self.chains])
+        before, now = np.hsplit(last, 2)
+        return bool(abs(now.mean() - before.mean()) <= np.sqrt(now.var(axis=1, ddof=1).mean()))
 
     def extend(self, draws: int, stride: int, halvings: int, bar: tqdm, deadline: float) -> None:
         """So many more draws of each chain, as far as the time allows, and at least one in all."""

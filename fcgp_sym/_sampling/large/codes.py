@@ -24,35 +24,32 @@ def quick_normals(bits: np.random.BitGenerator, count: int) -> np.ndarray:
     return _QUANTILES.take(raw.view(np.uint8)[:count])
 
 
-def deflated(data: np.ndarray) -> bytes:
-    """Searching for repeats would take long and find none, so only runs are looked for."""
-    packer = zlib.compressobj(strategy=zlib.Z_RLE)
-    return packer.compress(data.data) + packer.flush()
-
-
 def encoded(z: np.ndarray, spacings: np.ndarray, frame: Frame) -> bytes:
-    """The spacings, and then the integers' bytes: all the lowest first, and no more than needed."""
+    """The spacings, and then the integers' bytes: all the lowest first, and no more than needed.
+
+    The integers go class by class, so that the compression adapts to each.
+    """
     spacings = np.where(spacings > _COARSEST, 0, np.maximum(spacings, _FINEST)).astype("<f2")
-    each = frame.spread(spacings.astype(np.float32))
-    kept = each > 0
-    whole = np.rint(z[kept] / each[kept]).astype(np.int64)
+    each = spacings.astype(np.float32).repeat(frame.sizes)
+    whole = np.rint(frame.sorted(z)[each > 0] / each[each > 0]).astype(np.int64)
     folded = ((whole << 1) ^ (whole >> 63)).astype("<u8")  # 0, -1, 1, -2, ... as 0, 1, 2, 3, ...
     width = max((int(folded.max(initial=0)).bit_length() + 7) // 8, 1)
     planes = folded.view(np.uint8).reshape(-1, 8)[:, :width].T
-    return deflated(np.concatenate([spacings.view(np.uint8), planes.ravel()]))
+    packer = zlib.compressobj(strategy=zlib.Z_RLE)  # a search for longer repeats would find none
+    return packer.compress(spacings.tobytes() + planes.tobytes()) + packer.flush()
 
 
-def decoded(code: bytes, frame: Frame, size: int) -> np.ndarray:
-    """The ``size`` weights that a code stands for."""
-    start = 2 * frame.classes
-    data = zlib.decompressobj().decompress(code, start + 8 * size)
-    spacings = np.frombuffer(data, "<f2", frame.classes).astype(np.float32)
-    each = frame.spread(spacings / np.sqrt(1 + spacings**2 / 12))
+def decoded(code: bytes, frame: Frame) -> np.ndarray:
+    """The weights that a code stands for."""
+    classes, size = len(frame.sizes), int(frame.sizes.sum())
+    data = zlib.decompressobj().decompress(code, 2 * classes + 8 * size)
+    spacings = np.frombuffer(data, "<f2", classes).astype(np.float32)
+    each = (spacings / np.sqrt(1 + spacings**2 / 12)).repeat(frame.sizes)
     kept, z = each > 0, quick_normals(np.random.PCG64(zlib.crc32(code)), size)
     if count := np.count_nonzero(kept):
-        planes = np.frombuffer(data, np.uint8, offset=start).reshape(-1, count)
+        planes = np.frombuffer(data, np.uint8, offset=2 * classes).reshape(-1, count)
         folded = planes[0].astype(np.int32 if len(planes) < 4 else np.int64)
         for place, plane in enumerate(planes[1:], start=1):
             folded += plane.astype(folded.dtype) << 8 * place
         z[kept] = ((folded >> 1) ^ -(folded & 1)).astype(np.float32) * each[kept]
-    return z
+    return frame.unsorted(z)

@@ -21,7 +21,8 @@ class Frame:
     """The input's last axes, taken together, have the ``basis`` in its columns.
 
     ``views`` says where those axes are in each tensor that has them. The weights fall into
-    *classes*: one for each direction of such a tensor, and one for each other tensor.
+    *classes*: one for each direction of such a tensor, and one for each other tensor. They have
+    the ``sizes``.
     """
 
     def __init__(self, packing: Packing, basis: np.ndarray, views: dict[str, View]) -> None:
@@ -30,7 +31,7 @@ class Frame:
         self._shapes = [
             views.get(name, (1, 1, math.prod(shape))) for name, shape in packing.shapes.items()
         ]
-        self.classes = sum(shape[1] for shape in self._shapes)
+        self.sizes = np.concatenate([[before * after] * d for before, d, after in self._shapes])
 
     def points(self, X: np.ndarray) -> np.ndarray:
         """The points along the basis."""
@@ -45,18 +46,28 @@ class Frame:
             found[name] = back.reshape(weights[name].shape)
         return found
 
+    def _by_class(self, row: np.ndarray) -> Iterator[np.ndarray]:
+        """Views of a number for each weight: one for each tensor, with its classes first."""
+        for span, shape in zip(self._spans, self._shapes, strict=True):
+            yield row[span].reshape(shape).swapaxes(0, 1)
+
+    def sorted(self, row: np.ndarray) -> np.ndarray:
+        """A number for each weight, one class after another."""
+        return np.concatenate([view.ravel() for view in self._by_class(row)])
+
+    def unsorted(self, values: np.ndarray) -> np.ndarray:
+        row = np.empty_like(values)
+        for span, view in zip(self._spans, self._by_class(row), strict=True):
+            view[...] = values[span].reshape(view.shape)
+        return row
+
     def means(self, row: np.ndarray) -> np.ndarray:
         """The mean over each class of a number for each weight."""
-        parts = zip(self._spans, self._shapes, strict=True)
-        return np.concatenate([row[span].reshape(shape).mean(axis=(0, 2)) for span, shape in parts])
+        return np.concatenate([view.mean(axis=(1, 2)) for view in self._by_class(row)])
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """A number for each weight, from one for each class."""
-        row, start = np.empty(self._spans[-1].stop, values.dtype), 0
-        for span, shape in zip(self._spans, self._shapes, strict=True):
-            row[span].reshape(shape)[...] = values[start : start + shape[1], None]
-            start += shape[1]
-        return row
+        return self.unsorted(values.repeat(self.sizes))
 
 
 def principal_frame(model: CompiledNetwork, packing: Packing, X: np.ndarray) -> Frame:

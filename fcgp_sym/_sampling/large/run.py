@@ -19,14 +19,14 @@ from ..likelihood import Likelihood
 from ..target import Target, part
 from .chains import Chains, some_of
 from .rounded import CODES, Rounded, bytes_kept
-from .verdict import Verdict, judge, memory
+from .verdict import Bias, Verdict, judge, memory
 
 # These set the cost of a run, and not what it converges to.
 _LARGE = 2**37  # the number of weights times the work of a gradient
 ROUGH = Aim(mean=0.06, std=0.08, probability=0.025)  # what a run settles for, once it has spent:
 _WORK, _BYTES = 4e10, 40e6  # so many numbers handled, or so much room for its draws
-_CHAINS, _FIRST, _FEWEST = 4, 20, 4  # and the draws of each, in the first stage and in any
-_STRIDES, _MEMORY = (3, 96), 0.3  # steps from one draw to the next, and their correlation
+_CHAINS, _FIRST, _FEWEST = 4, 18, 6  # and the draws of each, in the first stage and in any
+_STRIDES, _MEMORY = (4, 96), 0.3  # steps from one draw to the next, and their correlation
 _MOST_HALVINGS, _MOST_FILES = 4, 10
 
 
@@ -61,7 +61,7 @@ def large_run(
 
 
 class _Run:
-    """It grows in stages. A quarter of each stage's draws are made with half the step."""
+    """It grows in stages. A sixth of each stage's draws are made with half the step."""
 
     def __init__(self, chains: Chains, aim: Aim, deadline: float, bar: tqdm) -> None:
         self._chains, self._aim, self._deadline, self._bar = chains, aim, deadline, bar
@@ -78,7 +78,7 @@ class _Run:
 
     def _stage(self, draws: int) -> None:
         """The short steps of two stages come together, since a bias takes some steps to go."""
-        parts = [(draws - draws // 4, self._halvings), (draws // 4, self._halvings + 1)]
+        parts = [(draws - draws // 6, self._halvings), (draws // 6, self._halvings + 1)]
         for count, halvings in parts[:: -1 if self._stages % 2 else 1]:
             self._chains.extend(count, self._stride, halvings, self._bar, self._deadline)
         self._stages += 1
@@ -97,13 +97,13 @@ class _Run:
         )
         return max(self._rough.excess(noise) ** 2, min(self._aim.excess(noise) ** 2, 1 / spent))
 
-    def _too_large(self, biases: dict, verdict: Verdict) -> bool:
-        """Whether a bias is clearly more than the standard error that the run will end with."""
-        goals = {
-            q: max(getattr(self._aim, q), min(getattr(self._rough, q), e))
-            for q, e in verdict.noise["error"].items()
-        }
-        return any(bias.exceeds(goals[q] / SIGMAS) for q, bias in biases.items())
+    def _too_large(self, biases: dict[str, Bias], verdict: Verdict, share: float) -> bool:
+        """Whether a bias is clearly over that share of the error that the run will end with."""
+        for name, error in verdict.noise["error"].items():
+            final = np.clip(error, getattr(self._aim, name), getattr(self._rough, name))
+            if biases[name].exceeds(share * final):
+                return True
+        return False
 
     def finished(self, refines: bool) -> Draws:
         """Draws with a clear bias are dropped, unless the time runs out before better ones come."""
@@ -117,10 +117,10 @@ class _Run:
                 return min(results, key=lambda result: self._rough.excess(result.info))
             lacking, places = self._lacking(verdict), np.arange(count)
             refines = refines and self._halvings < _MOST_HALVINGS
-            if refines and self._too_large(verdict.step, verdict):
+            if refines and self._too_large(verdict.step, verdict, 1 / SIGMAS):
                 self._halvings += 1
                 places = np.flatnonzero(chains.kept["watch/steps"][0] <= 0.5**self._halvings)
-            elif self._too_large(verdict.drift, verdict):
+            elif self._too_large(verdict.drift, verdict, 1):
                 places = places[count // 2 :]
             elif lacking <= 1:
                 return self._result(chains.kept, settled=True)
