@@ -26,8 +26,8 @@ from .._posterior.softmax import probabilities
 from .._posterior.task import MSE
 from .diagnostics import SIGMAS, average, squares, standard_error
 from .hidden import WHOLE, HiddenTotal
-from .large.rounded import CODES, Rounded
 from .likelihood import MAP, Likelihood
+from .rounded.target import CODES, Rounded
 from .target import Given, Target, part
 
 EVIDENCE_ERROR = 0.1 / 4  # the standard error that an annealing aims for

@@ -7,9 +7,9 @@ from .._networks.network import Network, require_network
 from .._posterior.task import Task
 from .draws import Draws, draws_of
 from .group import kept_shapes
-from .large.rounded import CODES, Rounded
 from .latent import Latent
 from .likelihood import Likelihood, likelihood
+from .rounded.target import CODES, Rounded
 from .run import SAMPLERS
 from .target import Target
 

@@ -10,9 +10,9 @@ import sympy as sp
 import fcgp_sym as fc
 from fcgp_sym._codegen.network import compiled
 from fcgp_sym._sampling.large import run
-from fcgp_sym._sampling.large.codes import decoded, encoded
-from fcgp_sym._sampling.large.principal import principal_frame
 from fcgp_sym._sampling.large.verdict import judge
+from fcgp_sym._sampling.rounded.codes import decoded, encoded
+from fcgp_sym._sampling.rounded.principal import principal_frame
 
 rng = np.random.default_rng(0)
 MIXING = np.linalg.qr(rng.normal(size=(6, 6)))[0] * np.geomspace(2, 0.1, 6)

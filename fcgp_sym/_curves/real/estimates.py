@@ -17,8 +17,8 @@ from ..._posterior.posterior import Posterior
 from ..._posterior.task import MSE, Task
 from ..._sampling.draws import Draws
 from ..._sampling.enough import Aim
-from ..._sampling.large.rounded import Rounded
 from ..._sampling.likelihood import Likelihood
+from ..._sampling.rounded.target import Rounded
 from ..._sampling.run import target_for
 from ..._sampling.target import part
 

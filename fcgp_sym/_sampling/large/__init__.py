@@ -1,1 +1,1 @@
-"""Sampling a large network: one gradient a step, and draws that are stored in a few bits."""
+"""Sampling a large network: one gradient a step, and a bias that is measured."""

@@ -23,9 +23,9 @@ from ..._posterior.softmax import probabilities
 from ..._posterior.state import Stateful
 from ..._posterior.task import MSE
 from ..likelihood import Collapsed, Likelihood
+from ..rounded.codes import decoded, encoded, quick_normals
+from ..rounded.target import CODES, EVERY, Rounded
 from ..target import part
-from .codes import decoded, encoded, quick_normals
-from .rounded import CODES, EVERY, Rounded
 
 COURANT = 1.4  # the step times the frequency of the stiff modes; 2 is the limit of stability
 CAUTION = 3  # a class moves at the speed 1 / sqrt(1 + CAUTION * its mean squared gradient)

@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from ..._base.futures import gather
 from ..._codegen.network import Tensors, require_finite
+from ..rounded.target import CODES, Rounded
 from .chain import COOLING, Chain, advanced
-from .rounded import CODES, Rounded
 
 _PROBES = 128
 _PIECE = 10**9  # numbers that a chain handles between two looks at the run: about a second
@@ -65,7 +65,7 @@ class Chains:
         return settled
 
     def _settled(self) -> bool:
-        """Whether the loss changes by less than its noise, from one sixth of the steps to the last."""
+        """Whether the loss has changed by less than its noise in the last sixth of the steps."""
         done = min(len(chain.losses) for chain in self.chains)
         if done < 2 * COOLING:
             return False

@@ -16,9 +16,9 @@ from ..diagnostics import SIGMAS, complaints
 from ..draws import Draws, draws_of
 from ..enough import Aim, shortfall
 from ..likelihood import Likelihood
+from ..rounded.target import CODES, Rounded, bytes_kept
 from ..target import Target, part
 from .chains import Chains, some_of
-from .rounded import CODES, Rounded, bytes_kept
 from .verdict import Bias, Verdict, judge, memory
 
 # These set the cost of a run, and not what it converges to.
@@ -146,9 +146,10 @@ class _Run:
         return kept
 
     def _result(self, kept: Tensors, settled: bool) -> Draws:
-        chains, kept = self._chains, self._thinned(kept)
-        result, verdict = draws_of(chains.target, "kinetic", _stored(kept)), self._judged(kept)
-        info, (count, draws) = result.info, kept[CODES].shape
+        chains, some = self._chains, self._thinned(kept)
+        verdict = self._judged(kept)._replace(noise=self._judged(some).noise)
+        result = draws_of(chains.target, "kinetic", _stored(some))
+        info, (count, draws) = result.info, some[CODES].shape
         info |= verdict.info | {"chains": count, "draws": draws, "warmup": self._warmup}
         info["seed"], info["gradients"] = chains.target.task.seed, chains.steps
         longest = float(kept["watch/steps"].max())

@@ -32,22 +32,32 @@ class Bias(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """``info`` has all errors together, and ``noise`` is the same with Monte Carlo error alone.
+    """``noise`` has the entries of ``info`` that Monte Carlo error alone would give.
 
     ``step`` and ``drift`` are the biases of the mean and of the standard deviation.
     """
 
-    info: dict
     noise: dict
     step: dict[str, Bias]
     drift: dict[str, Bias]
+
+    @property
+    def info(self) -> dict:
+        """With the biases in the errors."""
+        info, own = dict(self.noise), self.noise["error"]
+        info["error"] = {q: math.hypot(own[q], self.step[q].size, self.drift[q].size) for q in own}
+        info["bias"] = {q: bias.size for q, bias in self.step.items()}
+        info["bias_error"] = {q: math.sqrt(bias.error) for q, bias in self.step.items()}
+        if "probability_error" in info and own["mean"]:
+            info["probability_error"] *= info["error"]["mean"] / own["mean"]
+        return info
 
 
 def _shared(shifts: np.ndarray, size: np.ndarray) -> Bias:
     """The chains' noises are independent, so they drop out of the product of two chains' shifts."""
     flat = shifts.reshape(len(shifts), -1)
     pairs = (flat @ flat.T)[np.triu_indices(len(flat), 1)] / (np.vdot(size, size) or 1)
-    error = pairs.std(ddof=1) / math.sqrt(len(pairs)) if len(pairs) > 1 else math.inf
+    error = pairs.std(ddof=1) / math.sqrt(len(pairs))
     return Bias(float(pairs.mean()), float(error))
 
 
@@ -101,9 +111,4 @@ def judge(watched: Tensors, temperature: float, centred: bool) -> Verdict:
             "std": _shared(of_variance / np.where(std, 2 * std, 1), std),
         }
 
-    step, drift = biases(by_step * np.mean(steps**2)), biases(by_time)
-    error = {q: math.hypot(e, step[q].size, drift[q].size) for q, e in noise["error"].items()}
-    info = noise | {"error": error, "bias": {q: bias.size for q, bias in step.items()}}
-    if "probability_error" in info and noise["error"]["mean"]:
-        info["probability_error"] *= error["mean"] / noise["error"]["mean"]
-    return Verdict(info, noise, step, drift)
+    return Verdict(noise, biases(by_step * np.mean(steps**2)), biases(by_time))

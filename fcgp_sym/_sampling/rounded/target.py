@@ -1,5 +1,6 @@
 """A likelihood in the principal frame, whose draws are kept as codes."""
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -58,9 +59,7 @@ class Rounded(Target):
 
     def quick(self) -> Likelihood:
         """The likelihood in the working precision, as an object of the caller's own."""
-        own = likelihood(self.exact.task, self.net)
-        own.single = self.single
-        return own
+        return self.exact.in_single_precision() if self.single else copy.copy(self.exact)
 
     def _evaluated(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.exact(z)

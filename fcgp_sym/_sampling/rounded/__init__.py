@@ -1,0 +1,1 @@
+"""Draws of a large network, stored in a few bits a weight."""
