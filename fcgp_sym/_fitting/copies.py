@@ -34,6 +34,7 @@ _NARROWEST, _STEP = 64, 4  # the first copy's width, and the ratio of one width 
 _MOST_STRAIN = 0.5
 _ROUGHEST = 20  # a copy's run need be no rougher than this many times the aim
 _MOST_WORK = 2**21  # numbers handled in one gradient, for a network that is run as it is
+_LITTLE_WORK = 2**17  # and for one whose run takes seconds
 _TIMED_FROM = 512
 
 
@@ -64,6 +65,11 @@ def copy_of(net: Network, width: int) -> Copy | None:
 def _width_for(count: float) -> int:
     """The first power of two that has so many units."""
     return max(_NARROWEST, 2 ** math.ceil(math.log2(max(count, 1))))
+
+
+def _work(task: Task) -> int:
+    model = compiled(task.net)
+    return len(task.points) * model.program.width + 4 * model.size
 
 
 def in_time(solve: Callable[[Task], object], task: Task, deadline: float) -> bool:
@@ -136,6 +142,10 @@ def against_copy(task: Task, deadline: float) -> Posterior | None:
     """
     if not _has_limit(task) or not in_time(_modes, task, deadline):
         return None
+    # A copy that confirms nothing was run in vain, so it must be far cheaper than a small network.
+    least = 2 * _STEP if _work(task) <= _LITTLE_WORK else _STEP
+    if (first := copy_of(task.net, _width_for(len(task.points)))) is None or first.ratio < least:
+        return None
     limit = wide_limit(task, AIM.times(0.9), deadline)
     needed, width = _load(limit) / _MOST_STRAIN, _width_for(len(task.points))
     if task.loss != MSE:
@@ -144,7 +154,7 @@ def against_copy(task: Task, deadline: float) -> Posterior | None:
         return None
     lessened = max(needed / width, 1)
     shrinks = (copy.ratio / lessened) ** copy.power
-    if shrinks < _STEP:
+    if shrinks < least:
         return None
     own, own_limit, units = replace(task, net=copy.net), limit, 1.0
     if task.loss == MSE:
@@ -219,8 +229,8 @@ def as_copy(task: Task, deadline: float) -> Draws | None:
 
     Where the time or the memory runs out, this is the copy with the smallest error.
     """
-    model, n = compiled(task.net), len(task.points)
-    if n * model.program.width + 4 * model.size <= _MOST_WORK:
+    n = len(task.points)
+    if _work(task) <= _MOST_WORK:
         return None
     if copy_of(task.net, _STEP * _width_for(n / _STEP)) is None:
         return None

@@ -37,14 +37,14 @@ class Ladder:
         climbers: int,
         rng: np.random.Generator,
         top: float = 1,
-        most_steps: int = MOST_STEPS,
+        patience: int = MOST_STEPS,
     ) -> None:
         self.climbers = Walkers.from_prior(potential, size, max(climbers, count), rng)
         self.climbers.betas = 0 * self.climbers.betas
         self.rungs = self.climbers.some(np.arange(count))
         self.rungs.steps = np.ones(count)  # the prior alone is followed exactly, at any step
         self._losses, self._top, self._moves = self.climbers.loss, top, 0
-        self._most_steps = most_steps
+        self._patience = patience
 
     @property
     def complete(self) -> bool:
@@ -67,7 +67,7 @@ class Ladder:
         losses: list[np.ndarray] = []
         settling = _SETTLING if count < _MANY else _SETTLING // 2
         for learn in (True, False):
-            tuning = Tuning(climbers, self._most_steps)
+            tuning = Tuning(climbers, self._patience)
             while tuning.moves < settling and (not losses or time.monotonic() < deadline):
                 tuning.move(potential, rng, deadline)
                 losses.append(climbers.loss)
@@ -79,7 +79,7 @@ class Ladder:
     def move(self, potential: Potential, rng: np.random.Generator, deadline: float) -> None:
         """Move every chain, and offer swaps between every other pair of rungs."""
         rungs, count = self.rungs, self.rungs.count
-        rungs.move(potential, rng, deadline, most=self._most_steps)
+        rungs.move(potential, rng, deadline)
         self._moves += 1
         order = np.arange(len(rungs.z))
         low = order.reshape(-1, count)[self._moves % 2 : -1 : 2].ravel()

@@ -9,6 +9,7 @@ import copy
 import math
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,17 @@ _SHORTENED = 0.15  # the share of moves with a shorter step, which frees a chain
 # Times the usual wait for a turn: a trajectory that drifts on must not lengthen all later moves.
 _OVERDUE = 4
 _FEWEST_TO_LEARN = 20
+_PENALTY = 10  # in tuning the step, a divergence counts as so many rejections
+
+
+class State(NamedTuple):
+    """The chains after Metropolis's test, with their chances in it, and which had diverged."""
+
+    z: np.ndarray
+    loss: np.ndarray
+    gradient: np.ndarray
+    chances: np.ndarray
+    diverged: np.ndarray
 
 
 def _gaussian_energy(z: np.ndarray, momentum: np.ndarray) -> np.ndarray:
@@ -82,17 +94,19 @@ class Walkers:
         potential: Potential,
         rng: np.random.Generator,
         deadline: float = math.inf,
-        timed: bool = False,
-        most: int = MOST_STEPS,
-    ) -> np.ndarray:
-        """One transition; returns each chain's chance of acceptance.
+        patience: int = 0,
+        count: int = 1,
+    ) -> list[State]:
+        """One transition; returns ``count`` states along it, of which the last is the new one.
 
-        ``timed`` goes on until half of the chains have turned back, and updates ``turns``. A
-        trajectory ends early after ``most`` steps, or at the ``deadline`` on the monotonic clock.
+        Each state has passed its own test against the start, and so is a draw (Nishimura and
+        Dunson). With ``patience``, the trajectory goes on for up to so many steps, until half of
+        the chains have turned back, and updates ``turns``. It ends early at the ``deadline``, on
+        the monotonic clock.
         """
         start, betas, rows = self.z, self.betas, len(self.z)
         times = self.turns * (self.stretch * rng.uniform(0.25, 0.65))
-        length = math.ceil(min((times / self.steps).max(), most))
+        length = math.ceil(min((times / self.steps).max(), MOST_STEPS))
         steps = np.minimum(self.steps, times / length)
         shortening = np.minimum(rng.random(rows) / _SHORTENED, 1)
         angles = ((steps * shortening)[:, None] * self.speeds).astype(start.dtype)
@@ -101,55 +115,61 @@ class Walkers:
         path = Leapfrog(potential, start, self.gradient, momentum, angles, betas)
 
         ceiling, lost = (before + _DIVERGENCE) / betas, np.zeros(rows, bool)
-        turned = np.zeros(rows, bool)
-        for taken in range(1, most + 1):
+        turned, states = np.zeros(rows, bool), []
+        tested = {math.ceil(length * (1 + part) / count) for part in range(count)}
+        for taken in range(1, MOST_STEPS + 1):
             z, loss, gradient = path.step()
             stop = time.monotonic() > deadline
             if np.count_nonzero(fine := loss < ceiling) < rows:
                 lost |= ~fine
                 path.halt(lost)
                 stop = stop or bool(lost.all())
-            if taken == length or (stop and taken < length):
-                after = _gaussian_energy(z, path.momentum) + betas * loss
-                chances = self._accept(
-                    z, loss, gradient, np.where(lost, np.inf, after - before), rng
-                )
-            if timed:
+            if taken in tested or (stop and taken < length):
+                error = _gaussian_energy(z, path.momentum) + betas * loss - before
+                states.append(self._tested(z, loss, gradient, np.where(lost, np.inf, error), rng))
+            if patience:
                 turned |= ~(np.vecdot((z - start) / self.speeds, path.momentum) > 0) & ~lost
-                overdue = taken == most or (taken * steps > _OVERDUE * self.turns).all()
+                overdue = taken == patience or (taken * steps > _OVERDUE * self.turns).all()
                 if 2 * turned.sum() > rows - lost.sum() or overdue:
                     share = min(rows / 6, 0.5)  # a few chains tell little
-                    self.turns, timed = (1 - share) * self.turns + share * taken * steps, False
-            if stop or (taken >= length and not timed):
+                    self.turns, patience = (1 - share) * self.turns + share * taken * steps, 0
+            if stop or (taken >= length and not patience):
                 break
+        self.z, self.loss, self.gradient, _, diverged = states[-1]
         self.gradients += taken
-        return chances
+        self.divergences += int(diverged[-self.count :].sum())
+        return states
 
-    def _accept(
+    def _tested(
         self,
         z: np.ndarray,
         loss: np.ndarray,
         gradient: np.ndarray,
         error: np.ndarray,
         rng: np.random.Generator,
-    ) -> np.ndarray:
+    ) -> State:
         """Metropolis's rule, on the error in the energy."""
         sound = error < _DIVERGENCE
         chances = np.where(sound, np.exp(-np.maximum(error, 0)), 0)
         taken = rng.random(len(z)) < chances
-        self.z = np.where(taken[:, None], z, self.z)
-        self.gradient = np.where(taken[:, None], gradient, self.gradient)
-        self.loss = np.where(taken, loss, self.loss)
-        self.divergences += self.count - int(sound[-self.count :].sum())
-        return chances
+        return State(
+            np.where(taken[:, None], z, self.z),
+            np.where(taken, loss, self.loss),
+            np.where(taken[:, None], gradient, self.gradient),
+            chances,
+            ~sound,
+        )
 
 
 @dataclass
 class Tuning:
-    """One stage in the tuning of a rung: dual averaging (Hoffman and Gelman) sets its step."""
+    """One stage in the tuning of a rung: dual averaging (Hoffman and Gelman) sets its step.
+
+    Every third move is timed, for at most ``patience`` steps.
+    """
 
     walkers: Walkers
-    most_steps: int = MOST_STEPS
+    patience: int = MOST_STEPS
     moves: int = 0
     _centre: float = 0.0
     _shortfall: float = 0.0
@@ -161,7 +181,8 @@ class Tuning:
         if not self.moves:
             self._centre = math.log(walkers.steps[0])
         t = self.moves = self.moves + 1
-        chance = walkers.move(potential, rng, deadline, t % 3 == 1, self.most_steps).mean()
+        (state,) = walkers.move(potential, rng, deadline, self.patience if t % 3 == 1 else 0)
+        chance = max(np.mean(state.chances - _PENALTY * state.diverged), 0)
         largest = math.log(_LARGEST_TURN / walkers.speeds.max(initial=1))
         self._shortfall += (_ACCEPTANCE - chance - self._shortfall) / (t + 10)
         self._shortfall = max(self._shortfall, (self._centre - largest) / (10 * math.sqrt(t)))

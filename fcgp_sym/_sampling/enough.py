@@ -13,11 +13,11 @@ from .._posterior.task import Task
 from .diagnostics import MOST_RANKED, complaints
 from .draws import Draws
 from .likelihood import Likelihood
-from .run import Run, Setting, floats_kept, target_for, together
+from .run import FEWEST_CHAINS, Run, Setting, floats_kept, target_for, together
 from .target import Target
 
 # These set the cost of a run, and not what it converges to.
-WARMUP = {"gibbs": 40, "nuts": 40, "langevin": 40}
+WARMUP = {"gibbs": 40, "nuts": 80, "langevin": 40}
 _FEWEST_MOVES, _MOST_MOVES = 50, 2**24
 _MOST_FLOATS, _FEWEST_KEPT = 10**8, 25  # numbers that the draws may hold, and draws of each chain
 _MOST_THINNING = 4
@@ -58,8 +58,13 @@ class Aim:
 
 
 def default_setting(target: Target, method: str) -> Setting:
-    """Errors come from the scatter between chains, so there are at least four."""
-    return Setting(method, max(together(target, method), 4), WARMUP[method])
+    """Errors come from the scatter between chains, so there are several.
+
+    Chains that move together are tuned on each other's moves too, and need half as many.
+    """
+    if (count := together(target, method)) > 1:
+        return Setting(method, count, WARMUP[method] // 2, hasty=True)
+    return Setting(method, FEWEST_CHAINS, WARMUP[method], hasty=True)
 
 
 def enough(
@@ -115,7 +120,7 @@ def _lacking(info: dict, aim: Aim, work: float) -> float:
 
 
 def _walks(run: Run, info: dict, moves: int) -> bool:
-    """Whether the chains walk at random, and so get four times as far with moves twice as long."""
+    """Whether the chains walk at random, and so gain twice as much a step from longer moves."""
     slow = info["ess"] < _WALKING * min(info["chains"] * moves, MOST_RANKED)
     return slow and info["rhat"] < _APART and not run.setting.tempered
 

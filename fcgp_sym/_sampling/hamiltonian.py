@@ -4,12 +4,14 @@ import numpy as np
 
 from .._codegen.network import Tensors, require_finite
 from .._numerics.annealing import Ladder
-from .._numerics.walkers import Tuning, Walkers
+from .._numerics.walkers import MOST_STEPS, Tuning, Walkers
 from .sampler import OVERHEAD, Sampler
 from .target import Target
 
 _MOST_STRETCH = 4
-_BETWEEN_SWAPS = 64  # steps: on a ladder, a chain gets further by way of the hot rungs
+# The steps to wait for a turn, where long trajectories may not be needed: in a run that can
+# lengthen them later, and on a ladder, where a chain gets further by way of the hot rungs.
+_HASTY = 64
 _ROUNDING, _CHECKED_EVERY = 0.01, 64  # in the log density, and in draws
 
 
@@ -22,18 +24,22 @@ class Hamiltonian(Sampler):
 
     name = "nuts"
 
-    def __init__(self, target: Target, rng: np.random.Generator, warmup: int, count: int) -> None:
+    def __init__(
+        self, target: Target, rng: np.random.Generator, warmup: int, count: int, hasty: bool = False
+    ) -> None:
         super().__init__(target, rng, warmup)
         self.count, self._draws, self._moves, self._before = count, 0, 0, 0
+        self._patience, self._states = _HASTY if hasty else MOST_STEPS, 1
+        self._waiting: list[Tensors] = []
         self._start()
         self._take_up(target.in_single_precision())
         self._check_rounding()
 
     def _start(self) -> None:
         self.walkers = Walkers.from_prior(self.target, self.target.size, self.count, self.rng)
-        self._tuning = Tuning(self.walkers)
+        self._tuning = Tuning(self.walkers, self._patience)
         if self.target.convex:  # a long trajectory meets no barrier
-            self.lengthen()
+            self.walkers.stretch = 2
         # Cooling from a loss of about one for each target keeps a chain out of poor local optima.
         typical, rows = np.median(require_finite(self.walkers.loss)), self.target.task.rows
         self._hot = min(rows / max(rows, typical), 1 / self.target.temperature)
@@ -74,33 +80,41 @@ class Hamiltonian(Sampler):
             self.hurry()
         elif self._warmed in (quarter, 2 * quarter, 3 * quarter):
             self._tuning.finish(learn=self._warmed > quarter)
-            self._tuning = Tuning(self.walkers)
+            self._tuning = Tuning(self.walkers, self._patience)
 
     def hurry(self) -> None:
         super().hurry()
         self._tuning.finish(learn=False)
-        self._tuning = Tuning(self.walkers)
+        self._tuning = Tuning(self.walkers, self._patience)
         self.walkers.betas = np.full(self.count, 1 / self.target.temperature)
         self._draws = 0
 
+    def warm_again(self, warmup: int) -> None:
+        super().warm_again(warmup)
+        self._patience, self._waiting = MOST_STEPS, []
+
     def lengthen(self) -> bool:
+        """Twice as many states of a trajectory are then draws, so that a draw costs the same."""
         if self.walkers.stretch >= _MOST_STRETCH:
             return False
-        self.walkers.stretch *= 2
+        self.walkers.stretch, self._states = 2 * self.walkers.stretch, 2 * self._states
         return True
 
-    def _move(self, deadline: float) -> None:
-        self.walkers.move(self._potential, self.rng, deadline)
+    def _move(self, deadline: float) -> list[Tensors]:
+        states = self.walkers.move(self._potential, self.rng, deadline, count=self._states)
+        return [{"z": state.z, "loss": state.loss} for state in states]
 
     def draw(self, thin: int | None, deadline: float) -> Tensors:
         if not self._draws:
             self._moves, self._before, self.walkers.divergences = 0, self.walkers.gradients, 0
         for _ in range(thin or 1):
-            self._move(deadline)
-        self._draws, self._moves = self._draws + 1, self._moves + (thin or 1)
+            if not self._waiting:
+                self._waiting, self._moves = self._move(deadline), self._moves + 1
+            state = self._waiting.pop(0)
+        self._draws += 1
         if self._draws % _CHECKED_EVERY == 0:
             self._check_rounding()
-        return {"z": self.walkers.z[-self.count :], "loss": self.walkers.loss[-self.count :]}
+        return state
 
     def kept(self, states: Tensors, probes: np.ndarray) -> Tensors:
         kept, given = self._potential.watched(states["z"].astype(float), self.rng, probes)
@@ -121,7 +135,7 @@ class Tempered(Hamiltonian):
     def _start(self) -> None:
         target, top = self.target, 1 / self.target.temperature
         self._ladder = Ladder(
-            target, target.size, self.count, target.climbers, self.rng, top, _BETWEEN_SWAPS
+            target, target.size, self.count, target.climbers, self.rng, top, _HASTY
         )
 
     @property
@@ -146,8 +160,9 @@ class Tempered(Hamiltonian):
             self._ladder.grow(self._potential, self.rng, deadline=0)
         self._warmed, self._draws = self._warmup, 0
 
-    def _move(self, deadline: float) -> None:
+    def _move(self, deadline: float) -> list[Tensors]:
         self._ladder.move(self._potential, self.rng, deadline)
+        return [{"z": self.walkers.z[-self.count :], "loss": self.walkers.loss[-self.count :]}]
 
     def report(self) -> dict:
         return super().report() | {"rungs": len(self.walkers.z) // self.count}

@@ -26,12 +26,15 @@ from .sampler import OVERHEAD, Sampler
 from .target import Target, part
 
 SAMPLERS = ("gibbs", "nuts", "kinetic", "langevin")
-_MOST_TOGETHER = 32
+FEWEST_CHAINS, _MOST_TOGETHER = 4, 32
 
 
 @dataclass(frozen=True)
 class Setting:
-    """How to sample. ``thin`` and ``step_size`` are as in ``sample``."""
+    """How to sample. ``thin`` and ``step_size`` are as in ``sample``.
+
+    ``hasty`` starts with short trajectories, for a run that will lengthen them if it must.
+    """
 
     method: str
     chains: int
@@ -39,6 +42,7 @@ class Setting:
     thin: int | None = None
     step_size: float | None = None
     tempered: bool = False
+    hasty: bool = False
 
 
 def sampler_for(net: Network, method: object, loss: str) -> str:
@@ -74,12 +78,16 @@ def target_for(task: Task, net: Network, method: str) -> Likelihood:
 
 def together(target: Target, method: str) -> int:
     """How many chains to move in one array operation: enough to outweigh Python's overhead."""
-    return int(np.clip(8 * OVERHEAD / target.work, 1, _MOST_TOGETHER)) if method == "nuts" else 1
+    count = int(8 * OVERHEAD / target.work)
+    return (
+        int(np.clip(count, FEWEST_CHAINS, _MOST_TOGETHER)) if method == "nuts" and count > 1 else 1
+    )
 
 
 def _sampler(target: Target, setting: Setting, count: int, rng: np.random.Generator) -> Sampler:
     if setting.method == "nuts":
-        return (Tempered if setting.tempered else Hamiltonian)(target, rng, setting.warmup, count)
+        kind = Tempered if setting.tempered else Hamiltonian
+        return kind(target, rng, setting.warmup, count, setting.hasty)
     assert isinstance(target, Likelihood)
     if setting.method == "gibbs":
         return Gibbs(target, rng, setting.warmup)

@@ -50,7 +50,7 @@ def test_separate_modes_get_their_shares():
     assert draws.info["mixed"]
     assert draws.info["rungs"] > 1
     expected = special.softmax(logs) @ grid
-    assert abs(draws.predict([[0, 1]]) - expected) < 4 * draws.standard_error([[0, 1]]) < 0.45
+    assert abs(draws.predict([[0, 1]]) - expected) < 4 * draws.standard_error([[0, 1]]) < 0.6
     evidence = special.logsumexp(logs, b=0.001 / (2 * np.pi * 0.1))
     assert draws.log_evidence == pytest.approx(evidence, abs=0.1)
 

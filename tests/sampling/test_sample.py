@@ -176,13 +176,14 @@ def test_trajectories_keep_a_gaussian_at_a_coarse_step():
     chains = Walkers.from_prior(loss, 1, 100, rng)
     chains.steps[:], chains.betas[:], chains.speeds[:] = 0.9, 0.8, 0.7
     for _ in range(300):
-        chains.move(loss, rng)
-        z.append(chains.z)
-    assert np.mean(z[50:]) == pytest.approx(0.8 * 6 / 8.2, abs=0.02)
-    assert np.var(z[50:]) == pytest.approx(1 / 8.2, rel=0.06)
+        states = chains.move(loss, rng, count=2)
+        z.append([states[0].z, states[-1].z])
+    for states in np.swapaxes(z[50:], 0, 1):  # those on the way are draws too
+        assert np.mean(states) == pytest.approx(0.8 * 6 / 8.2, abs=0.02)
+        assert np.var(states) == pytest.approx(1 / 8.2, rel=0.06)
 
     chains.steps[:] = 0.01  # the error in the energy is of second order in the step
-    assert chains.move(loss, rng).min() > 1 - 5 * 0.01**2
+    assert chains.move(loss, rng)[0].chances.min() > 1 - 5 * 0.01**2
 
 
 class Variates:
@@ -338,5 +339,5 @@ def test_one_trajectory_that_never_turns_does_not_lengthen_all_later_ones():
     rng = np.random.default_rng(0)
     walkers = Walkers.from_prior(flat, 5, 1, rng)
     usual = walkers.turns[0]
-    walkers.move(flat, rng, timed=True)
+    walkers.move(flat, rng, patience=1000)
     assert usual < walkers.turns[0] < 2 * usual
