@@ -11,7 +11,7 @@ import fcgp_sym as fc
 from fcgp_sym._codegen.network import compiled
 from fcgp_sym._sampling.large import run
 from fcgp_sym._sampling.large.verdict import judge
-from fcgp_sym._sampling.rounded.codes import decoded, encoded
+from fcgp_sym._sampling.rounded.codes import decoded, encoded, levels_for
 from fcgp_sym._sampling.rounded.principal import principal_frame
 
 rng = np.random.default_rng(0)
@@ -141,18 +141,18 @@ def test_only_dot_products_with_the_input_are_rotated(net, views):
 
 
 def test_rounding_keeps_the_prior_and_takes_few_bits():
-    model = compiled(fc.MLP(6, (4000,), activation="relu"))
-    frame = principal_frame(model, model.packing(["w1"]), X)
-    z = np.random.default_rng(1).normal(size=24000)
-    spacings = np.array([1e-3, 0.1, 0.5, 1, 2, 5])
-    back = decoded(code := encoded(z, spacings, frame), frame)
-    np.testing.assert_allclose(frame.means(back**2), 1, atol=0.08)
-    correlation = np.where(spacings > 2, 0, (1 + spacings**2 / 12) ** -0.5)
-    np.testing.assert_allclose(frame.means(back * z), correlation, atol=0.08)
-    entropy = np.log2(np.sqrt(2 * np.pi * np.e) / spacings[:-1]).sum() * 4000 / 8
+    cuts, z = [(4000, 6, 1)], np.random.default_rng(1).normal(size=24000)
+    spacings = np.outer(np.repeat([1, 2], 2000), [2**-10, 1 / 8, 1 / 2, 1, 2, 8])
+    levels = levels_for(1 / spacings.ravel(), 1.0, cuts)
+    back = decoded(code := encoded(z, levels, cuts), cuts)
+    correlations = np.where(spacings > 2, 0, (1 + spacings**2 / 12) ** -0.5)
+    squares, products = (each.reshape(2, 2000, 6).mean(axis=1) for each in (back**2, back * z))
+    np.testing.assert_allclose(squares, 1, atol=0.12)
+    np.testing.assert_allclose(products, correlations[[0, -1]], atol=0.12)
+    entropy = np.log2(np.sqrt(2 * np.pi * np.e) / spacings[spacings <= 2]).sum() / 8
     assert entropy < len(code) < 1.3 * entropy
     z[0] = 1e7  # far outside the prior
-    assert decoded(encoded(z, spacings, frame), frame)[0] == pytest.approx(1e7, rel=1e-3)
+    assert decoded(encoded(z, levels, cuts), cuts)[0] == pytest.approx(1e7, rel=1e-3)
 
 
 @pytest.mark.parametrize(("by_step", "by_time"), [(0, 0), (0.1, 0), (0, 0.1)])

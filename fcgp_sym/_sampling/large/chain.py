@@ -23,7 +23,7 @@ from ..._posterior.softmax import probabilities
 from ..._posterior.state import Stateful
 from ..._posterior.task import MSE
 from ..likelihood import Collapsed, Likelihood
-from ..rounded.codes import decoded, encoded, quick_normals
+from ..rounded.codes import decoded, encoded, levels_for, quick_normals
 from ..rounded.target import CODES, EVERY, Rounded
 from ..target import part
 
@@ -52,7 +52,7 @@ class Chain(Stateful):
         self._wanted, self.step = step, min(0.1, step or 1)
         self.losses: list[float] = []  # those of the warm-up
         self.steps = self._draws = self._retreats = 0
-        self._squares, self._stiffness = np.zeros(len(target.frame.sizes)), np.zeros(2)
+        self._squares, self._stiffness = np.zeros(target.frame.classes), np.zeros(2)
         self._last: tuple[np.ndarray, np.ndarray] | None = None
         self._coarseness, self._variances = math.nan, np.zeros(())
 
@@ -138,10 +138,11 @@ class Chain(Stateful):
         return {key: np.concatenate([one[key] for one in found]) for key in found[0]}
 
     def _rounded(self, coarseness: float) -> tuple[bytes, np.ndarray]:
-        """Each class gets the spacing at which it adds as much to the loss as any other does."""
-        frame, slopes = self.target.frame, np.sqrt(self._squares)
-        code = encoded(self._z, coarseness / np.maximum(slopes, 1e-30), frame)
-        return code, decoded(code, frame)[None]
+        """The code of the weights, and the row of weights that it stands for."""
+        assert self._last is not None
+        cuts = self.target.frame.cuts
+        code = encoded(self._z, levels_for(self._last[1], coarseness, cuts), cuts)
+        return code, decoded(code, cuts)[None]
 
     def _calibrate(self) -> None:
         """Find a rounding that changes f by little. Its bias goes as the change squared."""

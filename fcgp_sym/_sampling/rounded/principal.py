@@ -7,7 +7,7 @@ rotated, which changes neither f nor the prior. Each direction then gets a speed
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -21,17 +21,16 @@ class Frame:
     """The input's last axes, taken together, have the ``basis`` in its columns.
 
     ``views`` says where those axes are in each tensor that has them. The weights fall into
-    *classes*: one for each direction of such a tensor, and one for each other tensor. They have
-    the ``sizes``.
+    ``classes``: one for each direction of such a tensor, and one for each other tensor. ``cuts``
+    has a view of every tensor; in the others, all axes but the first count as directions.
     """
 
     def __init__(self, packing: Packing, basis: np.ndarray, views: dict[str, View]) -> None:
         self.basis, self.views = basis, views
-        self._spans = list(packing.spans.values())
-        self._shapes = [
-            views.get(name, (1, 1, math.prod(shape))) for name, shape in packing.shapes.items()
-        ]
-        self.sizes = np.concatenate([[before * after] * d for before, d, after in self._shapes])
+        shapes = packing.shapes.items()
+        self.cuts = [views.get(w, (math.prod(s[:1]), math.prod(s[1:]), 1)) for w, s in shapes]
+        self._shapes = [views.get(w, (1, 1, math.prod(s))) for w, s in shapes]
+        self.classes = sum(shape[1] for shape in self._shapes)
 
     def points(self, X: np.ndarray) -> np.ndarray:
         """The points along the basis."""
@@ -46,28 +45,21 @@ class Frame:
             found[name] = back.reshape(weights[name].shape)
         return found
 
-    def _by_class(self, row: np.ndarray) -> Iterator[np.ndarray]:
-        """Views of a number for each weight: one for each tensor, with its classes first."""
-        for span, shape in zip(self._spans, self._shapes, strict=True):
-            yield row[span].reshape(shape).swapaxes(0, 1)
-
-    def sorted(self, row: np.ndarray) -> np.ndarray:
-        """A number for each weight, one class after another."""
-        return np.concatenate([view.ravel() for view in self._by_class(row)])
-
-    def unsorted(self, values: np.ndarray) -> np.ndarray:
-        row = np.empty_like(values)
-        for span, view in zip(self._spans, self._by_class(row), strict=True):
-            view[...] = values[span].reshape(view.shape)
-        return row
-
     def means(self, row: np.ndarray) -> np.ndarray:
         """The mean over each class of a number for each weight."""
-        return np.concatenate([view.mean(axis=(1, 2)) for view in self._by_class(row)])
+        return np.concatenate([part.mean(axis=(0, 2)) for part in split(row, self._shapes)])
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """A number for each weight, from one for each class."""
-        return self.unsorted(values.repeat(self.sizes))
+        parts = split(values, [(1, shape[1], 1) for shape in self._shapes])
+        pairs = zip(parts, self._shapes, strict=True)
+        return np.concatenate([np.broadcast_to(part, shape).ravel() for part, shape in pairs])
+
+
+def split(row: np.ndarray, shapes: Sequence[View]) -> list[np.ndarray]:
+    """The arrays of these shapes that lie end to end in a row."""
+    parts = np.split(row, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def principal_frame(model: CompiledNetwork, packing: Packing, X: np.ndarray) -> Frame:
@@ -102,12 +94,12 @@ def _views(
     return {
         name: view
         for name, slope in slopes.items()
-        for view in _cuts(model.shapes[name], length)
+        for view in _candidates(model.shapes[name], length)
         if np.array_equal(~slope.reshape(view).any(axis=(0, 2)), off)
     }
 
 
-def _cuts(shape: tuple[int, ...], length: int) -> Iterator[View]:
+def _candidates(shape: tuple[int, ...], length: int) -> Iterator[View]:
     for start, stop in itertools.combinations(range(len(shape) + 1), 2):
         if math.prod(shape[start:stop]) == length:
             yield math.prod(shape[:start]), length, math.prod(shape[stop:])

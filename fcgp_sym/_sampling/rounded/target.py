@@ -67,7 +67,7 @@ class Rounded(Target):
     def _each(self, kept: Tensors, stride: int = 1) -> Iterator[Tensors]:
         """One draw at a time, as the likelihood keeps it."""
         for at in progress(range(0, len(kept[CODES]), stride), desc="draws"):
-            weights = self.exact.weights(decoded(kept[CODES][at], self.frame)[None])
+            weights = self.exact.weights(decoded(kept[CODES][at], self.frame.cuts)[None])
             rest = {key: kept[key][at : at + 1] for key in kept if key != CODES}
             yield rest | {f"draws/{name}": w for name, w in weights.items()}
 
