@@ -12,6 +12,7 @@ from .channel import MOST_UNITS, Channel, Pullback, compiled
 
 PARTICLES = 256
 PROBES = 32
+_MOVES, _PRODUCTS, _STEPS = 200_000, 10**11, 400
 _LARGE = 2**16  # products for each particle and step; below this, Python takes much of the time
 
 
@@ -23,6 +24,14 @@ class Kind(NamedTuple):
     copies: int
 
 
+def moves(work: int) -> int:
+    """How many moves of single particles a population may make, if each takes so many products.
+
+    On many points, two populations then cost 400 steps of a network of 1,000 units.
+    """
+    return max(_MOVES, _PRODUCTS // work)
+
+
 def kinds(channel: Channel, rows: int) -> dict[str, Kind]:
     """The "leaders" and the "bulk", less any that is empty. Only a stored result lacks a bulk."""
     count, units = channel.count, channel.units
@@ -30,7 +39,11 @@ def kinds(channel: Channel, rows: int) -> dict[str, Kind]:
     if count < leaders + FEWEST_IN_BULK:
         load = count * max(units / 2, channel.size / 512, 1)
         return {"leaders": Kind(1, count, int(np.clip(PARTICLES / load, 4, 64)))}
-    particles = max(PARTICLES / math.sqrt(units), rows / units / 2, 64)
+    # The bulk's particles act on b together, so they should outnumber its directions or the
+    # channels, as far as that leaves them steps enough.
+    affordable = moves(rows * units * (rows + 2 * channel.size) // channel.copies) / _STEPS
+    together = min(3 * rows / units, 8 * count, affordable)
+    particles = max(PARTICLES / math.sqrt(units), together, rows / units / 2, 64)
     found = {"bulk": Kind(count - leaders, 1, 8 * math.ceil(particles / 8))}
     if leaders:
         found["leaders"] = Kind(1, leaders, max(8, int(PARTICLES / math.sqrt(units)) // leaders))
@@ -81,12 +94,20 @@ class Plan:
         return sum(kind.copies * kind.channels for kind in self.kinds.values())
 
     def _single_serves(self, x: np.ndarray, h: np.ndarray) -> bool:
-        """Whether its rounding of the kernel and of the targets stays far below the noise."""
+        """Whether its rounding of the channels' covariance stays below a tenth of the noise.
+
+        That covariance is the prior's, and at most what one particle adds that carries all of y.
+        Rounding is random, so its largest eigenvalue is its trace's over the root of the size.
+        """
         with np.errstate(all="ignore"):
             rough = self.channel.bind(self.points, len(x), single=True)(x)[0]
             lost = np.sum(abs(rough**2 - h**2)) * self.channel.count * self.channel.copies / len(x)
-        lost += np.finfo(np.float32).eps * np.sum(self.y**2)
-        return bool(lost < self.noise and 1e-20 < self.noise < 1e20)
+        lost += (
+            np.finfo(np.float32).eps
+            * np.sum(self.y**2)
+            * min(self.particles / self.channel.count, 1)
+        )
+        return bool(lost / math.sqrt(self.rows) < self.noise / 10 and 1e-20 < self.noise < 1e20)
 
     @property
     def channel(self) -> Channel:

@@ -14,7 +14,7 @@ from ..._base.resources import cpu_count
 from ..._base.threads import one_blas_thread
 from ..._posterior.task import Task
 from .channel import compiled
-from .plan import Plan, felt_directions, kinds
+from .plan import Plan, felt_directions, kinds, moves
 from .population import Population
 from .result import Cavity
 from .stopping import Record, judge
@@ -22,13 +22,10 @@ from .stopping import Record, judge
 # How many weights a result holds, at two bytes each: for each point, and at least and at most.
 KEPT, KEPT_RANGE = 40_000, (4_200_000, 19_000_000)
 LEGS = (300, 400, 550, 750, 1000, 1400, 2000, 3000)  # the steps after which a run may stop
-# A population has these moves of single particles, or more while they take so few products. Two
-# populations then cost less than half of 1,000 steps of a network of 1,000 units.
-_MOVES, _PRODUCTS = 200_000, 10**11
 
 
 def _legs(plan: Plan) -> list[int]:
-    most = max(int(max(_MOVES, _PRODUCTS / plan.work) / plan.particles), LEGS[0])
+    most = max(moves(plan.work) // plan.particles, LEGS[0])
     return sorted({min(steps, most) for steps in LEGS})
 
 
