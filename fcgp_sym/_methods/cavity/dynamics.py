@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 COURANT = 0.6  # the step times the stiff modes' frequency; 2 is the limit of stability
-FRICTION = 0.7
+FRICTION = 0.3  # low, since the readouts that grow large are the slow modes
 FULL = 256  # up to this many coordinates, the metric is a full matrix
 RANK = 32  # past that, it has this many directions beside its diagonal
 

@@ -10,8 +10,8 @@ from .sites import Sites
 
 # These set how quickly and how smoothly b reaches the solution, and not where that lies.
 _TOLERANCE, _MOST_ITERATIONS = 0.05, 30  # what one step leaves undone, the next ones make up
-_RATE = 0.25  # of the recent average, in a unit of time: well below the particles' friction
-_DAMPING = 20  # B over A, for each point that one readout weight of the particles has to fit
+_RATE = 0.1  # of the recent average, in a unit of time: well below the particles' friction
+_DAMPING = 4  # B over A, for each point that one readout weight of the particles has to fit
 
 
 class Steering:
