@@ -88,18 +88,14 @@ def _invert(law: Law, given: np.ndarray) -> np.ndarray:
     here = here.take(solved := solved | left)
     if not (_reached(here, _LEAST_ACCURACY).all() and path.physical(here)):
         raise lost()
-    density[solved] = np.where(_in_band(here), here.s.imag / np.pi, 0)
+    density[solved] = np.where(here.in_band, here.s.imag / np.pi, 0)
     return density
-
-
-def _in_band(here: PathPoints) -> np.ndarray:
-    return here.s.imag > 100 * here.noise + 1e-40 * abs(here.s)
 
 
 def _reached(here: PathPoints, accuracy: float) -> np.ndarray:
     """Whether each point is on the real axis, with a density of this relative accuracy."""
     in_gap = abs(here.s) + here.reach * abs(here.dv[:, -1])
-    size = np.where(_in_band(here), here.s.imag, in_gap)
+    size = np.where(here.in_band, here.s.imag, in_gap)
     return (here.z.imag == 0) & (here.noise <= accuracy * size)
 
 

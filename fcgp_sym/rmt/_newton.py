@@ -23,14 +23,16 @@ class FixedPoint:
     """The fixed point in numbers. Its unknown u holds the entries of G and K that H reads.
 
     Z is laid out by ``layout``; leading axes are independent problems. ``entries`` marks further
-    blocks of Z that may come to differ from zero.
+    blocks of Z that may come to differ from zero; True marks all, and all entries of K too.
     """
 
     def __init__(
         self, Z: np.ndarray, layout: Cells, energy: SelfEnergy, entries: np.ndarray | bool = False
     ) -> None:
         self.Z, self.layout = Z, layout
-        self.energy = Energy.of(energy, (layout.norms(Z) != 0) | entries)
+        marked = np.full((energy.size,) * 2, entries is True)
+        marked[: energy.order, : energy.order] = (layout.norms(Z) != 0) | entries
+        self.energy = Energy.of(energy, marked)
         self.mask = self.energy.pattern[layout.owner[:, None], layout.owner]
 
     def unknowns(self, state: np.ndarray) -> np.ndarray:

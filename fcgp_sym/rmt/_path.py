@@ -70,6 +70,11 @@ class PathPoints(NamedTuple):
     def s(self) -> np.ndarray:
         return self.v[:, -1]
 
+    @property
+    def in_band(self) -> np.ndarray:
+        """For points on the real axis."""
+        return self.s.imag > 100 * self.noise + 1e-40 * abs(self.s)
+
     def norm(self, v: np.ndarray) -> np.ndarray:
         return (abs(v) / self.unit).max(axis=-1)
 

@@ -48,7 +48,7 @@ class Energy:
 
     @staticmethod
     def of(energy: SelfEnergy, entries: np.ndarray) -> "Energy":
-        """For a Z that has only the blocks marked in ``entries``."""
+        """``entries`` marks the blocks that Z has, and any further entries of G and K to keep."""
         links = tuple(tuple(table) for table in energy.tables)
         factors = np.array([0, *energy.factors])
         places = tuple((np.arange(len(factors)) * (factors != 0))[1:].tolist())
@@ -97,7 +97,7 @@ def _wired(
 ) -> Energy:
     """With each factor's place in its stead: all values of the parameters share this work."""
     energy = SelfEnergy(order, ports, *map(dict.fromkeys, links)).with_factors(places)
-    marked = np.frombuffer(entries, dtype=bool).reshape(order, order)
+    marked = np.frombuffer(entries, dtype=bool).reshape(energy.size, -1)
     return Energy(energy, map(tuple, np.argwhere(marked)))
 
 

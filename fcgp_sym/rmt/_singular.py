@@ -17,7 +17,7 @@ from ._path import ACCURACY, PathPoints, Stieltjes, lost, to_mpmath
 
 _STOPS = 4  # in each turn of a ring, where the walk pauses
 _PER_TURN = 24  # nodes
-_ROW, _SCAN = 12, 64  # points
+_ROW = 12  # points
 _SHRINK = 4  # of the radius, after a ring fails
 
 
@@ -201,21 +201,6 @@ def zoom(
     return None
 
 
-def brackets(path: Stieltjes, above: PathPoints, low: float, high: float) -> list[PathPoints]:
-    """A point low above each edge or atom that one row of points across an interval shows.
-
-    Just above a gap, Im s is the height times the slope of s, and Re s rises.
-    """
-    path, (x, h) = path.in_floats, np.linspace(low, high, _SCAN, retstep=True)
-    row = path.walk(above.take([0] * _SCAN), x + 1j * (high - low) / 2, above.z[0].real)
-    row = row and path.walk(row, x + 1j * h, x)
-    if not (row and (near := path.walk(row, x + 1j * h / 100, x))):
-        return []
-    band = near.s.imag > 2 * near.z.imag * abs(near.dv[:, -1])
-    changes = np.diff(band) | ((np.diff(near.s.real) < 0) & ~band[1:])
-    return [row.take([k + int(near.reach[k + 1] < near.reach[k])]) for k in np.flatnonzero(changes)]
-
-
 def _widest(trail: list[_Aim]) -> float:
     """The height from which the power law at the end of a trail holds, or rounding sets in."""
     last = trail[-1]
@@ -307,6 +292,8 @@ def _fitted(ring: PathPoints, x: float, trail: list[_Aim]) -> Singular | None:
         if (own := radius * found.noise * found.order / abs(power * leading)) < 10 * error:
             error = min(error, own)
             found = _series(ring, x, offset)._replace(x=_rounded(x + offset * radius, error))
+    else:
+        error = 0  # s is smooth here, so any centre is as good as another
     if found.powers.max(initial=0) >= (_PER_TURN - 5) * found.order:
         return None
     inside = PathPoints.joined([found.trail, *(aim.here for aim in trail if aim.height < radius)])

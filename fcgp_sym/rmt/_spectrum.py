@@ -77,8 +77,9 @@ class Spectrum:
         return np.sort(rows)
 
     def _scalar(self, scalar: sp.Expr) -> complex:
-        value = complex(sp.Add(scalar).xreplace(self._values))
-        return value if value.imag else value.real
+        value = sp.Add(scalar).xreplace(self._values)
+        is_complex = value.is_finite and not value.is_real
+        return complex(value) if is_complex else number_at(self._values, scalar)
 
     def plot(self, **options: Any) -> Any:
         """Draw the law over a sampled histogram; see ``plots.spectrum``."""

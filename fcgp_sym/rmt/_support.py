@@ -19,7 +19,7 @@ from numpy.polynomial import legendre
 from .._base.progress import progress
 from ._law import Law, not_real
 from ._path import ACCURACY, PathPoints, Work, lost
-from ._singular import Singular, brackets, hunt, zoom
+from ._singular import Singular, hunt, zoom
 
 _NODES = 32
 _X, _W = legendre.leggauss(_NODES)
@@ -30,7 +30,7 @@ _STRIDE = 3  # nodes
 _TOLERANCE, _DENSE_TOLERANCE = 1e-11, 1e-8
 _MISSING = 2e-8  # of the mass, and of the variance
 _WORK, _WORK_PER_ROW = 10_000, 300  # each eigenvalue of a fixed matrix may have its own band
-_OLDEST = 4  # halvings in a band, after which a singular point is looked for
+_OLDEST = 8  # halvings in a band, after which a singular point is looked for
 _MIDDLE = 0.4871  # where to cut an interval: at no point that a symmetry would single out
 
 
@@ -81,8 +81,8 @@ def _fit(values: np.ndarray, noise: np.ndarray, tolerance: float) -> np.ndarray 
 class _Interval:
     """One that has no panel yet. ``above`` is the solution at ``z`` or, until needed, higher up.
 
-    ``nodes`` are solutions on the axis, if those of a panel that was too long all lay in a band.
-    They have served for ``age`` halvings.
+    ``nodes`` are the solutions on the axis of a panel that did not fit. If all lie in a band, the
+    halves start from them, and ``age`` counts those halvings.
     """
 
     left: float
@@ -109,14 +109,12 @@ class Support:
         self.panels: list[Panel] = []
         self.singular: dict[float, Singular] = {}
         self.tolerance = _DENSE_TOLERANCE if self.path.dense else _TOLERANCE
+        # Walks along the axis meet a cavity's poles. Whole rows come from above, if that is cheap.
+        self.in_rows = self.path.has_cavity and self.path.is_small
         self.nodes = self.masses = np.empty(0)  # a quadrature rule for the bands that are known
         low, high = law.mean - 3.1 * law.width, law.mean + 3.3 * law.width
         self.waiting = [_Interval(low, high, law.above)]
         with progress(desc="spectrum", unit=" panels") as self.bar:
-            if self.path.has_cavity and self.path.is_small:  # see _next
-                for hover in brackets(self.path, law.above, low, high):
-                    (z,) = hover.z
-                    self._find(hover, z.real - z.imag, z.real + z.imag)
             while (interval := self._next()) or not self._complete():
                 if interval:
                     self.waiting.remove(interval)
@@ -163,7 +161,7 @@ class Support:
         if self._complete():
             return None
         x, mass = self._known()
-        bounds = []
+        bounds = []  # on the mass in each, from the part of Im s above it that is not explained
         for interval in self.waiting:
             above = self._hover(interval)
             z = above.z[0]
@@ -193,17 +191,31 @@ class Support:
             if self._resolve(interval, start, stop):
                 self.bar.update()
                 return
-            if interval.nodes and interval.age < _OLDEST:
+            if interval.nodes and interval.nodes.in_band.all() and interval.age < _OLDEST:
                 interval.age += 1
                 cut = start + (stop - start) / 4.1 if start in self.singular else cut
             else:
+                found = self._between_nodes(interval)
+                found = found or self._find(self._hover(interval), left, right)
                 interval.nodes, interval.age = None, 0
-                if found := self._find(self._hover(interval), left, right):
-                    if found.x == start:
-                        cut = start + (stop - start) / 6.3
-                    elif left < found.x < right:
-                        cut = found.x
+                if found and found.x == start:
+                    cut = start + (stop - start) / 6.3
+                elif found and left < found.x < right:
+                    cut = found.x
         self.waiting += [replace(interval, right=cut), replace(interval, left=cut)]
+
+    def _between_nodes(self, interval: _Interval) -> Singular | None:
+        """Look for an edge wherever a band ends, and for an atom wherever s falls in a gap."""
+        if not interval.nodes:
+            return None
+        nodes, inside = interval.nodes.take(np.argsort(interval.nodes.z.real)), None
+        x, band = nodes.z.real, nodes.in_band
+        for k in np.flatnonzero(np.diff(band) | ((np.diff(nodes.s.real) < 0) & ~band[1:])):
+            z = (x[k] + x[k + 1]) / 2 + 1j * (x[k + 1] - x[k])
+            hover = self.path.walk(self._hover(interval), z, z.real)
+            found = hover and self._find(hover, x[k], x[k + 1])
+            inside = found if found and interval.left < found.x < interval.right else inside
+        return inside
 
     def _find(self, hover: PathPoints, left: float, right: float) -> Singular | None:
         """Add the singular point that the solution above an interval leads to."""
@@ -247,11 +259,8 @@ class Support:
             return None
         if (here := path.land(here, 1e-3 * length)).z.imag.any():
             return None
-        # Dear for whole matrices; if symmetric, a wrong root would show in the moments.
-        if not (path.dense and self.law.symmetric) and not path.physical(here):
-            if self.law.symmetric:
-                return None
-            raise not_real()
+        if not self._is_physical(here):
+            return None
         if in_gap := (abs(here.s.imag) <= 100 * here.noise).all():
             here = self._in_gap(here)
         # Stride to some nodes in turn; then take all the others at once, each from the one before.
@@ -265,6 +274,23 @@ class Support:
                 return None
             found.put(rest, here)
         return self._in_gap(found) if in_gap else found
+
+    def _landed(self, hover: PathPoints, x: np.ndarray) -> PathPoints | None:
+        """Come down on all nodes at once, which gets past poles and ripples between them."""
+        path, length = self.path.suited(hover), 2 * hover.z[0].imag
+        row = path.walk(hover.take([0] * len(x)), x + 1j * length / _NODES, x)
+        if not row or (found := path.land(row, 1e-6 * length)).z.imag.any():
+            return None
+        if not self._is_physical(found.take([len(x) // 2])):
+            return None
+        return found if found.in_band.any() else self._in_gap(found)
+
+    def _is_physical(self, here: PathPoints) -> bool:
+        # Dear for whole matrices; if symmetric, a wrong root would show in the moments.
+        physical = (self.path.dense and self.law.symmetric) or self.path.physical(here)
+        if not (physical or self.law.symmetric):
+            raise not_real()
+        return physical
 
     def _in_gap(self, here: PathPoints) -> PathPoints:
         """Without the rounding in the imaginary parts. Of a complex pencil, only s is real."""
@@ -289,11 +315,15 @@ class Support:
             if known:
                 nearest = known.take(abs(x[solved, None] - known.z).argmin(axis=1))
                 found = self.path.suited(known).walk(nearest, x[solved], centre, shortest=0.4)
-            if not (found := found or self._nodes(self._hover(interval), x[solved], centre, clear)):
+            if not found and self.in_rows:
+                found = self._landed(self._hover(interval), x[solved])
+            elif not found:
+                found = self._nodes(self._hover(interval), x[solved], centre, clear)
+            if not found:
                 return None
             if found.noise.max() > max(ACCURACY, 100 * self.tolerance) * abs(found.s).max():
                 return None
-            interval.nodes = found if (found.s.imag > 100 * found.noise).all() else None
+            interval.nodes = found
             blur = np.spacing(abs(x[solved])) + (end.error if end else 0)
             s[solved], noise[solved] = found.s, found.noise + blur * abs(found.dv[:, -1])
         return s, noise

@@ -63,7 +63,8 @@ class Pencil:
         terms: dict[Entry, list[sp.MatrixExpr]] = defaultdict(list)
         for (i, j), coefficient in self.constant.items():
             terms[i, j].append(self._as_block(coefficient, self.sizes[i]))
-        for (letter, i, j), coefficient in [*self.fixed.items(), *self.random.items()]:
+        places: list[tuple[Any, sp.Expr]] = [*self.fixed.items(), *self.random.items()]
+        for (letter, i, j), coefficient in places:
             matrix = letter.as_matrix()
             if isinstance(matrix, sp.MatPow) and not matrix.has(sp.MatrixSymbol):
                 matrix = _HeldPower(*matrix.args)
