@@ -31,7 +31,7 @@ figures: .venv/with-plot
 	$(BIN)/fcgp-sym figures docs/img
 
 bench: .venv/with-data
-	for name in cumulants solve activations kernels large_data sampling audit pencils weingarten ntk spectra training dynamics replica; do \
+	for name in cumulants solve activations kernels large_data sampling audit pencils free weingarten ntk spectra training dynamics replica; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

@@ -60,6 +60,19 @@ for name, expr in {
     taken = seconds(lambda expr=expr: rmt.spectrum(expr, SIZES[0]))
     report(f"{name}: the whole spectrum, over Marchenko-Pastur's", taken / plain, "times")
 
+U = rmt.haar("U", n0)
+for name, (first, second) in {
+    "two projections": ([0, 1], [0, 1]),
+    "two unequal projections": ([0, 1], [0, 0, 0, 1]),
+    "three eigenvalues and two": ([1, 1, 2, 5], [1, 3]),
+    "200 eigenvalues each": (np.linspace(0, 1, 200), np.linspace(0, 3, 200)),
+    "the same with ripples": (np.linspace(0, 1, 200), np.linspace(0, 2, 200) ** 2),
+}.items():
+    total = rmt.covariance("A", n0, first) + U * rmt.covariance("B", n0, second) * U.T
+    taken = seconds(lambda total=total: rmt.spectrum(total, SIZES[7]))
+    plain = seconds(lambda: rmt.spectrum(wishart, SIZES[1]))
+    report(f"A free sum over a Wishart matrix: {name}", taken / plain, "times", at_most=5)
+
 B = sp.MatrixSymbol("B", n0, n0)
 toeplitz = 0.5 ** abs(np.subtract.outer(np.arange(1000), np.arange(1000)))
 ridge = rmt.trace((sp.sqrt(B) * wishart * sp.sqrt(B) + gamma * sp.Identity(n0)).inv())
