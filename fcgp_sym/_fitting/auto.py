@@ -37,8 +37,8 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
         post = _told(fit(exact, task), "It is exact for this formula.")
     else:
         post = _measured(task, deadline)
-        post._options = {"seconds": seconds}
         attach_evidence(post)
+    post._options = {"seconds": seconds}
     judged = passes_through.any() and post.info.get("mixed", True)
     if judged and (missed := _missed(post, passes_through)) > _INTERPOLATES:
         raise ValueError(
@@ -50,7 +50,12 @@ def auto(task: Task, seconds: float = SECONDS) -> Posterior:
 
 def as_run(task: Task) -> Task:
     """Only the GP takes zero noise exactly; all else takes its limit."""
-    if not task.exact.any() or exact_method(task) == "gp":
+    return task if exact_method(task) == "gp" else with_some_noise(task)
+
+
+def with_some_noise(task: Task) -> Task:
+    """With so little in place of zero that a run gives the limit."""
+    if not task.exact.any():
         return task
     size = float(np.mean(_scale(task, task.exact) ** 2))
     return task.with_noise_for_zero(_NO_NOISE * (size or 1))

@@ -199,17 +199,38 @@ class Draws(Posterior):
         return self._tensors(np.resize(rng.permutation(self._whole), count))
 
     def _kernel(self, points: np.ndarray, layer: int) -> np.ndarray:
-        """A copy's kernel moves further from its prior's, by the ratio of the widths."""
+        """Each layer up to this one adds a change to the prior's kernel.
+
+        In a copy, a layer's change is too large by the ratio of that layer's widths. With
+        ``K[j]`` for the kernel once j layers have learned, this sums ``share[j] (K[j] - K[j-1])``.
+        """
         if (net := self._sampled_net) is None or not self._whole:
             return super()._kernel(points, layer)
-        count = min(affordable(net, len(points)), self._whole)
-        parts = ((len(next(iter(w.values()))), w) for w in self._spaced(count))
-        found = sum(some / count * mean_kernel(net, layer, w, points) for some, w in parts)
-        if net is self.net:
-            return found
-        units = [math.prod(layer_output(each, layer).output_shape) for each in (net, self.net)]
-        prior = prior_kernel(net, layer, points)
-        return prior + min(self._target.temperature * units[0] / units[1], 1) * (found - prior)
+        self._warn(stacklevel=5)
+        shares = [1.0] * (layer + 1)
+        if net is not self.net:
+            for j in range(1, layer + 1):
+                few, many = (math.prod(layer_output(n, j).output_shape) for n in (net, self.net))
+                shares[j] = min(self._target.temperature * few / many, 1)
+        factors = enumerate(-np.diff(shares, append=0))
+        parts = (c * self._kernel_after(net, j, points, layer) for j, c in factors if c)
+        return sum(parts, start=np.zeros(()))
+
+    def _kernel_after(
+        self, net: Network, learned: int, points: np.ndarray, layer: int
+    ) -> np.ndarray:
+        """With the posterior's weights in the first ``learned`` layers, and the prior's above."""
+        if not learned:
+            return prior_kernel(net, layer, points)
+        below = {w.name for each in list(net.layers)[:learned] for w in each.weights}
+        count, rng = min(affordable(net, len(points)), self._whole), np.random.default_rng(0)
+        total = np.zeros(())
+        for weights in self._spaced(count):
+            some = len(next(iter(weights.values())))
+            if learned < layer:
+                weights = compiled(net).prior(rng, some) | {name: weights[name] for name in below}
+            total = total + some / count * mean_kernel(net, layer, weights, points)
+        return total
 
     @property
     def _shape(self) -> tuple[int, ...]:

@@ -4,8 +4,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.extras import require
+from .._fitting.copies import copy_of
 from .._kernels.hidden import hidden_layer, prior_kernel
+from .._networks.network import Network
 from .._posterior.posterior import Posterior
+from .._sampling.draws import Draws
+
+_WIDTH = 1024  # of the copy that gives the prior of a wider network, where none was run
+
+
+def _drawn(post: Posterior) -> Network:
+    """The network to draw the prior from: the one that gave the posterior's kernels, or a copy."""
+    run = vars(post).get("_quickest_run", post)
+    if isinstance(run, Draws):
+        return run._sampled_net or post.net
+    copy = copy_of(post.net, _WIDTH)
+    return copy.net if copy else post.net
 
 
 def _centred(kernel: np.ndarray) -> np.ndarray:
@@ -42,13 +56,12 @@ def layer_kernels(
     points, targets = points[order], targets[order]
 
     layers = range(hidden_layer(net, 1), len(list(net.layers)))
-    kernels = [
-        (prior_kernel(net, number, points), post._kernel(points, number)) for number in layers
-    ]
+    posteriors = [post._kernel(points, number) for number in layers]
+    priors = [prior_kernel(_drawn(post), number, points) for number in layers]
     figure, axes = require("matplotlib.pyplot", "plot").subplots(
         len(layers), 3, figsize=(11, 3.2 * len(layers)), squeeze=False, layout="constrained"
     )
-    for number, row, (prior, learned) in zip(layers, axes, kernels, strict=True):
+    for number, row, prior, learned in zip(layers, axes, priors, posteriors, strict=True):
         # The diagonal would take up the whole scale.
         low, high = np.quantile([prior, learned], [0.01, 0.99])
         for ax, kernel, name in zip(row, (prior, learned), ("prior", "posterior"), strict=False):

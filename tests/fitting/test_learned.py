@@ -1,5 +1,7 @@
 """`weights` and `kernel`, for each kind of result that the plain call and the samplers give."""
 
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -81,6 +83,40 @@ def test_a_copy_s_kernel_is_continued_to_the_network_s_width():
     h = np.maximum(X @ np.random.default_rng(0).normal(0, (2 / 3) ** 0.5, (3, 10**6)), 0)
     prior = h @ h.T / 10**6
     assert gap(narrow.kernel(X) - prior, own.kernel(X) - prior) < 0.35
+
+
+def test_a_wide_layer_keeps_what_a_narrow_one_below_it_has_learned():
+    net = fc.MLP(3, (2, 10**6))
+    task = replace(fc.solve(DEEP, X, Y, noise=0.1, method="gp")._task, net=net)
+    narrow = sampled(task, copy_of(net, 64).net, AIM.times(4), np.inf)
+    # At this width the second layer is its prior, given the first.
+    h = np.tanh(X @ narrow._tensors(np.arange(0, narrow._whole, 4))["w1"].mT)
+    h = np.tanh(h @ np.random.default_rng(0).normal(0, 0.5**0.5, (len(h), 2, 200)))
+    assert gap(narrow.kernel(X, layer=2), (h @ h.mT).mean(0) / 200) < 0.05
+
+
+def test_the_plot_of_a_very_wide_network_shows_the_change_and_not_the_noise():
+    net = fc.MLP(3, (10**9,))
+    task = replace(fc.solve(DEEP, X, Y, noise=0.1, method="gp")._task, net=net)
+    axes = fc.plots.layer_kernels(sampled(task, copy_of(net, 64).net, AIM.times(4), np.inf))
+    assert 0 < abs(axes[0, 2].images[0].get_array()).max() < 1e-7
+    plt.close()
+
+
+def test_weights_pass_through_points_without_noise():
+    s = sp.Symbol("s", integer=True)
+    w, x = fc.weights("w", (3,), variance=1), fc.inputs("x", (3,))
+    post = fc.solve(fc.Network(sp.Sum(w[s] * x[s], (s, 0, 2))), X[:2], Y[:2], noise=0)
+    weights = post.weights(400)["w"]
+    np.testing.assert_allclose(weights @ X[:2].T, np.tile(Y[:2], (400, 1)), atol=1e-4)
+    assert np.std(weights @ np.linalg.svd(X[:2])[2][-1]) == pytest.approx(1, abs=0.15)
+
+
+def test_the_run_behind_an_exact_theory_keeps_to_the_time_and_warns():
+    post = fc.solve(fc.DeepLinearFCN(3, (10**5, 10**5)), X, Y, noise=0.1, seconds=1e-3)
+    assert post.info["method"] == "renormalised"
+    with pytest.warns(fc.ApproximationWarning, match="Raise seconds"):
+        assert gap(post.kernel(X, layer=2), X @ X.T / 3) < 0.2
 
 
 def test_the_plot_has_each_layer_s_kernel_and_alignment(deep):
