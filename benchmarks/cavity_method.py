@@ -161,6 +161,8 @@ def digits(*widths):
                 if width == 1000:
                     reference = np.load(mnist.STORED)[name][at]
                     report("  gap to sampling", mnist.against(found[at], reference), "%")
+            gp = fc.solve(post.net, X, y, noise=noise, method="gp").predict(X_test)
+            report("  gap to the GP's mean", mnist.gap(found[0], gp), "%")
             with tempfile.TemporaryDirectory() as folder:
                 fc.save(post, path := Path(folder) / "fit.fcgp")
                 report("  saved file", path.stat().st_size / 1e6, "MB")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import sympy as sp
-from cavity_cases import NETWORKS, data, error, typed
+from cavity_cases import NETWORKS, data, error, skip, typed
 
 import fcgp_sym as fc
 from fcgp_sym._codegen.scalar import matrix_function
@@ -92,7 +92,7 @@ def test_a_result_with_many_inputs_is_small_and_comes_back(tmp_path):
     post = cavity(net, X, y)
     gp = fc.solve(net, X, y, noise=0.2, method="gp").predict(X_test, return_std=True)
     predicted = post.predict(X_test, return_std=True)
-    assert error(predicted[0], gp[0]) < 0.03
+    assert error(predicted[0], gp[0]) < 0.002  # the prior's kernel cancels the particles' noise
     assert error(predicted[1], gp[1]) < 0.02
     fc.save(post, tmp_path / "fit.fcgp")
     assert (tmp_path / "fit.fcgp").stat().st_size < 10e6
@@ -103,6 +103,16 @@ def test_a_result_with_many_inputs_is_small_and_comes_back(tmp_path):
     saved = state(post)
     with pytest.raises(ValueError, match="'bulk_D' must have the shape"):
         restore(saved | {"found": saved["found"] | {"bulk_D": np.eye(2)}})
+
+
+def test_a_very_wide_network_with_other_terms_and_outputs_is_its_gp():
+    for net in (
+        typed(lambda a, z, v: a * sp.Max(z, 0), C=10**6, beside=skip),
+        fc.MLP(4, (10**6,), activation="erf", var_b=0.5, outputs=2),
+    ):
+        X, y, X_test = data(net, n=6)
+        gp = fc.solve(net, X, y, noise=0.2, method="gp").predict(X_test)
+        assert error(cavity(net, X, y).predict(X_test), gp) < 0.001
 
 
 def test_the_metric_of_many_weights_eases_the_stiff_directions():
@@ -193,7 +203,7 @@ def test_the_answer_meets_the_printed_equations():
     """The stored fields, against those that the stored particles give; both are Monte Carlo."""
     post = fitted()
     printed = {str(e.lhs): matrix_function(e.rhs) for e in fc.derive.cavity_equations(NET).expr}
-    fields, (_, means, u) = state(post)["found"], post._solution
+    fields, (_, means, u, _) = state(post)["found"], post._solution
     Sigma, S, C = post._training["bulk"], post._training["S"], 16 - post.info["leaders"]
     N, y, D = 0.2 * np.eye(len(Y)), Y[:, None], fields["bulk_D"]
 

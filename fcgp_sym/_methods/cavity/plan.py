@@ -87,7 +87,8 @@ class Plan:
         if basis is not None:
             self.work += 2 * basis.size
         self.large = self.work >= _LARGE
-        self.dtype = np.dtype(np.float32 if self.large and self._single_serves(x, h) else float)
+        single = self.large and self._single_serves(x, h)
+        self.dtype: np.dtype = np.dtype("float32" if single else "float64")
 
     @property
     def particles(self) -> int:

@@ -16,6 +16,7 @@ from ..._kernels.hidden import mean_kernel
 from ..._posterior.posterior import Posterior
 from ..._posterior.sigma_w import SigmaW
 from ..._posterior.task import Task
+from .control import Control, has_kernel
 from .equations import equations
 from .evidence import log_evidence
 from .networks import networks
@@ -39,6 +40,15 @@ class Batch(NamedTuple):
     Q: np.ndarray
 
 
+class Solution(NamedTuple):
+    """Each kind's batches and its mean on the training points, and the source u."""
+
+    batches: dict[str, list[Batch]]
+    means: dict[str, np.ndarray]
+    u: np.ndarray
+    control: Control | None
+
+
 class SiteMoments(NamedTuple):
     """A site's mean on some points, its covariance with the training points, and among them."""
 
@@ -52,6 +62,7 @@ class Sums(NamedTuple):
 
     share: float
     mean: Any
+    control: Any
     centre: Any
     side: Any
     corner: Any
@@ -59,13 +70,13 @@ class Sums(NamedTuple):
 
 def _moments(parts: list[Sums], spread: str | None) -> SiteMoments:
     totals: list[Any] = [sum(column) for column in zip(*parts, strict=True)]
-    m, centre, side, corner = (total / totals[0] for total in totals[1:])
+    m, control, centre, side, corner = (total / totals[0] for total in totals[1:])
     if not spread:
-        return SiteMoments(m, None, None)
+        return SiteMoments(m - control, None, None)
     side = side - m @ centre.T
     if spread == "diagonal":
-        return SiteMoments(m, side[:, None], corner - m[..., None] ** 2)
-    return SiteMoments(m, side, corner - m @ m.T if spread == "full" else None)
+        return SiteMoments(m - control, side[:, None], corner - m[..., None] ** 2)
+    return SiteMoments(m - control, side, corner - m @ m.T if spread == "full" else None)
 
 
 class Cavity(Posterior):
@@ -197,52 +208,77 @@ class Cavity(Posterior):
         with np.errstate(all="ignore"):
             return self._plan.channel.bind(points, len(x), gradient=False, single=single)(x)[0]
 
-    @cached_property
-    def _solution(self) -> tuple[dict[str, list[Batch]], dict[str, np.ndarray], np.ndarray]:
-        """The batches, each kind's mean on the training points, and the source u.
+    def _sites(self, name: str, b: np.ndarray) -> Iterator[tuple[slice, Sites]]:
+        """One kind's stored sites on the training points, in batches, with their shares."""
+        plan, channels = self._plan, self._plan.kinds[name].channels
+        D, shares = (a.astype(plan.dtype) for a in (self._kept[f"{name}_D"], self._shares(name)))
+        for rows in self._slices(name):
+            sites = Sites(plan.channel, self._features(name, rows, self._train), channels, D)
+            sites.shares = shares[rows.start // channels : rows.stop // channels, None, None]
+            yield rows, sites.feel(b)
 
-        The bulk's b is solved for once more, with all of its particles together.
-        """
-        plan, eq, kept, channel = self._plan, equations(), self._kept, self._plan.channel
-        batches, means = {}, {"leaders": 0 * plan.y, "bulk": 0 * plan.y}
+    def _as_stored(self, name: str) -> tuple[list[Batch], np.ndarray]:
+        """One kind's batches and its mean, in its stored fields."""
+        batches, mean = [], 0 * self._plan.y
+        for rows, sites in self._sites(name, self._kept[f"{name}_b"]):
+            batches.append(Batch(rows, sites.shares, sites.a, sites.Q))
+            mean += sites.mean()
+        return batches, mean
+
+    def _solved_again(
+        self, lead: np.ndarray
+    ) -> tuple[list[Batch], np.ndarray, np.ndarray, Control | None]:
+        """The bulk's batches, its mean, its b and its control, with all particles together."""
+        plan, eq, channel, b = self._plan, equations(), self._plan.channel, self._kept["bulk_b"]
+        A, taus, seen = np.zeros_like(plan.N), [], []
+        for rows, sites in self._sites("bulk", b):
+            A += sites.response(sites.h)
+            taus.append((rows, sites.shares, sites.tau))
+            seen.append((sites.log_weight(None), sites.a, times(sites.H, sites.b)))
+        control, m_0 = None, 0 * b
+        if "shares" in self._kept and has_kernel(plan):
+            L, a, Hb = (np.concatenate(column).astype(float) for column in zip(*seen, strict=True))
+            control = Control.best(self._shares("bulk"), L, a, Hb)
+        if control:
+            m_0 = control.known(plan, self._train, b)
+            for rows, *_ in taus:
+                h = self._features("bulk", rows, self._train)
+                m_0 -= channel.gram(h, control.readouts[rows].astype(h.dtype))
+        R = eq.of_mean(C=self._repeats, N=plan.N, D=self._kept["bulk_D"])
+        b, batches = eq.bulk_field(R=R, A=A, N=plan.N, m_0=m_0, l=lead, y=plan.y), []
+        for rows, shares, tau in taus:
+            H = channel.dense(self._features("bulk", rows, self._train), len(tau))
+            a = eq.a(tau=tau, H=H, b=b).astype(H.dtype)
+            batches.append(Batch(rows, shares, a, eq.Q(a=a, tau=tau)))
+        return batches, m_0 + A @ b, b, control
+
+    @cached_property
+    def _solution(self) -> Solution:
+        plan, batches, control = self._plan, {}, None
+        means = {"leaders": 0 * plan.y, "bulk": 0 * plan.y}
         for name in sorted(plan.kinds, reverse=True):
-            D, b, channels = kept[f"{name}_D"], kept[f"{name}_b"], plan.kinds[name].channels
-            found, again = [], name == "bulk" and channel.integrated
-            A, rounded = np.zeros_like(plan.N), D.astype(plan.dtype)
-            shares = self._shares(name).astype(plan.dtype)
-            for rows in self._slices(name):
-                h = self._features(name, rows, self._train)
-                sites = Sites(channel, h, channels, rounded).feel(b)
-                sites.shares = shares[rows.start // channels : rows.stop // channels, None, None]
-                means[name] = means[name] + sites.mean()
-                if again:
-                    A += sites.response(h)
-                batch = Batch(rows, sites.shares, sites.a, sites.Q)
-                found.append((batch, sites.tau if again else None))
-            batches[name] = [batch for batch, _ in found]
-            if again:
-                R = eq.of_mean(C=plan.kinds[name].repeats, N=plan.N, D=D)
-                b = eq.bulk_field(R=R, A=A, N=plan.N, m_0=0 * b, l=means["leaders"], y=plan.y)
-                batches[name], means[name] = [], A @ b
-                for old, tau in found:
-                    H = channel.dense(self._features(name, old.rows, self._train), len(tau))
-                    a = eq.a(tau=tau, H=H, b=b).astype(H.dtype)
-                    batches[name].append(old._replace(a=a, Q=eq.Q(a=a, tau=tau)))
-            u = eq.source(b=b, D=D, m=means[name])
-        return batches, means, u
+            b = self._kept[f"{name}_b"]
+            if name == "bulk" and plan.channel.integrated:
+                batches[name], means[name], b, control = self._solved_again(means["leaders"])
+            else:
+                batches[name], means[name] = self._as_stored(name)
+            u = equations().source(b=b, D=self._kept[f"{name}_D"], m=means[name])
+        return Solution(batches, means, u, control)
 
     @property
     def _batches(self) -> dict[str, list[Batch]]:
-        return self._solution[0]
+        return self._solution.batches
 
     def _sums(self, name: str, half: int, points: np.ndarray, spread: str | None) -> Sums:
         """``spread`` is None, "side", "diagonal" or "full"; the last two include the side."""
         channel, batches = self._plan.channel, self._batches[name]
         batches = batches[len(batches) // 2 :] if half else batches[: len(batches) // 2]
-        mean = side = corner = centre = np.float64(0)
+        mean = lost = side = corner = centre = np.float64(0)
         for rows, shares, a, Q in batches:
             h, a, Q = self._features(name, rows, points), shares * a, shares * Q
             mean = mean + channel.gram(h, a)
+            if control := self._solution.control:
+                lost = lost + channel.gram(h, control.readouts[rows].astype(h.dtype))
             if spread:
                 H = channel.dense(h, len(a))
                 QH = times(Q, H)
@@ -253,7 +289,7 @@ class Cavity(Posterior):
             elif spread == "full":
                 corner = corner + channel.gram(h, QH)
         share = sum(batch.shares.sum(dtype=float) for batch in batches)
-        return Sums(share, mean, centre, side, corner)
+        return Sums(share, mean, lost, centre, side, corner)
 
     @cached_property
     def _training_sums(self) -> dict[str, list[Sums]]:
@@ -284,7 +320,7 @@ class Cavity(Posterior):
     ) -> tuple[np.ndarray, Any]:
         """The mean and the ``spread``. A diagonal is a stack of 1 x 1 covariances."""
         plan, eq, C = self._plan, equations(), self._repeats
-        (_, means, u), channel = self._solution, plan.channel
+        (_, means, u, control), channel = self._solution, plan.channel
         (offset, F_x), F = channel.beside(points), channel.beside(self._train)[1]
         # With a linear readout the stored particles meet the equation for u exactly.
         corrected = "bulk" in plan.kinds and not channel.integrated
@@ -295,6 +331,8 @@ class Cavity(Posterior):
         }
         mean = offset + F_x @ (F.T @ u)
         mean = mean + sum(plan.kinds[name].repeats * site.mean for name, site in sites.items())
+        if control:
+            mean = mean + C * control.known(plan, points, self._kept["bulk_b"])
         if not wanted:
             return mean.ravel(), None
         known = self._training if halves == BOTH else self._covariances(halves)
@@ -343,7 +381,7 @@ class Cavity(Posterior):
         return total
 
     def _log_evidence(self) -> float:
-        _, means, u = self._solution
+        _, means, u, _ = self._solution
         known = self._training | {"m": means["bulk"], "u": u}
         value, self.info["log_evidence_error"] = log_evidence(
             self._plan, self._kept, known, self._task.seed

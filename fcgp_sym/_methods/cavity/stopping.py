@@ -81,10 +81,13 @@ def judge(result: Cavity, plan: Plan, record: Record) -> None:
     size, spread = rms(np.mean(means, axis=0)), rms(stds)
     # A mean that is zero by symmetry has no relative error; the spread stands in for it.
     scale = (size if plan.y.any() or record.size > 5 * record.noise else spread) or 1
-    of_mean = max(record.noise, record.apart)
+    left = 1.0
+    if control := result._solution.control:
+        left = control.left(np.concatenate([b.shares * b.a for b in result._batches["bulk"]]))
+    of_mean, drift = left * max(record.noise, record.apart), left * record.drift
     noise = {"mean": of_mean / scale, "std": rms(stds[0] - stds[1]) / 2 / (spread or 1)}
     result.info["monte_carlo"] = noise
-    if (unsettled := max(math.hypot(of_mean, record.drift) / scale, noise["std"])) > LIMIT:
+    if (unsettled := max(math.hypot(of_mean, drift) / scale, noise["std"])) > LIMIT:
         result.info["warnings"].append(
             f"The particles have not settled: their noise and drift come to {unsettled:.0%}. "
             "Standardise X and y, or use method='auto'."

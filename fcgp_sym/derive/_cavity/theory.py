@@ -236,6 +236,11 @@ def tilt() -> Part:
             (equation("omega", omega), equation(sp.Symbol("v"), slope)),
         ),
         Step("With Lambda = v I, that adds da to a and dQ to Q in the force:", _stated(**_moved())),
+        Step(
+            "Weighted by exp(-L), the particles are draws of the prior. Where its kernel is known, "
+            "m_0 takes a multiple of their error in the mean of H' H b. That vanishes on average, "
+            "and cancels Monte Carlo noise.",
+        ),
     ]
     return Part(steps, {"omega": omega, "tilt_slope": slope})
 
