@@ -1,7 +1,7 @@
 """The plain call on MNIST, beside a plain NumPy sampler: ``python benchmarks/mnist.py [part ...]``.
 
 The parts are "wide", "deep", "bias", "modes" and "many"; each takes 4 to 15 minutes. The references
-in ``mnist.npz`` are long runs of the plain sampler at a short step; ``--remake`` runs them again.
+in ``mnist.npz`` are runs of the plain sampler at a short step; ``--remake`` runs them again.
 It needs the ``mnist`` extra.
 """
 
@@ -19,11 +19,17 @@ from _mnist import mnist, plain_langevin
 import fcgp_sym as fc
 
 STORED = Path(__file__).with_suffix(".npz")
-# The widths, var_a and the noise; the reference's steps and step; the time in 1,000 plain steps.
+# The widths, var_a and the noise, and the time allowed in thousands of plain steps.
 CASES = {
-    "var_a = 0.1": ((1000,), 0.1, 0.01, 4000, 0.2, 1),
-    "var_a = 1": ((1000,), 1, 0.1, 3200, 0.3, 1),
-    "two layers": ((500, 500), 0.1, 0.01, 12000, 0.12, 3),
+    "var_a = 0.1": ((1000,), 0.1, 0.01, 1),
+    "var_a = 1": ((1000,), 1, 0.1, 1),
+    "two layers": ((500, 500), 0.1, 0.01, 3),
+}
+# Chains, steps and step. At var_a = 0.1 a chain keeps its leading units, so one is too few.
+REFERENCES = {
+    "var_a = 0.1": (6, 600, 0.3),
+    "var_a = 1": (1, 3200, 0.3),
+    "two layers": (8, 900, 0.15),
 }
 X, y, X_TEST, _ = mnist(1000, 500)
 
@@ -38,19 +44,22 @@ def gap(ours: np.ndarray, theirs: np.ndarray) -> float:
 
 
 def halves(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The mean and the standard deviation from each half of a chain."""
+    """The mean and the standard deviation from each half of the draws."""
     parts = zip(np.array_split(means, 2), np.array_split(variances, 2), strict=True)
     spread = [((m - means.mean(0)) ** 2 + v).mean(0) ** 0.5 for m, v in parts]
     return np.array([[m.mean(0) for m in np.array_split(means, 2)], spread], np.float32)
 
 
+def reference_for(name: str) -> np.ndarray:
+    (widths, var_a, noise, _), (chains, steps, step) = CASES[name], REFERENCES[name]
+    options = {"noise": noise, "var_a": var_a, "steps": steps, "step": step}
+    runs = (plain_langevin(X, y, X_TEST, widths, seed=seed, **options) for seed in range(chains))
+    draws = np.concatenate([list(run)[round(7 / step) :] for run in runs])
+    return halves(*draws.swapaxes(0, 1))
+
+
 def remake() -> None:
-    found = {}
-    for name, (widths, var_a, noise, steps, step, _) in CASES.items():
-        options = {"noise": noise, "var_a": var_a, "steps": steps, "step": step}
-        draws = np.array(list(plain_langevin(X, y, X_TEST, widths, seed=11, **options)))
-        found[name] = halves(*draws[round(12 / step) :].swapaxes(0, 1))
-    np.savez(STORED, **found)
+    np.savez(STORED, **{name: reference_for(name) for name in CASES})
 
 
 def against(ours: np.ndarray, reference: np.ndarray) -> float:
@@ -64,7 +73,7 @@ def plain_call(*names: str) -> None:
     plain = 20 * seconds(lambda: list(plain_langevin(X, y, X_TEST, (1000,), **options)), 1)
     report("1,000 steps of the plain sampler", plain, "s")
     for name in names:
-        (widths, var_a, noise, _, _, allowed), reference = CASES[name], np.load(STORED)[name]
+        (widths, var_a, noise, allowed), reference = CASES[name], np.load(STORED)[name]
         start = time.perf_counter()
         post = fc.solve(network(widths, var_a), X, y, noise=noise)
         mean, std = post.predict(X_TEST, return_std=True)
@@ -84,7 +93,7 @@ def plain_call(*names: str) -> None:
 def bias() -> None:
     """What a run measures of its own step, beside its gap to the reference."""
     name = "var_a = 0.1"
-    (widths, var_a, noise, *_), reference = CASES[name], np.load(STORED)[name]
+    (widths, var_a, noise, _), reference = CASES[name], np.load(STORED)[name]
     for step in (0.5, 0.8):
         post = fc.sample(
             network(widths, var_a), X, y, noise=noise, method="kinetic", step_size=step
@@ -103,6 +112,7 @@ def two_seeds(title: str, net: fc.Network, n: int, **options: float) -> None:
     for at, quantity in enumerate(("mean", "std")):
         stated = 100 * float(np.hypot(*(post.info["error"][quantity] for post in posts)))
         apart = gap(moments[0][at], moments[1][at])
+        report(f"{title}: stated error of the {quantity}", stated / 2**0.5, "%")
         report(f"{title}: gap of two seeds in the {quantity}", apart, "%", at_most=stated)
 
 
@@ -111,7 +121,7 @@ def modes() -> None:
 
 
 def many() -> None:
-    two_seeds("5,000 digits", network((1000,), 0.1), 5000, noise=0.01, seconds=400)
+    two_seeds("5,000 digits", network((1000,), 0.1), 5000, noise=0.01, seconds=300)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     report("  peak memory", peak, "GB", at_most=4)
 

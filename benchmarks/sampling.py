@@ -26,7 +26,7 @@ def main() -> None:
 
     net, weights = fc.LinearCNN(10, 10, 2000), 8 * 2 * 10 * 2000
     sizes = []
-    for draws in (250, 750):
+    for draws in (500, 1000):
         tracemalloc.start()
         result = fc.sample(net, X[:20, :10, :10], y[:20], draws=draws, chains=1, warmup=1)
         sizes.append((tracemalloc.get_traced_memory()[1], len(pickle.dumps(result))))

@@ -126,10 +126,10 @@ def test_bad_input_to_results_and_prior():
             call(net, [-1])
 
 
-def test_a_result_keeps_the_linear_map_and_not_the_weights():
+def test_a_result_keeps_the_linear_map_and_only_some_weights():
     net = fc.LinearCNN(N=3, S=3, C=500)
-    small, large = (len(pickle.dumps(fc.sample(net, X, y, draws=d, chains=1))) for d in (20, 120))
-    assert (large - small) / 100 < 8 * 40  # of 3,000 weights
+    small, large = (len(pickle.dumps(fc.sample(net, X, y, draws=d, chains=1))) for d in (260, 520))
+    assert (large - small) / 260 < 8 * 40  # of 3,000 weights
 
 
 def test_prior_draws_hold_one_batch_of_weights():

@@ -81,7 +81,7 @@ class Chain(Stateful):
         )
 
     def _speeds(self) -> np.ndarray:
-        return self.target.frame.spread((1 + CAUTION * self._squares).astype(self._type) ** -0.5)
+        return self.target.frame.spread(((1 + CAUTION * self._squares) ** -0.5).astype(self._type))
 
     def _move(self, gradient: np.ndarray, speeds: np.ndarray, step: float) -> None:
         keep, move = math.exp(-FRICTION * step), step * speeds
@@ -99,7 +99,7 @@ class Chain(Stateful):
             gradient *= (rows / max(rows, self.losses[0])) ** max(1 - done / COOLING, 0)
             speeds = self._learn(gradient, rate=max(3 / (2 + done), 0.15))
             self._move(gradient, speeds, self.step)
-            if time.monotonic() > deadline:
+            if time.time() > deadline:
                 return
 
     def _learn(self, gradient: np.ndarray, rate: float) -> np.ndarray:
@@ -130,10 +130,10 @@ class Chain(Stateful):
         for _ in range(draws):
             for _ in range(stride * 2**halvings):
                 self._move(self._pull()[1], speeds, self.step / 2**halvings)
-                if time.monotonic() > deadline:
+                if time.time() > deadline:
                     break
             found.append(self._watched(*self._rounded(self._coarseness / 2**halvings)))
-            if time.monotonic() > deadline:
+            if time.time() > deadline:
                 break
         return {key: np.concatenate([one[key] for one in found]) for key in found[0]}
 
@@ -178,7 +178,7 @@ class Chain(Stateful):
         return found | {"watch/variances": self._variances}
 
 
-def advanced(chain: Chain, method: str, seconds: float, *arguments: int) -> tuple[Chain, Tensors]:
-    """``warm`` or ``draw``, as a task for an executor."""
+def advanced(chain: Chain, method: str, until: float, *arguments: int) -> tuple[Chain, Tensors]:
+    """``warm`` or ``draw``, as a task for an executor. Deadlines here are of ``time.time``."""
     with one_blas_thread(), np.errstate(all="ignore"):
-        return chain, getattr(chain, method)(*arguments, time.monotonic() + seconds)
+        return chain, getattr(chain, method)(*arguments, until)

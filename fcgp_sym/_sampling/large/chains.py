@@ -41,10 +41,9 @@ class Chains:
         return sum(chain.steps for chain in self.chains)
 
     def _advance(self, method: str, deadline: float, *arguments: int) -> list[Tensors]:
-        # Chains wait for a free worker, and each must get its turn before the time is up.
-        seconds = 2 * (deadline - time.monotonic()) / len(self.chains)
+        until = time.time() + deadline - time.monotonic()  # a clock that all workers share
         futures = [
-            self._executor.submit(advanced, chain, method, seconds, *arguments)
+            self._executor.submit(advanced, chain, method, until, *arguments)
             for chain in self.chains
         ]
         replies = gather(futures, desc="chains", unit="chain")

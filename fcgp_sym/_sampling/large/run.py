@@ -25,7 +25,12 @@ from .verdict import Bias, Verdict, judge, memory
 _LARGE = 2**37  # the number of weights times the work of a gradient
 ROUGH = Aim(mean=0.06, std=0.08, probability=0.025)  # what a run settles for, once it has spent:
 _WORK, _BYTES = 4e10, 40e6  # so many numbers handled, or so much room for its draws
-_CHAINS, _FIRST, _FEWEST = 4, 18, 6  # and the draws of each, in the first stage and in any
+_CHAINS, _FIRST, _FEWEST = (
+    4,
+    18,
+    6,
+)  # the fewest; and the draws of each, in the first stage and in any
+_DEAR = 2**27  # numbers handled in one gradient
 _STRIDES, _MEMORY = (4, 96), 0.3  # steps from one draw to the next, and their correlation
 _MOST_HALVINGS, _MOST_FILES = 4, 10
 
@@ -40,13 +45,16 @@ def large_run(
     aim: Aim,
     deadline: float,
     executor: Executor | None,
-    chains: int = _CHAINS,
+    chains: int | None = None,
     step_size: float | None = None,
 ) -> Draws:
     """Sample until the errors meet the aim, or meet a rougher one where that would cost too much.
 
     Without an executor the chains share the processors, on threads.
     """
+    if chains is None:
+        # A chain can keep its leading units for long, so more are better while warm-ups are cheap.
+        chains = 2 * _CHAINS if likelihood.work < _DEAR else _CHAINS
     if chains < _CHAINS:
         raise ValueError(
             f"chains must be at least {_CHAINS} here, as errors come from their scatter."
