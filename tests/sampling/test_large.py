@@ -116,6 +116,13 @@ def flat_image():
     return fc.Network(sp.Sum(a[c] * sp.tanh(inner), (c, 0, 5)))
 
 
+def with_a_rare_term():
+    c, i = sp.symbols("c i", integer=True)
+    w, a, x = fc.weights("w", (4, 6)), fc.weights("a", (4,)), fc.inputs("x", (6,))
+    units = sp.Sum(a[c] * sp.tanh(sp.Sum(w[c, i] * x[i], (i, 0, 5))), (c, 0, 3))
+    return fc.Network(units + fc.weights("b", ()) * sp.Max(x[0] - 9, 0))
+
+
 def squared_input():
     c, i = sp.symbols("c i", integer=True)
     w, a, x = fc.weights("w", (4, 6)), fc.weights("a", (4,)), fc.inputs("x", (6,))
@@ -129,6 +136,7 @@ def squared_input():
         (fc.CNN(N=2, S=3, C=4, activation="tanh"), {"w": (4, 3, 1)}),
         (flat_image(), {"w": (1, 6, 6)}),
         (squared_input(), {}),
+        (with_a_rare_term(), {}),
     ],
 )
 def test_only_dot_products_with_the_input_are_rotated(net, views):

@@ -69,8 +69,8 @@ class Chain(Stateful):
                 return loss[0] / self.target.temperature, gradient / self.target.temperature
             if self._last is None or self._retreats == _RETREATS:
                 raise ConvergenceError(
-                    "The loss or its gradient overflowed; rescale X and y to order one, or raise "
-                    "noise."
+                    "The loss or its gradient overflowed; rescale X and y to order one, raise "
+                    "noise, or lower step_size."
                 )
             self._z, self._retreats = self._last[0], self._retreats + 1
             self._p, self.step = self._noise(), self.step / 2

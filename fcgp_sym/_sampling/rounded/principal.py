@@ -7,11 +7,13 @@ rotated, which changes neither f nor the prior. Each direction then gets a speed
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
+import sympy as sp
 
 from ..._codegen.network import CompiledNetwork, Packing, Tensors
+from ..._formulas.formula import Formula
 
 _LONGEST = 4096  # a longer input has a basis that costs more than the run
 View = tuple[int, int, int]  # a tensor's entries as (before, directions, after)
@@ -69,7 +71,8 @@ def principal_frame(model: CompiledNetwork, packing: Packing, X: np.ndarray) -> 
         if not 1 < (length := math.prod(X.shape[first:])) <= _LONGEST:
             continue
         weights = model.prior(rng)
-        if not (views := _views(model, weights, length, rng)):
+        views = _views(model, weights, length, rng)
+        if not (views and _only_multiplies(model.net, views)):
             continue
         rows = X.reshape(-1, length)
         frame = Frame(packing, np.linalg.eigh(rows.T @ rows)[1].astype(np.float32), views)
@@ -97,6 +100,19 @@ def _views(
         for view in _candidates(model.shapes[name], length)
         if np.array_equal(~slope.reshape(view).any(axis=(0, 2)), off)
     }
+
+
+def _only_multiplies(net: Formula, names: Collection[str]) -> bool:
+    """Whether the input is only ever a factor beside one of these tensors.
+
+    Any other use could be switched off at the points where a rotation is tried.
+    """
+    for layer in net.layers:
+        for node in sp.preorder_traversal(layer.preactivation):
+            tensors = {arg.base.name for arg in node.args if isinstance(arg, sp.Indexed)}
+            if net.input.name in tensors and not (node.is_Mul and tensors & set(names)):
+                return False
+    return True
 
 
 def _candidates(shape: tuple[int, ...], length: int) -> Iterator[View]:
