@@ -6,7 +6,8 @@ Cost is CPU seconds times the squared error of the test mean. The call's time ha
 formula, its generated code, the warm-up, the diagnostics and the prediction. Its error is its
 standard error over all its chains. The HMC's is the scatter between independent runs, since one
 chain does not see the modes that it misses. The distance between the two means checks both errors:
-it should be near one. A result that is exact has no cost, and is left out of the summary.
+it should be near one. Past three, one side has missed a mode, and both are held against the
+reference of ``_reference.py``. A result that is exact is left out of the summary.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import numpy as np
 from _families import Limit, Problem, problem
 from _harness import report
 from _plain_hmc import PlainHMC
+from _reference import reference
 from plain_call import described
 from scipy.stats import gmean
 from threadpoolctl import threadpool_limits
@@ -51,8 +53,14 @@ def compare(index: int, p: Problem, runs: int) -> float | None:
         return None
     means, took = plain_hmc(p, runs)
     ours, theirs = np.sum(post.standard_error(p.X_test) ** 2), means.var(axis=0, ddof=1).sum()
-    errors = np.sqrt([ours, theirs]) / np.linalg.norm(mean)
     distance = np.linalg.norm(mean - means.mean(axis=0)) / np.sqrt(ours + theirs / runs)
+    if distance > 3:
+        truth = reference(p, effort=2)
+        own, gaps = np.sum(truth.errors["mean"] ** 2), [mean, *means] - truth.values["mean"].ravel()
+        squares = np.sum(gaps**2, axis=1) - own
+        ours, theirs = max(ours, squares[0]), max(theirs, squares[1:].mean())
+        print(f"; against a reference good to {truth.relative_error('mean'):.2%}", end="")
+    errors = np.sqrt([ours, theirs]) / np.linalg.norm(mean)
     cost = seconds * ours / (took * theirs)
     print(
         f", {errors[0]:.2%}{' (warned)' if post.info['warnings'] else ''}; HMC: {took:.2f} s, "
