@@ -89,9 +89,9 @@ class Ridge:
         if len(self._factors) == 1:
             return self._divided(self.J) if self._wide else self._divided(self.J.mT).mT
         inverse = self._whitening.mT @ self._whitening
-        factors = (inverse, self.J) if self._wide else (self.J, inverse)
+        left, right = (inverse, self.J) if self._wide else (self.J, inverse)
         # A pullback is quickest in the layout of J.
-        return np.matmul(*factors, out=np.empty_like(self.J))
+        return np.matmul(left, right, out=np.empty_like(self.J))
 
     def root(self, rows: np.ndarray) -> np.ndarray:
         """Matrices F such that ``F F'`` is the posterior covariance of ``rows @ v``."""
