@@ -27,6 +27,14 @@ from threadpoolctl import threadpool_limits
 import fcgp_sym as fc
 
 FILE = Path(__file__).with_suffix(".npz")
+# The width, var_a and the noise on MNIST.
+DIGITS = [
+    (1000, 0.1, 0.01),
+    (1000, 1, 0.1),
+    (10**6, 0.1, 0.01),
+    (10**5, 1e-5, 1e-6),
+    (16, 0.1, 0.01),
+]
 
 
 def data(name, n=96):
@@ -148,24 +156,24 @@ def digits(*widths):
     list(mnist.plain_langevin(X, y, X_test, (1000,), noise=0.01, var_a=0.1, steps=50))
     plain = 20 * (time.process_time() - start)
     report("1,000 steps of the plain sampler on 1,000 units: CPU time", plain, "s")
-    for width in map(int, widths or (1000, 16, 10**6)):
-        for name in ("var_a = 0.1", "var_a = 1")[: 2 if width == 1000 else 1]:
-            var_a, noise = mnist.CASES[name][1:3]
-            start = time.process_time()
-            post = fc.solve(mnist.network((width,), var_a), X, y, noise=noise, method="cavity")
-            found = post.predict(X_test, return_std=True)
-            ratio = (time.process_time() - start) / plain
-            report(f"{width:,} units, {name}: fit and predict, over that", ratio, "x", at_most=1)
-            for at, (quantity, own) in enumerate(post.info["monte_carlo"].items()):
-                report(f"  Monte Carlo error of the {quantity}", 100 * own, "%")
-                if width == 1000:
-                    reference = np.load(mnist.STORED)[name][at]
-                    report("  gap to sampling", mnist.against(found[at], reference), "%")
-            gp = fc.solve(post.net, X, y, noise=noise, method="gp").predict(X_test)
-            report("  gap to the GP's mean", mnist.gap(found[0], gp), "%")
-            with tempfile.TemporaryDirectory() as folder:
-                fc.save(post, path := Path(folder) / "fit.fcgp")
-                report("  saved file", path.stat().st_size / 1e6, "MB")
+    for width, var_a, noise in DIGITS:
+        if widths and str(width) not in widths:
+            continue
+        start, name = time.process_time(), f"var_a = {var_a:g}"
+        post = fc.solve(mnist.network((width,), var_a), X, y, noise=noise, method="cavity")
+        found = post.predict(X_test, return_std=True)
+        ratio = (time.process_time() - start) / plain
+        report(f"{width:,} units, {name}: fit and predict, over that", ratio, "x", at_most=1)
+        for at, (quantity, own) in enumerate(post.info["monte_carlo"].items()):
+            report(f"  Monte Carlo error of the {quantity}", 100 * own, "%")
+            if width == 1000:
+                reference = np.load(mnist.STORED)[name][at]
+                report("  gap to sampling", mnist.against(found[at], reference), "%")
+        gp = fc.solve(post.net, X, y, noise=noise, method="gp").predict(X_test)
+        report("  gap to the GP's mean", mnist.gap(found[0], gp), "%")
+        with tempfile.TemporaryDirectory() as folder:
+            fc.save(post, path := Path(folder) / "fit.fcgp")
+            report("  saved file", path.stat().st_size / 1e6, "MB")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The posterior that stored particles and their fields stand for."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,9 +20,8 @@ from .equations import equations
 from .evidence import log_evidence
 from .networks import networks
 from .plan import Plan
-from .sites import Sites
+from .stored import Stored
 
-_GROUP = 2**17  # features in one group; a stored result's draws are seeded by group
 BOTH = (0, 1)  # the halves of the particles, which come from different populations
 
 
@@ -90,7 +88,7 @@ class Cavity(Posterior):
 
     def __init__(self, task: Task, plan: Plan, found: dict[str, Any]) -> None:
         super().__init__(task, "cavity")
-        self._plan, self._kept = plan, found
+        self._plan, self._kept, self._stored = plan, found, Stored(plan, found, task.seed)
         mean = self._moments_at(self._train, False)[0]
         self.discrepancy = task.targets - mean.reshape(task.targets.shape)
 
@@ -108,7 +106,7 @@ class Cavity(Posterior):
         for name, count in zip(names, rng.multinomial(draws, shares), strict=True):
             x, batches = self._kept[name], self._batches[name]
             if "shares" in self._kept:
-                chosen = rng.permutation(self._evenly(name, count, rng))
+                chosen = rng.permutation(self._stored.evenly(name, count, rng))
             else:
                 chosen = rng.choice(len(x), count, replace=count > len(x))
             site, place = np.divmod(chosen, plan.kinds[name].channels)
@@ -130,31 +128,12 @@ class Cavity(Posterior):
         ]
         return dict(sorted((found | {name: found[name][:, 0] for name in scalars}).items()))
 
-    def _shares(self, name: str) -> np.ndarray:
-        """The weight of each stored site in a mean."""
-        sites = len(self._kept[name]) // self._plan.kinds[name].channels
-        shares = self._kept.get("shares", np.ones(sites)).astype(float)
-        return shares / shares.sum()
-
-    def _evenly(self, name: str, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Some stored sites, each as nearly as often as its share asks (systematic resampling)."""
-        ends = np.cumsum(self._shares(name)[:-1])
-        return np.searchsorted(ends, (np.arange(count) + rng.random()) / max(count, 1))
-
-    def _channel_blocks(self) -> Iterator[tuple[float, Tensors]]:
-        """Blocks of draws of one channel's nonlinear weights, with their shares in a mean."""
-        plan, rng = self._plan, np.random.default_rng(self._task.seed)
-        for name, kind in plan.kinds.items():
-            x = self._kept[name]
-            x = x[self._evenly(name, len(x), rng)] if "shares" in self._kept else x
-            share = kind.repeats * kind.channels / plan.channel.count / len(x)
-            for rows in self._slices(name):
-                yield share * len(x[rows]), plan.channel.weights(plan.whole(x[rows], rng))
-
     def _weights(self, count: int, rng: np.random.Generator) -> Tensors:
         plan, found = self._plan, []
         sites = {
-            name: rng.permutation(self._evenly(name, count * kind.repeats, rng)).reshape(count, -1)
+            name: rng.permutation(self._stored.evenly(name, count * kind.repeats, rng)).reshape(
+                count, -1
+            )
             for name, kind in plan.kinds.items()
         }
         each = plan.channel.count * (plan.rows * plan.channel.units + plan.size)
@@ -175,52 +154,14 @@ class Cavity(Posterior):
     def _kernel(self, points: np.ndarray, layer: int) -> np.ndarray:
         kernels = (
             share * mean_kernel(self.net, layer, weights, points, one_channel=True)
-            for share, weights in self._channel_blocks()
+            for share, weights in self._stored.channel_blocks()
         )
         return sum(kernels, start=np.zeros(()))
-
-    def _group(self, name: str) -> int:
-        """How many particles, in whole sites, draw their other directions from one seed."""
-        plan, channels = self._plan, self._plan.kinds[name].channels
-        each = channels * max(plan.rows * plan.channel.units, plan.channel.width * plan.rows // 8)
-        return channels * min(max(_GROUP // each, 16), len(self._kept[name]) // channels // 2)
-
-    def _slices(self, name: str) -> Iterator[slice]:
-        """Whole groups, in blocks of one size as far as possible: code is generated for each.
-
-        A block adds to matrices of the points' size, so it grows with them.
-        """
-        count, group = len(self._kept[name]), self._group(name)
-        groups = min(self._plan.rows // group // self._plan.channel.units, count // group // 8)
-        return blocks(count, 1, group * max(groups, 1))
-
-    def _whole(self, name: str, rows: slice) -> np.ndarray:
-        x, group, parts = self._kept[name], self._group(name), []
-        for start in range(rows.start, rows.stop, group):
-            rng = np.random.default_rng([self._task.seed, len(name), start])
-            parts.append(self._plan.whole(x[start : start + group], rng))
-        return np.vstack(parts)
-
-    def _features(self, name: str, rows: slice, points: np.ndarray) -> np.ndarray:
-        """On the training points they have the fit's precision, and on others double."""
-        x = self._whole(name, rows)
-        single = points is self._train and self._plan.dtype == np.float32
-        with np.errstate(all="ignore"):
-            return self._plan.channel.bind(points, len(x), gradient=False, single=single)(x)[0]
-
-    def _sites(self, name: str, b: np.ndarray) -> Iterator[tuple[slice, Sites]]:
-        """One kind's stored sites on the training points, in batches, with their shares."""
-        plan, channels = self._plan, self._plan.kinds[name].channels
-        D, shares = (a.astype(plan.dtype) for a in (self._kept[f"{name}_D"], self._shares(name)))
-        for rows in self._slices(name):
-            sites = Sites(plan.channel, self._features(name, rows, self._train), channels, D)
-            sites.shares = shares[rows.start // channels : rows.stop // channels, None, None]
-            yield rows, sites.feel(b)
 
     def _as_stored(self, name: str) -> tuple[list[Batch], np.ndarray]:
         """One kind's batches and its mean, in its stored fields."""
         batches, mean = [], 0 * self._plan.y
-        for rows, sites in self._sites(name, self._kept[f"{name}_b"]):
+        for rows, sites in self._stored.sites(name, self._kept[f"{name}_b"]):
             batches.append(Batch(rows, sites.shares, sites.a, sites.Q))
             mean += sites.mean()
         return batches, mean
@@ -231,23 +172,23 @@ class Cavity(Posterior):
         """The bulk's batches, its mean, its b and its control, with all particles together."""
         plan, eq, channel, b = self._plan, equations(), self._plan.channel, self._kept["bulk_b"]
         A, taus, seen = np.zeros_like(plan.N), [], []
-        for rows, sites in self._sites("bulk", b):
+        for rows, sites in self._stored.sites("bulk", b):
             A += sites.response(sites.h)
             taus.append((rows, sites.shares, sites.tau))
             seen.append((sites.log_weight(None), sites.a, times(sites.H, sites.b)))
         control, m_0 = None, 0 * b
         if "shares" in self._kept and has_kernel(plan):
             L, a, Hb = (np.concatenate(column).astype(float) for column in zip(*seen, strict=True))
-            control = Control.best(self._shares("bulk"), L, a, Hb)
+            control = Control.best(self._stored.shares("bulk"), L, a, Hb)
         if control:
             m_0 = control.known(plan, self._train, b)
             for rows, *_ in taus:
-                h = self._features("bulk", rows, self._train)
+                h = self._stored.features("bulk", rows, self._train)
                 m_0 -= channel.gram(h, control.readouts[rows].astype(h.dtype))
         R = eq.of_mean(C=self._repeats, N=plan.N, D=self._kept["bulk_D"])
         b, batches = eq.bulk_field(R=R, A=A, N=plan.N, m_0=m_0, l=lead, y=plan.y), []
         for rows, shares, tau in taus:
-            H = channel.dense(self._features("bulk", rows, self._train), len(tau))
+            H = channel.dense(self._stored.features("bulk", rows, self._train), len(tau))
             a = eq.a(tau=tau, H=H, b=b).astype(H.dtype)
             batches.append(Batch(rows, shares, a, eq.Q(a=a, tau=tau)))
         return batches, m_0 + A @ b, b, control
@@ -275,14 +216,16 @@ class Cavity(Posterior):
         batches = batches[len(batches) // 2 :] if half else batches[: len(batches) // 2]
         mean = lost = side = corner = centre = np.float64(0)
         for rows, shares, a, Q in batches:
-            h, a, Q = self._features(name, rows, points), shares * a, shares * Q
+            h, a, Q = self._stored.features(name, rows, points), shares * a, shares * Q
             mean = mean + channel.gram(h, a)
             if control := self._solution.control:
                 lost = lost + channel.gram(h, control.readouts[rows].astype(h.dtype))
             if spread:
                 H = channel.dense(h, len(a))
                 QH = times(Q, H)
-                train = h if points is self._train else self._features(name, rows, self._train)
+                train = (
+                    h if points is self._train else self._stored.features(name, rows, self._train)
+                )
                 side, centre = side + channel.gram(train, QH).T, centre + channel.gram(train, a)
             if spread == "diagonal":
                 corner = corner + np.einsum("sup,sup->p", H, QH)[:, None, None]
@@ -376,7 +319,7 @@ class Cavity(Posterior):
         if sigma.name in channel.integrated:
             return sigma.mean(self.channels(20_000)[sigma.name], without=without)
         total = np.zeros((sigma.size, sigma.size))
-        for share, weights in self._channel_blocks():
+        for share, weights in self._stored.channel_blocks():
             total += share * sigma.mean(weights[sigma.name], without=without)
         return total
 

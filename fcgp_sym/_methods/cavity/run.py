@@ -116,5 +116,8 @@ def restore(task: Task, found: dict[str, Any], populations: int = 2) -> Cavity:
     for name, shape in shapes.items():
         if np.shape(found.get(name, ())) != shape:
             raise ValueError(f"The cavity's {name!r} must have the shape {shape}; fit it again.")
+    # It predicts in the precision that it was fitted in.
+    single = "bulk" in plan.kinds and found["bulk_D"].dtype == np.float32
+    plan.dtype = np.dtype("float32" if single else "float64")
     with one_blas_thread():
         return Cavity(task, plan, found)
