@@ -80,16 +80,19 @@ class Particles:
     quadratic well at any stable step. The step follows the curvature that the last moves met.
     """
 
-    def __init__(self, x: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, x: np.ndarray, rng: np.random.Generator, courant: float = COURANT) -> None:
         self.x, self._momentum = x, rng.standard_normal(x.shape, x.dtype)
         size, dtype = x.shape[1], x.dtype
         self._metric = Metric(size, dtype) if size <= FULL else LowRankMetric(size, dtype, rng)
-        self.step, self._rng = 0.05, rng
+        self.step, self._rng, self._courant = 0.05, rng, courant
         self._last: tuple[np.ndarray, np.ndarray] | None = None
         self._stiffness, self._moves = np.zeros(2), 0
 
-    def move(self, pull: np.ndarray) -> None:
-        """One step under the prior and ``pull``, the gradient of the log weight."""
+    def move(self, pull: np.ndarray, most_kept: float = 1) -> None:
+        """One step under the prior and ``pull``, the gradient of the log weight.
+
+        It keeps at most the share ``most_kept`` of the momentum, however short it is.
+        """
         pull, moves = pull.astype(self.x.dtype, copy=False), self._moves
         raw = pull - self.x
         force = self._metric.force(raw)
@@ -97,7 +100,7 @@ class Particles:
             change = force - self._last[0]
             met = np.vdot(change, change), abs(np.vdot(change, self._last[1]))
             self._stiffness = 0.8 * self._stiffness + met
-            wanted = COURANT * math.sqrt(self._stiffness[1] / self._stiffness[0])
+            wanted = self._courant * math.sqrt(self._stiffness[1] / self._stiffness[0])
             rate = 1 if wanted < self.step / 1.5 else max(0.05, 1 - moves / 100)
             self.step = min(self.step + rate * (wanted - self.step), 1.2 * self.step)
         if moves % (10 if moves < 100 else 40) == 0:
@@ -108,7 +111,8 @@ class Particles:
         # A rare particle in a steep place would be thrown far out.
         limit = 6 * math.sqrt(raw.shape[1]) + 10
         kicks = self.step * limit / np.maximum(np.sqrt(np.vecdot(force, force)), limit)
-        kicked, kept = self._momentum + kicks[:, None] * force, math.exp(-FRICTION * self.step)
+        kicked = self._momentum + kicks[:, None] * force
+        kept = min(math.exp(-FRICTION * self.step), most_kept)
         noise = self._rng.standard_normal(raw.shape, raw.dtype)
         self._momentum = math.sqrt(1 - kept**2) * noise + kept * kicked
         drift = self.step / 2 * (kicked + self._momentum)

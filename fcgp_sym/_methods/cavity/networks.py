@@ -14,10 +14,11 @@ from ..._codegen.channel import gaussian_rest
 from ..._codegen.network import Tensors, compiled
 from ..._posterior.ridge import Ridge
 from .channel import Pullback
-from .dynamics import Particles
+from .dynamics import COURANT, Particles
 from .plan import Plan
 
 _STEPS, _WORK = 200, 2**30  # the most steps of one draw, and the most products in them
+_KEPT = 0.9  # of the momentum in a step, so that the energy of the first misfit drains in time
 
 
 class Given:
@@ -61,11 +62,13 @@ def _relaxed(
     x: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    channels, particles = plan.channel.count, Particles(x, rng)
+    # A network's few collective modes are stiffer than the moves of its many weights show.
+    channels, particles = plan.channel.count, Particles(x, rng, COURANT / 2)
     work = channels * (plan.work + plan.rows * plan.channel.units * min(channels, plan.rows))
-    for _ in range(min(_STEPS, _WORK // work)):
+    # Without a readout, nothing but these steps makes the channels fit together.
+    for _ in range(min(_STEPS, _WORK // work) if plan.channel.integrated else _STEPS):
         h, pullback = features(particles.x)
-        particles.move(pullback(Given(plan, h, len(x) // channels).force()))
+        particles.move(pullback(Given(plan, h, len(x) // channels).force()), _KEPT)
     return particles.x
 
 
