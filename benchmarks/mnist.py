@@ -1,8 +1,8 @@
 """The plain call on MNIST, beside a plain NumPy sampler: ``python benchmarks/mnist.py [part ...]``.
 
-The parts are "wide", "deep", "bias", "modes" and "many"; each takes 4 to 15 minutes. The references
-in ``mnist.npz`` are runs of the plain sampler at a short step; ``--remake`` runs them again.
-It needs the ``mnist`` extra.
+The parts are "wide", "deep", "bias", "modes", "leader" and "many", of 4 to 15 minutes each. The
+references in ``mnist.npz`` are runs of the plain sampler at a short step; ``--remake`` runs
+them again. It needs the ``mnist`` extra.
 """
 
 import resource
@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from _harness import report, seconds
 from _mnist import mnist, plain_langevin
+from threadpoolctl import threadpool_limits
 
 import fcgp_sym as fc
 
@@ -23,13 +24,13 @@ STORED = Path(__file__).with_suffix(".npz")
 CASES = {
     "var_a = 0.1": ((1000,), 0.1, 0.01, 1),
     "var_a = 1": ((1000,), 1, 0.1, 1),
-    "two layers": ((500, 500), 0.1, 0.01, 3),
+    "two layers": ((500, 500), 1, 0.1, 3),
 }
 # Chains, steps and step. At var_a = 0.1 a chain keeps its leading units, so one is too few.
 REFERENCES = {
     "var_a = 0.1": (6, 600, 0.3),
     "var_a = 1": (1, 3200, 0.3),
-    "two layers": (8, 900, 0.15),
+    "two layers": (4, 650, 0.25),
 }
 X, y, X_TEST, _ = mnist(1000, 500)
 
@@ -70,15 +71,19 @@ def against(ours: np.ndarray, reference: np.ndarray) -> float:
 
 def plain_call(*names: str) -> None:
     options = {"noise": 0.01, "var_a": 0.1, "steps": 50}
-    plain = 20 * seconds(lambda: list(plain_langevin(X, y, X_TEST, (1000,), **options)), 1)
-    report("1,000 steps of the plain sampler", plain, "s")
+    times = []
+    for threads in (1, None):
+        with threadpool_limits(threads):
+            times.append(seconds(lambda: list(plain_langevin(X, y, X_TEST, (1000,), **options)), 1))
+        report(f"1,000 steps of the plain sampler, threads={threads}", 20 * times[-1], "s")
+    plain = 20 * min(times)
     for name in names:
         (widths, var_a, noise, allowed), reference = CASES[name], np.load(STORED)[name]
         start = time.perf_counter()
         post = fc.solve(network(widths, var_a), X, y, noise=noise)
         mean, std = post.predict(X_TEST, return_std=True)
         taken = time.perf_counter() - start
-        report(f"{name}: fit and predict, over those steps", taken / plain, "x", at_most=allowed)
+        report(f"{name}: fit and predict, over the quicker", taken / plain, "x", at_most=allowed)
         report("  error of the mean", against(mean, reference[0]), "%", at_most=3)
         report("  error of the standard deviation", against(std, reference[1]), "%", at_most=6)
         for quantity, error in post.info["error"].items():
@@ -120,6 +125,12 @@ def modes() -> None:
     two_seeds("mean-field scaling", network((1000,), 1e-3), 1000, noise=1e-4)
 
 
+def leader() -> None:
+    """One unit of the second layer slowly takes over, in the plain sampler too. No reference
+    reaches that state, so this has none."""
+    two_seeds("two layers, var_a = 0.1", network((500, 500), 0.1), 1000, noise=0.01, seconds=300)
+
+
 def many() -> None:
     two_seeds("5,000 digits", network((1000,), 0.1), 5000, noise=0.01, seconds=300)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
@@ -131,6 +142,7 @@ PARTS = {
     "deep": lambda: plain_call("two layers"),
     "bias": bias,
     "modes": modes,
+    "leader": leader,
     "many": many,
 }
 

@@ -24,12 +24,18 @@ from ..._posterior.state import Stateful
 from ..._posterior.task import MSE
 from ..likelihood import Collapsed, Likelihood
 from ..rounded.codes import decoded, encoded, levels_for, quick_normals
+from ..rounded.principal import split
 from ..rounded.target import CODES, EVERY, Rounded
 from ..target import part
 
 COURANT = 1.4  # the step times the frequency of the stiff modes; 2 is the limit of stability
 CAUTION = 3  # a class moves at the speed 1 / sqrt(1 + CAUTION * its mean squared gradient)
 FRICTION = 0.6
+_LEADS, _MEMORY = (
+    6,
+    0.9,
+)  # a unit is slowed from so many times the usual squared gradient, over time
+_FEWEST_WEIGHTS = 16  # in a unit that can be slowed; the gradient of fewer is too noisy
 COOLING = 16  # steps
 _RETREATS = 20
 _ROUNDING, _MANY = 0.01, 2**19  # what rounding may add to f^2, from so many weights on
@@ -53,6 +59,13 @@ class Chain(Stateful):
         self.losses: list[float] = []  # those of the warm-up
         self.steps = self._draws = self._retreats = 0
         self._squares, self._stiffness = np.zeros(target.frame.classes), np.zeros(2)
+        self._loads = {
+            at: np.ones((cut[0], 1, 1), self._type)
+            for at, (name, cut) in enumerate(
+                zip(target.exact.moving.spans, target.frame.cuts, strict=True)
+            )
+            if name not in target.frame.views and cut[1] >= _FEWEST_WEIGHTS
+        }
         self._last: tuple[np.ndarray, np.ndarray] | None = None
         self._coarseness, self._variances = math.nan, np.zeros(())
 
@@ -83,6 +96,24 @@ class Chain(Stateful):
     def _speeds(self) -> np.ndarray:
         return self.target.frame.spread(((1 + CAUTION * self._squares) ** -0.5).astype(self._type))
 
+    def _braked(self, speeds: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The speeds, lowered for the few units on which the loss has lately pulled far harder.
+
+        Above the first layer, one unit can grow until it carries the whole fit, and the common step
+        would shake it apart. A speed that depends on the state weighs such a leader by about the
+        factor that slows it; that is assumed to be small beside what the leader gains in the loss.
+        Rotated tensors are left alone: their leaders are many, and mix better at full speed.
+        """
+        if not self._loads:
+            return speeds
+        cuts, speeds = self.target.frame.cuts, speeds.copy()
+        own, pulls = split(speeds, cuts), split(gradient, cuts)
+        for at, load in self._loads.items():
+            squares = np.sum(pulls[at] ** 2, axis=1, keepdims=True)
+            load += (1 - _MEMORY) * (squares / (squares.mean() or 1) - load)
+            own[at] *= np.sqrt(_LEADS / np.maximum(load, _LEADS))
+        return speeds
+
     def _move(self, gradient: np.ndarray, speeds: np.ndarray, step: float) -> None:
         keep, move = math.exp(-FRICTION * step), step * speeds
         self._last, self.steps = (self._z, gradient), self.steps + 1
@@ -106,7 +137,7 @@ class Chain(Stateful):
         """Give this gradient a share in the speeds and in the step; returns the speeds."""
         squares = self.target.frame.means(gradient**2)
         self._squares = np.maximum((1 - rate) * self._squares + rate * squares, squares / 4)
-        speeds = self._speeds()
+        speeds = self._braked(self._speeds(), gradient)
         if self._last is not None:
             moved, change = self._z - self._last[0], gradient - self._last[1]
             met = np.vdot(speeds * change, speeds * change), abs(np.vdot(change, moved))
@@ -129,10 +160,12 @@ class Chain(Stateful):
         found, speeds = [], self._speeds()
         for _ in range(draws):
             for _ in range(stride * 2**halvings):
-                self._move(self._pull()[1], speeds, self.step / 2**halvings)
+                loss, gradient = self._pull()
+                self._move(gradient, self._braked(speeds, gradient), self.step / 2**halvings)
                 if time.time() > deadline:
                     break
-            found.append(self._watched(*self._rounded(self._coarseness / 2**halvings)))
+            code, z = self._rounded(self._coarseness / 2**halvings)
+            found.append(self._watched(code, z) | {"watch/loss": np.array([loss])})
             if time.time() > deadline:
                 break
         return {key: np.concatenate([one[key] for one in found]) for key in found[0]}

@@ -64,13 +64,19 @@ class Chains:
         return settled
 
     def _settled(self) -> bool:
-        """Whether the loss has changed by less than its noise in the last sixth of the steps."""
+        """Whether the loss was steady over the last third of the steps."""
         done = min(len(chain.losses) for chain in self.chains)
         if done < 2 * COOLING:
             return False
         last = np.array([chain.losses[done - done // 6 * 2 : done] for chain in self.chains])
-        before, now = np.hsplit(last, 2)
-        return bool(abs(now.mean() - before.mean()) <= np.sqrt(now.var(axis=1, ddof=1).mean()))
+        return steady(*np.hsplit(last, 2))
+
+    def aged(self) -> bool:
+        """Whether the loss has moved on since the warm-up, as it does when a unit comes to lead."""
+        steps = self.kept["watch/steps"][0]
+        losses = self.kept["watch/loss"][:, steps == steps.max()]
+        third = losses.shape[1] // 3
+        return third > 1 and not steady(losses[:, :third], losses[:, -third:])
 
     def extend(self, draws: int, stride: int, halvings: int, bar: tqdm, deadline: float) -> None:
         """So many more draws of each chain, as far as the time allows, and at least one in all."""
@@ -84,6 +90,11 @@ class Chains:
             self.kept = {key: np.concatenate([old[key], new[key]], axis=1) for key in new}
             draws -= made
             bar.update(self.steps - bar.n)
+
+
+def steady(before: np.ndarray, now: np.ndarray) -> bool:
+    """Whether the chains' mean loss has changed by less than one chain's loss fluctuates."""
+    return bool(abs(now.mean() - before.mean()) <= np.sqrt(now.var(axis=1, ddof=1).mean()))
 
 
 def some_of(kept: Tensors, draws: np.ndarray) -> Tensors:

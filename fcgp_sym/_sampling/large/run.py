@@ -79,10 +79,10 @@ class _Run:
         self._warmed = chains.warm(bar, (time.monotonic() + deadline) / 2)
         self._warmup = chains.steps // len(chains.chains)
 
-    def _judged(self, kept: Tensors) -> Verdict:
+    def _judged(self, kept: Tensors, moving: bool = False) -> Verdict:
         target = self._chains.target
         centred = target.task.loss == MSE and not target.task.targets.any()
-        return judge(part(kept, "watch"), target.temperature, centred)
+        return judge(part(kept, "watch"), target.temperature, centred, moving)
 
     def _stage(self, draws: int) -> None:
         """The short steps of two stages come together, since a bias takes some steps to go."""
@@ -125,7 +125,9 @@ class _Run:
                 return min(results, key=lambda result: self._rough.excess(result.info))
             lacking, places = self._lacking(verdict), np.arange(count)
             refines = refines and self._halvings < _MOST_HALVINGS
-            if refines and self._too_large(verdict.step, verdict, 1 / SIGMAS):
+            if aged := chains.aged():
+                places = places[count // 2 :]
+            elif refines and self._too_large(verdict.step, verdict, 1 / SIGMAS):
                 self._halvings += 1
                 places = np.flatnonzero(chains.kept["watch/steps"][0] <= 0.5**self._halvings)
             elif self._too_large(verdict.drift, verdict, 1):
@@ -135,7 +137,7 @@ class _Run:
             elif bytes_kept(chains.kept) > _MOST_FILES * _BYTES:
                 places, self._stride = places[::2], 2 * self._stride
             if len(places) < count:
-                dropped = [self._result(chains.kept, settled=False)]
+                dropped = [] if aged else [self._result(chains.kept, settled=False)]
                 chains.kept = some_of(chains.kept, places)
                 draws = max(count - len(places), _FIRST)
             else:
@@ -155,7 +157,8 @@ class _Run:
 
     def _result(self, kept: Tensors, settled: bool) -> Draws:
         chains, some = self._chains, self._thinned(kept)
-        verdict = self._judged(kept)._replace(noise=self._judged(some).noise)
+        noise = self._judged(some, moving=chains.aged()).noise
+        verdict = self._judged(kept)._replace(noise=noise)
         result = draws_of(chains.target, "kinetic", _stored(some))
         info, (count, draws) = result.info, some[CODES].shape
         info |= verdict.info | {"chains": count, "draws": draws, "warmup": self._warmup}
@@ -168,6 +171,8 @@ class _Run:
             # Nothing tells the bias of one step size, or of chains that are still on their way.
             info["error"], info["mixed"] = dict.fromkeys(info["error"], math.inf), False
         info["warnings"] = complaints(info)
+        if chains.aged():
+            info["warnings"].append("Their loss is still changing.")
         info["settled"] = settled or (info["mixed"] and self._rough.excess(info) <= 1)
         if info["mixed"] and not info["settled"]:
             info["warnings"].append(shortfall(info))

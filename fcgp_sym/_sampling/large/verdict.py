@@ -81,15 +81,17 @@ def memory(means: np.ndarray) -> float:
     return float(np.mean(moves[:, 1:] * moves[:, :-1]) / (np.mean(moves**2) or 1))
 
 
-def judge(watched: Tensors, temperature: float, centred: bool) -> Verdict:
+def judge(watched: Tensors, temperature: float, centred: bool, moving: bool = False) -> Verdict:
     """Each chain's series is fitted by a constant, the squared step and the time.
 
     The second term is the bias of the step and of the rounding, which is assumed to go as their
     square. The third is what is left of the warm-up: the gap from the run's mean to its end.
+    Chains whose loss is still ``moving`` have not mixed, however well they agree.
     """
     means, steps = watched["means"].astype(float), watched["steps"][0]
     variances = squares(Given(means, means, watched["variances"]), temperature)
     noise = _mixing(means)
+    noise["mixed"] &= not moving
 
     def between_chains(series: np.ndarray) -> Average:
         return average(series.mean(axis=1, keepdims=True), noise["mixed"])
