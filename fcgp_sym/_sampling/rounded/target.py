@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._base.blocks import LARGE, blocks
 from ..._base.progress import progress
+from ..._base.threads import one_blas_thread
 from ..._codegen.network import Tensors
 from ..._networks.network import Network
 from ..._posterior.task import Task
@@ -26,7 +27,8 @@ class Rounded(Target):
     """A draw is the code of the moving weights, and the readout that is fitted to those.
 
     So a stored draw is a network like any other, and it fits the data. ``single`` says whether it
-    is evaluated in single precision.
+    is evaluated in single precision. Predictions take one BLAS thread: they alternate between
+    NumPy's library and SciPy's, whose idle threads would fight for the processors.
     """
 
     net: Network
@@ -75,6 +77,7 @@ class Rounded(Target):
         each = [self.frame.original(part(one, "draws")) for one in self._each(kept)]
         return {name: np.concatenate([one[name] for one in each], dtype=float) for name in each[0]}
 
+    @one_blas_thread()
     def _at(self, kept: Tensors, points: np.ndarray, kinds: tuple[str, ...]) -> np.ndarray:
         model, points = self.exact.model, self.frame.points(points)
         f = np.empty((len(kept[CODES]), len(points), *self.net.output_shape))
@@ -92,6 +95,7 @@ class Rounded(Target):
     def means(self, kept: Tensors, points: np.ndarray) -> np.ndarray:
         return self._at(kept, points, ("draws", "means"))
 
+    @one_blas_thread()
     def given(self, kept: Tensors, points: np.ndarray) -> Given:
         means, own = self.means(kept, points), self.quick()
         if not isinstance(own, Collapsed):
@@ -100,6 +104,7 @@ class Rounded(Target):
         some = [own.variances(part(one, "draws"), points) for one in self._each(kept, EVERY)]
         return Given(means, means, np.concatenate(some).repeat(EVERY, axis=0)[: len(means)])
 
+    @one_blas_thread()
     def covariance(self, kept: Tensors, points: np.ndarray) -> np.ndarray | float:
         own, points, count = self.quick(), self.frame.points(points), len(kept[CODES])
         shares = (min(EVERY, count - at) / count for at in range(0, count, EVERY))
