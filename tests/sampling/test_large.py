@@ -172,5 +172,6 @@ def test_a_planted_bias_is_measured(by_step, by_time):
     means = truth + shifts[:, None] * direction + 0.3 * rng.normal(size=(4, len(steps), 128))
     verdict = judge({"means": means, "variances": 0 * means, "steps": steps[None]}, 1, False)
     assert verdict.step["mean"].size == pytest.approx(by_step * np.mean(steps**2), abs=0.02)
+    assert verdict.step["mean"].exceeds(0.01) == bool(by_step)
     assert verdict.drift["mean"].size == pytest.approx(by_time, abs=0.02)
     assert verdict.noise["error"]["mean"] == pytest.approx(2 * 0.3 / 640**0.5, rel=0.15)

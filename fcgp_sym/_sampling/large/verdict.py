@@ -14,7 +14,7 @@ from ..diagnostics import RHAT, Average, average, relative_errors, squares
 from ..target import Given
 
 _ESS = 50
-_CLEAR = 3  # standard errors, past which a bias is no accident
+_CLEAR = 2  # standard errors, past which a bias is no accident
 
 
 class Bias(NamedTuple):
@@ -54,11 +54,15 @@ class Verdict(NamedTuple):
 
 
 def _shared(shifts: np.ndarray, size: np.ndarray) -> Bias:
-    """The chains' noises are independent, so they drop out of the product of two chains' shifts."""
-    flat = shifts.reshape(len(shifts), -1)
-    pairs = (flat @ flat.T)[np.triu_indices(len(flat), 1)] / (np.vdot(size, size) or 1)
-    error = pairs.std(ddof=1) / math.sqrt(len(pairs))
-    return Bias(float(pairs.mean()), float(error))
+    """The chains' noises are independent, so they drop out of the product of two chains' shifts.
+
+    The error is the jackknife's, from leaving out one chain at a time.
+    """
+    count, flat = len(shifts), shifts.reshape(len(shifts), -1)
+    products = flat @ flat.T / (np.vdot(size, size) or 1)
+    own = products.sum(axis=1) - products.diagonal()  # each chain's, with all the others
+    without = (own.sum() - 2 * own) / ((count - 1) * (count - 2))
+    return Bias(float(own.mean() / (count - 1)), float(without.std() * math.sqrt(count - 1)))
 
 
 def _mixing(means: np.ndarray) -> dict:
