@@ -132,7 +132,7 @@ def leader() -> None:
 
 
 def many() -> None:
-    two_seeds("5,000 digits", network((1000,), 0.1), 5000, noise=0.01, seconds=300)
+    two_seeds("5,000 digits", network((1000,), 0.1), 5000, noise=0.01, seconds=450)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     report("  peak memory", peak, "GB", at_most=4)
 

@@ -85,9 +85,14 @@ class _Run:
         return judge(part(kept, "watch"), target.temperature, centred, moving)
 
     def _stage(self, draws: int) -> None:
-        """The short steps of two stages come together, since a bias takes some steps to go."""
+        """The short steps of two stages come together, since a bias takes some steps to go.
+
+        They also come first if all were dropped, so that the clock does not leave a run without.
+        """
+        steps = self._chains.kept.get("watch/steps")
+        none_short = steps is not None and steps.min() == 0.5**self._halvings
         parts = [(draws - draws // 6, self._halvings), (draws // 6, self._halvings + 1)]
-        for count, halvings in parts[:: -1 if self._stages % 2 else 1]:
+        for count, halvings in parts[:: -1 if self._stages % 2 or none_short else 1]:
             self._chains.extend(count, self._stride, halvings, self._bar, self._deadline)
         self._stages += 1
         if _FIRST <= draws <= len(self._chains):
@@ -167,8 +172,8 @@ class _Run:
         info["step_size"] = longest * float(np.mean([chain.step for chain in chains.chains]))
         if not settled:
             info["out_of_time"] = True
-        if kept["watch/steps"].min() == longest or not (self._warmed or info["mixed"]):
-            # Nothing tells the bias of one step size, or of chains that are still on their way.
+        if kept["watch/steps"].min() == longest or not (self._warmed or self._stages > 1):
+            # Nothing tells the bias of one step size, or the drift of chains that just set out.
             info["error"], info["mixed"] = dict.fromkeys(info["error"], math.inf), False
         info["warnings"] = complaints(info)
         if chains.aged():
