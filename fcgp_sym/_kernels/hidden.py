@@ -12,10 +12,8 @@ from .._formulas.activations import z
 from .._formulas.formula import Formula
 from .._formulas.structure.layer import renamed
 
-_WORK, _DRAWS = (
-    2 * 10**8,
-    (64, 2**14),
-)  # numbers handled for one mean, and its fewest and most draws
+_WORK = 2 * 10**8  # numbers handled for one mean
+_DRAWS = 64, 2**14  # its fewest and most draws
 
 
 def hidden_layer(net: Formula, layer: object) -> int:

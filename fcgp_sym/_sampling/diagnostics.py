@@ -12,7 +12,7 @@ from .mixing import effective_size, halves, ranked
 from .target import Given
 
 SIGMAS = 2  # an error in info["error"] is this many standard errors: it holds 19 times in 20
-RHAT, _ESS, _DIVERGENT, _STEP_BIAS = 1.05, 50, 0.01, 0.15
+RHAT, LEAST_ESS, _DIVERGENT, _STEP_BIAS = 1.05, 50, 0.01, 0.15
 _PARTS = 16  # the fewest averages whose scatter gives an error
 _FEWEST_DRAWS, _FEWEST_RANKED = 4, 256  # of each chain
 MOST_RANKED = 2**13  # a longer run is thinned for R-hat, which makes its ESS a lower bound
@@ -98,7 +98,7 @@ def diagnose(watched: Tensors, temperature: float, centred: bool) -> dict:
     elif scaled.size:
         rhat, ess = ranked(scaled)
         info = {"rhat": float(rhat.max()), "ess": float(ess.min())}
-    mixed = info["mixed"] = info["rhat"] <= RHAT and info["ess"] >= _ESS
+    mixed = info["mixed"] = info["rhat"] <= RHAT and info["ess"] >= LEAST_ESS
 
     given = Given(*(watched[name][:, :, new] for name in Given._fields))
     mean, variance = average(given.means, mixed), average(squares(given, temperature), mixed)
@@ -117,7 +117,7 @@ def complaints(info: dict) -> list[str]:
     if not info["mixed"]:
         found.append(
             f"The chains have not mixed: R-hat is {info['rhat']:.3f} (at most {RHAT} is wanted) "
-            f"and the effective sample size {info['ess']:.0f} (at least {_ESS}). Raise "
+            f"and the effective sample size {info['ess']:.0f} (at least {LEAST_ESS}). Raise "
             f"{'seconds' if 'out_of_time' in info else 'draws, thin or warmup'}, scale X and y to "
             "the prior, or try another method."
         )

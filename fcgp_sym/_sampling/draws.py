@@ -28,7 +28,7 @@ from .diagnostics import SIGMAS, average, squares, standard_error
 from .hidden import WHOLE, HiddenTotal
 from .likelihood import MAP, Likelihood
 from .rounded.target import CODES, Rounded
-from .target import Given, Target, part
+from .target import Given, Target, part, without
 
 EVIDENCE_ERROR = 0.1 / 4  # the standard error that an annealing aims for
 _LADDERS = 16
@@ -242,7 +242,7 @@ class Draws(Posterior):
 
     @property
     def _flat(self) -> Tensors:
-        own = {key: a for key, a in self._kept.items() if not key.startswith("hidden/")}
+        own = without(self._kept, "hidden")
         return {key: array.reshape(-1, *array.shape[2:]) for key, array in own.items()}
 
     def _points(self, X: ArrayLike) -> np.ndarray:

@@ -20,7 +20,7 @@ from .._posterior.softmax import probabilities
 from .hidden import HiddenTotal, SomeDraws
 from .likelihood import MAP, Likelihood
 from .sampler import Sampler
-from .target import Target, part
+from .target import Target, part, without
 
 _PIECE = 5e7  # numbers handled in one piece of work: a fraction of a second
 WATCHED, STAND_INS = 8, 32  # training points whose outputs are watched, and new ones
@@ -97,7 +97,7 @@ class Group:
         watched = part(kept, "watch") | {"squares": np.transpose([np.vecdot(w, w) for w in flat])}
         if not np.isfinite(watched["squares"]).all():
             raise ConvergenceError("The weights overflowed; rescale X and y to order one.")
-        kept = {key: array for key, array in kept.items() if not key.startswith("watch/")}
+        kept = without(kept, "watch")
         if self._as_map:
             kept = self._maps(kept)
         if "means" not in watched:

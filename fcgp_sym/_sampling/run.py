@@ -23,7 +23,7 @@ from .hamiltonian import Hamiltonian, Tempered
 from .langevin import Langevin
 from .likelihood import Likelihood, likelihood
 from .sampler import OVERHEAD, Sampler
-from .target import Target, part
+from .target import Target, part, without
 
 SAMPLERS = ("gibbs", "nuts", "kinetic", "langevin")
 FEWEST_CHAINS, _MOST_TOGETHER = 4, 32
@@ -198,7 +198,7 @@ class Run:
         """The draws so far, with their diagnostics. No warning is issued."""
         target, draws = self.target, min(self._lengths())
         kept = self._gathered(draws)
-        found = {key: array for key, array in kept.items() if not key.startswith("watch/")}
+        found = without(kept, "watch")
         hidden = [group.totals(draws) for group in self._groups]
         for name in hidden[0]:
             found[f"hidden/{name}"] = _stacked(name, [own[name] for own in hidden])

@@ -112,3 +112,8 @@ def part(kept: Tensors, kind: str) -> Tensors:
     """The arrays of one kind, such as "draws", by the tensors' names."""
     prefix = f"{kind}/"
     return {key.removeprefix(prefix): kept[key] for key in kept if key.startswith(prefix)}
+
+
+def without(kept: Tensors, kind: str) -> Tensors:
+    """All the other arrays, under their own keys."""
+    return {key: array for key, array in kept.items() if not key.startswith(f"{kind}/")}

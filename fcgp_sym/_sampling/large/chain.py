@@ -31,10 +31,8 @@ from ..target import part
 COURANT = 1.4  # the step times the frequency of the stiff modes; 2 is the limit of stability
 CAUTION = 3  # a class moves at the speed 1 / sqrt(1 + CAUTION * its mean squared gradient)
 FRICTION = 0.6
-_LEADS, _MEMORY = (
-    6,
-    0.9,
-)  # a unit is slowed from so many times the usual squared gradient, over time
+_LEADS = 6  # a unit is slowed from so many times the usual squared gradient
+_MEMORY = 0.9  # of that gradient's running mean
 _FEWEST_WEIGHTS = 16  # in a unit that can be slowed; the gradient of fewer is too noisy
 COOLING = 16  # steps
 _RETREATS = 20

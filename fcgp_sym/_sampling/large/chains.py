@@ -28,7 +28,8 @@ class Chains:
         )[0]
         seeds = np.random.SeedSequence([target.task.seed, 3]).spawn(count)
         self.target, self._executor = target, executor
-        self.chains = [Chain(target, frame.points(points), seed, step) for seed in seeds]
+        probes = frame.points(points)
+        self.chains = [Chain(target, probes, seed, step) for seed in seeds]
         self._piece = max(int(_PIECE / target.work), _FEWEST_STEPS)
         self.kept: Tensors = {}
 

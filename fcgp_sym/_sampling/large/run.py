@@ -17,7 +17,7 @@ from ..draws import Draws, draws_of
 from ..enough import Aim, shortfall
 from ..likelihood import Likelihood
 from ..rounded.target import CODES, Rounded, bytes_kept
-from ..target import Target, part
+from ..target import Target, part, without
 from .chains import Chains, some_of
 from .verdict import Bias, Verdict, judge, memory
 
@@ -25,11 +25,8 @@ from .verdict import Bias, Verdict, judge, memory
 _LARGE = 2**37  # the number of weights times the work of a gradient
 ROUGH = Aim(mean=0.06, std=0.08, probability=0.025)  # what a run settles for, once it has spent:
 _WORK, _BYTES = 4e10, 40e6  # so many numbers handled, or so much room for its draws
-_CHAINS, _FIRST, _FEWEST = (
-    4,
-    18,
-    6,
-)  # the fewest; and the draws of each, in the first stage and in any
+_CHAINS = 4  # the fewest
+_FIRST, _FEWEST = 18, 6  # draws of each chain, in the first stage and in any
 _DEAR = 2**27  # numbers handled in one gradient
 _STRIDES, _MEMORY = (4, 96), 0.3  # steps from one draw to the next, and their correlation
 _MOST_HALVINGS, _MOST_FILES = 4, 10
@@ -106,7 +103,8 @@ class _Run:
         if not noise["mixed"]:
             return 2
         spent = max(
-            chains.steps * chains.target.work / _WORK, bytes_kept(_stored(chains.kept)) / _BYTES
+            chains.steps * chains.target.work / _WORK,
+            bytes_kept(without(chains.kept, "watch")) / _BYTES,
         )
         return max(self._rough.excess(noise) ** 2, min(self._aim.excess(noise) ** 2, 1 / spent))
 
@@ -152,7 +150,7 @@ class _Run:
         """As few draws as fit in the room for them, or as many more as the errors need."""
         count = kept[CODES].shape[1]
         allowed = max(1, 1.1 * self._rough.excess(self._judged(kept).noise))
-        fewer = max(int(count * _BYTES / bytes_kept(_stored(kept))), _FEWEST)
+        fewer = max(int(count * _BYTES / bytes_kept(without(kept, "watch"))), _FEWEST)
         while fewer < count:
             some = some_of(kept, np.linspace(0, count - 1, fewer).round().astype(int))
             if self._rough.excess(self._judged(some).noise) <= allowed:
@@ -164,7 +162,7 @@ class _Run:
         chains, some = self._chains, self._thinned(kept)
         noise = self._judged(some, moving=chains.aged()).noise
         verdict = self._judged(kept)._replace(noise=noise)
-        result = draws_of(chains.target, "kinetic", _stored(some))
+        result = draws_of(chains.target, "kinetic", without(some, "watch"))
         info, (count, draws) = result.info, some[CODES].shape
         info |= verdict.info | {"chains": count, "draws": draws, "warmup": self._warmup}
         info["seed"], info["gradients"] = chains.target.task.seed, chains.steps
@@ -182,7 +180,3 @@ class _Run:
         if info["mixed"] and not info["settled"]:
             info["warnings"].append(shortfall(info))
         return result
-
-
-def _stored(kept: Tensors) -> Tensors:
-    return {key: array for key, array in kept.items() if not key.startswith("watch/")}

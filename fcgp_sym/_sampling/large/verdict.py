@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._codegen.network import Tensors
-from ..diagnostics import RHAT, Average, average, relative_errors, squares
+from ..diagnostics import LEAST_ESS, RHAT, Average, average, relative_errors, squares
 from ..target import Given
 
-_ESS = 50
 _CLEAR = 2  # standard errors, past which a bias is no accident
 
 
@@ -76,7 +75,7 @@ def _mixing(means: np.ndarray) -> dict:
     if not total > 1e-12 * np.mean(means**2):  # f does not depend on the weights that move
         return {"rhat": 1.0, "ess": float(len(halves) * half), "mixed": True}
     rhat, ess = math.sqrt(total / within), float(len(halves) * total / between)
-    return {"rhat": rhat, "ess": ess, "mixed": rhat <= RHAT and ess >= _ESS}
+    return {"rhat": rhat, "ess": ess, "mixed": rhat <= RHAT and ess >= LEAST_ESS}
 
 
 def memory(means: np.ndarray) -> float:
