@@ -44,25 +44,61 @@ def learning_curve(
 ) -> Curve:
     """The errors of a network against the number of training points, averaged over data sets.
 
+    - ``net``: the network, with numbers for all its sizes.
     - ``data``: a ``Teacher``, or its bare link or network. Or a pair ``(X, y)``, of which random
       subsets are trained on; the test error is then that on the points left out.
-    - ``n``: the numbers of points, in any order.
+    - ``n``: the numbers of points, in any order. A simulation interpolates between whole numbers.
     - ``noise``: the likelihood's variance, as in ``solve``. The teacher has the labels' own.
     - ``estimate``: "mean" is the posterior mean of the output. "minimum" is the output at the
       minimum of ``sum of loss / noise`` plus the prior's energy, as weight decay gives it.
-    - ``loss``: "mse", or "cross-entropy", for which a teacher's label is the sign of its output.
-    - ``method``: "auto" gives a theory where that is exact or confirmed to 5%, and else the
-      simulation; ``info["why"]`` says which. The others are "replica", "ek", "kernel" and
-      "simulation".
-    - ``seed``, ``executor``: for the runs of the real network.
-    - ``options``: the method's own. "auto" takes ``seconds`` (120). "simulation" goes on to a
-      relative ``error`` (0.04) within ``seconds``, or makes a fixed number of ``runs``.
+    - ``loss``: "mse" or "cross-entropy". With the second, one output is a logit and several go
+      through a softmax, and a teacher's label is the sign of its link plus its noise.
+    - ``method``: "auto" gives a theory where runs of the real network confirm it to 5%, and else
+      the simulation; ``info["why"]`` says which. The others are "replica", "kernel", "ek" and
+      "simulation". Only "kernel" takes orthogonal weights.
+    - ``seed``: for all that is drawn. It fixes the result, unless the time runs out.
+    - ``executor``: a ``concurrent.futures.Executor`` for the runs of the real network.
+    - ``options``: the method's own, as below. "ek" has none.
+
+    For "auto":
+
+    - ``seconds`` (120): when they are spent, it returns the best that it has and warns. It raises
+      if it has neither a theory nor one run at each n.
+
+    For "simulation":
+
+    - ``error`` (0.04): each n gets runs until its relative error is this small. That error is two
+      standard errors, and more after few runs. For this aim, a training error counts as at least a
+      tenth of the test error, or half of it with cross-entropy.
+    - ``seconds`` (120): the runs end then, with a warning if they are still over 5% off, or over an
+      ``error`` that was passed.
+    - ``runs``: a fixed number of runs at each n, in place of those two.
+
+    For "replica", on a few filters:
+
+    - ``rtol``: the aim for the test error's relative error. By default it is 0.002, and rises to
+      0.02 where the averages are costly, past three fields, or where replica symmetry breaks.
+    - ``max_nodes`` (1e8): the most nodes of quadrature in one step of the iteration.
+    - ``draws`` (32): the teachers to average over, if a network's prior gives them readouts or
+      biases.
+    - ``seconds`` (900): work that needs longer is refused, or given up once that shows.
+
+    For "kernel":
+
+    - ``kind`` ("nngp"): "ntk" takes the tangent kernel in place of the prior's covariance.
+    - ``points``: take the spectrum from pools of this many points. By default a pool has 2,000, or
+      twice the largest n if that is more, and a data set of up to 4,000 is taken whole. Pools of
+      over 6,000 points need this option. They are drawn until the standard error is 2%.
+    - ``seconds`` (120): after this time no further pool is begun, once there are two. A pool that
+      would outlast it is refused.
+
+    Returns a ``Curve``, which lists what each method adds to its ``info``.
 
     >>> z = sp.Symbol("z")
-    >>> net = fc.DeepLinearFCN(20, (4,))
-    >>> curve = fc.learning_curve(net, fc.Teacher(z, noise=0.1), n=[10, 40], noise=0.1)
-    >>> curve.test.round(1)
-    array([0.6, 0.1])
+    >>> net, teacher = fc.FCN(30, 1000, activation="relu"), fc.Teacher(z, noise=0.1)
+    >>> curve = fc.learning_curve(net, teacher, n=[30, 300], noise=0.1, method="kernel")
+    >>> curve.test.round(2)
+    array([0.45, 0.02])
     """
     source, _ = checked_data(net, data, loss)
     sizes = checked_axis("n", n, least=1)
@@ -103,22 +139,56 @@ def training_curve(
 ) -> Curve:
     """The errors and overlaps of a network against the steps of gradient descent or SGD.
 
-    - ``data``: a ``Teacher``, or its bare link or network. It gives one fixed set of ``n`` points,
-      or without ``n`` a fresh ``batch`` (1) for each step. Or a pair ``(X, y)`` to train on.
+    - ``net``: the network, with numbers for all its sizes.
+    - ``data``: a ``Teacher``, or its bare link or network. Or a pair ``(X, y)`` to train on.
+    - ``rate``, ``momentum``, ``weight_decay``, ``loss``: as in ``train``.
     - ``steps``: after how many to measure, in any order. A fraction is rounded.
+    - ``n``: for a teacher, the size of one fixed training set. Without it, each step takes fresh
+      points, and ``curve.train`` is the error against their noisy labels.
+    - ``start``: an array for each tensor. Without it, the curve is an average over the prior.
     - ``test``: for a pair ``(X, y)``, the pair to test on. Without it, ``curve.test`` is None.
-    - ``rate``, ``start``, ``batch``, ``momentum``, ``weight_decay``, ``loss``: as in ``train``.
-      Without ``start``, the curve is an average over the prior.
+    - ``batch``: the points in each step. By default that is all of a fixed set, or one fresh point.
     - ``method``: "auto" gives a theory where that is exact or confirmed to 5%, and else the
       simulation; ``info["why"]`` says which. The others are "online", "dmft", "tangent" and
       "simulation".
-    - ``seed``, ``executor``, ``options``: as in ``learning_curve``.
+    - ``seed``, ``executor``: as in ``learning_curve``.
+    - ``options``: the method's own. Those of "auto" (``seconds``) and of "simulation" (``error``,
+      ``seconds``, ``runs``) are as in ``learning_curve``. A run that cannot end in time is given up
+      after its first second.
+
+    A theory averages over draws of what is not given, such as the start or a teacher's weights. By
+    default they go on to a standard error of 2%, wherever the curve is above 1e-4 of its highest
+    value, and the result warns if the time is too short.
+
+    For "online":
+
+    - ``draws``: their number. By default there are up to 4,096, within half of ``seconds``.
+    - ``points`` (16,384): the size of the quasi-Monte Carlo rule, for the means that need one.
+    - ``seconds`` (300): the solver gives up after this time.
+
+    For "dmft":
+
+    - ``runs`` (8): independent solutions, each from its own draw. More are added unless ``paths``
+      is given.
+    - ``paths``: the sampled paths in a run. By default they grow from 16,384, until the error is
+      0.5% or the work is a tenth of ``seconds``.
+    - ``seconds`` (300): longer work is refused. It is counted and not timed, so a seed gives one
+      result.
+
+    For "tangent":
+
+    - ``draws``: their number.
+    - ``test_points`` (1,000): those that a teacher gives to each draw.
+    - ``seconds`` (120): after this time no further draw is begun. One that would outlast it is
+      refused.
+
+    Returns a ``Curve``, which lists what each method adds to its ``info``.
 
     >>> z = sp.Symbol("z")
-    >>> net = fc.FCN(20, 4, activation="tanh")
-    >>> curve = fc.training_curve(net, sp.tanh(z), rate=0.02, steps=[0, 100])
-    >>> bool(curve.test[1] < curve.test[0] / 3)
-    True
+    >>> net, start = fc.FCN(100, 1, activation="linear"), {"w": np.zeros((1, 100)), "a": [1]}
+    >>> options = {"rate": {"w": 0.01}, "start": start, "method": "online"}
+    >>> fc.training_curve(net, z, steps=[0, 100, 200], **options).test.round(2)
+    array([1.  , 0.37, 0.14])
     """
     source, held_out = checked_data(net, data, loss, test)
     rule = Rule.checked(net, rate, momentum, weight_decay, loss)

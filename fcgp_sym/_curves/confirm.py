@@ -1,4 +1,7 @@
-"""A theory's curve, held against runs of the real network."""
+"""A theory's curve, held against runs of the real network.
+
+The theory is confirmed if its gap to the runs, plus their error, is within the aim.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple

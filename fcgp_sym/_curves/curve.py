@@ -21,15 +21,49 @@ class Curve:
     """Errors against the number of points ``n``, or against the ``steps``; the other is None.
 
     ``test`` is the mean square distance to the labels without their noise, and ``train`` that to
-    the training labels. With cross-entropy, both are shares of wrong classes. Each array in
-    ``overlaps`` has the curve's axis first. It prints as a table.
+    the training labels. With cross-entropy, both are shares of wrong classes. The arrays are in the
+    order that was asked for. A curve prints as a table, and ``fc.save`` writes it.
 
-    - ``info["method"]`` names the method, and ``info["warnings"]`` lists what is in doubt.
-    - ``info["error"]`` has the relative errors of ``"test"`` and ``"train"`` at each point. For a
-      named theory that is its gap to the real network, which is simulated when it is first read.
-    - ``info["standard_error"]`` has a simulation's absolute ones, and those of its overlaps.
-      ``info["runs"]`` counts its runs.
-    - ``info["simulation"]`` is the curve that a theory was held against, once there is one.
+    ``overlaps`` has arrays with the curve's axis first. These are for K filters and a teacher with
+    k directions or filters. Filters are numbered by their tensors' names, and then in C order.
+
+    - Along training, ``"M"`` (K, k) is between the filters and the teacher's directions, and
+      ``"Q"`` (K, K) among the filters.
+    - In a learning curve, ``"m"`` and ``"q"`` are the same for the mean filters. ``"V"`` (K, K) is
+      the posterior's covariance of the fields, or for the minimum their response.
+    - Readouts and biases stand under their tensors' names.
+    - A simulation's are plain averages. So ``"m"`` is zero where the formula is even in a filter,
+      and units that can be exchanged share their overlaps.
+    - Those of "ek" are the ``overlaps`` of an ``ek.Solution``.
+
+    Each ``info`` has:
+
+    - ``"method"``, and in ``"warnings"`` a list of what is in doubt.
+    - ``"error"``: the relative errors of ``"test"`` and ``"train"`` at each point. For a named
+      theory that is its gap to the real network, which is simulated when it is first read. With
+      orthogonal weights a learning curve has no simulation, and the error is infinite.
+
+    The methods add:
+
+    - "simulation": ``"standard_error"``, which is absolute and covers the overlaps, and ``"runs"``.
+    - "auto": ``"why"``, and in ``"notes"`` the doubts of a theory that was confirmed anyway.
+    - A theory that is not exact: ``"numerical_error"``, the relative errors of its own numerics and
+      draws; and ``"simulation"``, the curve that it was held against, once there is one.
+    - "ek": ``"gp"``, the test error of the Gaussian process. Its ``"numerical_error"`` is the whole
+      estimate of ``ek.solve``.
+    - "kernel": ``"modes"``, with the ``"eigenvalues"``, the target's ``"powers"`` in them, and the
+      shares ``"learned"`` at each n. Spherical harmonics also have ``"degrees"`` and
+      ``"multiplicities"``, and their last mode holds what cannot be learned.
+    - "replica", on a few filters: the test errors ``"ignorant"`` and ``"informed"`` from its two
+      starts, and ``"hard"`` where the equilibrium is better than the first. ``"free_energy"`` is
+      for each entry of a filter, up to a constant. ``"replicon"`` is the growth factor of a
+      difference between replicas. It is infinite where the minimum's fields jump, and past three
+      fields it is rough and tends to be too high. It is given as 0 for the posterior on a teacher
+      from the network's own prior and noise, where the symmetry is proven (Barbier et al., arXiv
+      1708.03395).
+    - "tangent": ``"best_step"`` and ``"best_test"``, at the lowest test error up to the last step
+      asked; a mean over draws looks at four steps to an octave. ``"headroom"`` is the factor on all
+      rates at which the steps would diverge.
     """
 
     test: np.ndarray

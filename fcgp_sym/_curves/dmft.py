@@ -2,6 +2,7 @@
 
 One coordinate's process is linear, so its overlaps follow exactly. Only the training point's
 process is sampled, on many paths. ``GaussianMatrix`` holds the memory terms and the noises of both.
+It finds them by regression, so they also hold where the gradient jumps, as for ReLU.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,10 @@
-"""The learning curve of regression with the network's kernel, from that kernel's spectrum."""
+"""The learning curve of regression with the network's kernel, from that kernel's spectrum.
+
+On a teacher, a network that reads its input through filters has spherical harmonics times functions
+of the radius as its modes, at the true dimension and for any n. That needs windows that neither
+overlap nor interact, and a link of up to five directions. Any other spectrum is that of the kernel
+on pools of points. A network as the teacher gives the mean over all its draws.
+"""
 
 import math
 from collections.abc import Callable

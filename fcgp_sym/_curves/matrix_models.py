@@ -1,4 +1,10 @@
-"""The replica curves of the linear CNN and the quadratic FCN, on a teacher from their own prior."""
+"""The replica curves of the linear CNN and the quadratic FCN, on a teacher from their own prior.
+
+Each is linear in a matrix of its weights. The points act as one noisy look at the teacher's matrix,
+and the pencil engine gives that look's spectrum (Erba et al., arXiv 2410.18858; Maillard et al.,
+arXiv 2408.03733). Without noise, the error vanishes once the points outnumber the matrix's degrees
+of freedom.
+"""
 
 import math
 

@@ -1,4 +1,8 @@
-"""The equations of ``derive.sgd_equations``, followed from one start."""
+"""The equations of ``derive.sgd_equations``, followed from one start.
+
+A batch of one follows them as a flow in time. A larger batch allows long steps, so its first ones
+are taken one by one.
+"""
 
 import math
 import time

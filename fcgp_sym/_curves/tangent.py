@@ -1,7 +1,8 @@
 """Gradient descent on the network linearised at its start, at any step.
 
 In units of the root of its rate, each weight has the rate one. The loss is then a fixed quadratic
-form, and each eigenvector of its Hessian moves by itself.
+form, and each eigenvector of its Hessian moves by itself. A draw costs one gradient a point and one
+eigendecomposition, whose size is the points times the outputs, or the weights if they are fewer.
 """
 
 import math

@@ -48,10 +48,11 @@ def _link(given: ActivationLike) -> sp.Expr:
 class Teacher:
     """Standard normal inputs, with labels from a link or from a network.
 
-    - ``rule``: a link, as a SymPy expression. Its symbols, in the order of their names, stand for
-      ``x[0], x[1], ...``. For a network with windows they are the first entries of each window, and
-      the target is the sum of the link over the windows, divided by the root of their number. A
-      ``Network`` in its place gives a draw from that network's prior.
+    - ``rule``: a link, as a SymPy expression or an activation's name. Its symbols, in the order of
+      their names, stand for ``x[0], x[1], ...``. For a network with windows they are the first
+      entries of each window, and the target is the sum of the link over the windows, divided by the
+      root of their number. A ``Network`` in its place gives a draw from that network's prior, and
+      each data set has a new draw.
     - ``noise``: the variance of the Gaussian noise on the training labels.
 
     >>> z1, z2 = sp.symbols("z1 z2")
@@ -98,7 +99,17 @@ class Teacher:
     def draw(
         self, net: Network, n: int, *, n_test: int = 1000, seed: int | np.random.Generator = 0
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """``X, y, X_test, y_test`` for this network. Only the training labels have noise."""
+        """``X, y, X_test, y_test`` for a network. Only the training labels have noise.
+
+        - ``net``: it gives the points their shape, and the link its windows.
+        - ``n``, ``n_test``: the numbers of training and of test points.
+        - ``seed``: an integer or a NumPy generator.
+
+        >>> net = fc.FCN(5, 8, activation="relu")
+        >>> X, y, X_test, y_test = fc.Teacher("tanh").draw(net, 20)
+        >>> X.shape, np.allclose(y, np.tanh(X[:, 0]))
+        ((20, 5), True)
+        """
         rng = np.random.default_rng(seed)
         target = self.target(net, rng)
         X, X_test = (rng.standard_normal((count, *net.input_shape)) for count in (n, n_test))

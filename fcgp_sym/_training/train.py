@@ -18,11 +18,11 @@ from .descent import Descent, Rule
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trained:
-    """What ``fc.train`` returns.
+    """A network with the weights that ``fc.train`` gave it.
 
     ``weights`` has an array for each tensor of ``net``. ``losses`` has the mean loss on each step's
     batch, just before that step. With cross-entropy, ``classes`` has the labels in the order of the
-    outputs.
+    outputs. ``fc.save`` writes it.
     """
 
     net: Network
@@ -79,14 +79,22 @@ def train(
     As in ``torch.optim.SGD``, a step is ``v = momentum * v + gradient + weight_decay * w`` and then
     ``w -= rate * v``.
 
+    - ``net``: the network, with numbers for all its sizes.
+    - ``X``, ``y``: the training points and their targets, as in ``solve``.
     - ``rate``: one number, or a dict by tensor. A tensor that it leaves out stays fixed.
-    - ``batch``: the points in each step; by default all. Each epoch is shuffled anew.
+    - ``steps``: how many to take. With 0, the result holds the start.
+    - ``batch``: the points in each step; by default all. Each epoch is shuffled anew, and a batch
+      may reach into the next.
+    - ``momentum``: at least 0, and below 1.
+    - ``weight_decay``: the same for all tensors that train, whatever their prior's variance.
     - ``loss``: "mse" is the mean of ``(f - y)^2 / 2`` over points and outputs. "cross-entropy"
       reads ``y`` as class labels; a single output is the second class's logit.
-    - ``start``: an array for each tensor. Without it the weights are drawn from the prior.
+    - ``start``: an array for each tensor, used as it is. Without it the weights are drawn from the
+      prior. Orthogonal weights then start orthogonal, but the steps do not keep them so.
     - ``seed``: for that draw, and for the batches.
 
-    Raises ``ConvergenceError`` if training diverges.
+    Returns a ``Trained``. Raises ``ConvergenceError`` if the loss overflows, or grows to 1e8 times
+    its first scale.
 
     >>> net = fc.FCN(2, 16, activation="tanh")
     >>> run = fc.train(net, [[1, 0], [0, 1]], [1, -1], rate=0.1, steps=200)

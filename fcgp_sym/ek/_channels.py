@@ -46,7 +46,11 @@ def label_noise(student: Student, finite_n: bool) -> float:
 
 
 def left_out(kernel: LearnedKernel, n: float, B: float, at_n: Averages) -> float:
-    """The test error's relative error at finite n: the sum of the sizes of what is left out."""
+    """The test error's relative error at finite n: the sum of the sizes of what is left out.
+
+    Those are the next term in 1/C, the term in the fitted modes over the points, and the next term
+    in 1/n, which is that of an inverse Wishart matrix.
+    """
     scatter = at_n.mse + label_noise(kernel.found.student, True)
     # The term in modes over points is that of Gaussian features. These are not, so it counts whole.
     features = at_n.modes / n * (scatter / at_n.mse if at_n.mse else 1)

@@ -1,5 +1,8 @@
 """The large-data saddle point of any sum over channels.
 
+The source minimises a convex functional, in which a channel enters through its order parameters:
+its filters' overlaps with the teacher, their Gram matrix across it, and its other weights.
+
 The source is solved on a cloud of nodes, and the solution then says what is wrong with them: a peak
 that they miss, modes or a rule that are too coarse, or too few nodes. Each is mended in turn, until
 there is nothing left or the work reaches its limit. What is left counts as an error.

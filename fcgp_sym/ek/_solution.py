@@ -38,11 +38,14 @@ class Solution:
     The other fields are None unless their equations print them:
 
     - ``source``: for a channel of degree two, the source's coefficients ``mu``, by name.
-    - ``q_train``, ``q_test``: the factors of Eq. 16. For a teacher with several channels, its
-      alphas and Q have one more axis, and ``info["error"]`` has all three by name.
+    - ``q_train``, ``q_test``: the factors of Eq. 16. Its ``info["error"]`` also has the alphas and
+      Q by name. These are gaps to the finer theory in the derivation's ``fluctuations``, and 1
+      where that has no root. An alpha's error warns only if it is also over 1% of the target. With
+      the default q, ``mse`` is the finer theory's own. For a teacher with several channels, the
+      alphas and Q have one more axis.
     - ``alpha``, ``beta``: a sum of squares has the discrepancy ``alpha g + beta var_w |x|^2``.
     - ``scale``, ``scale_across``: the data multiply a linear network's kernel by these, in the
-      teacher's combination of the windows and in the others.
+      teacher's combination of the windows and in the others. They print as ``c`` and ``c_across``.
     """
 
     n: Any

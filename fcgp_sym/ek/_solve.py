@@ -45,32 +45,41 @@ def solve(
     q: Any = "exact",
     dps: int | None = None,
 ) -> Solution:
-    """Solve ``derive.ek_equations`` on the physical branch, for n Gaussian inputs.
+    """Solve ``derive.ek_equations``: a wide network's errors and overlaps on n Gaussian points.
 
     - ``net``: a sum over channels with up to three filters each, or a linear network of any depth.
-      ``print(net.layers)`` says whether it is one.
+      ``print(net.layers)`` says whether it is one. With skips or biases, each tensor of a linear
+      network may stand in one layer only. A linear CNN that is one flat sum can be read with either
+      tensor as its filters, which changes Q; ``Network(..., hidden=w)`` chooses.
     - ``n``: the number of points, or an array of them for a learning curve.
-    - ``noise``: the variance that the likelihood assumes. It may be zero with the default q.
+    - ``noise``: the variance that the likelihood assumes. It may be zero with the default q, while
+      there are fewer points than modes. Past that, a linear network of two layers with a link needs
+      a ``spectrum`` too. A sum of squares needs a teacher for zero noise.
     - ``teacher``: a ``Teacher`` or its link, in up to three directions. Without it, a linear
-      network learns a line, and a sum of squares one of its own units on inputs ``N(0, I/d)``.
+      network learns a line, and a sum of squares one of its own units on inputs ``N(0, I/d)``. A
+      linear network learns a link's linear part, and the rest acts as noise.
     - ``teacher_norm``: multiplies the link or the line. A sequence gives a linear CNN's teacher
       several channels, by its singular values. For a sum of squares, it is the teacher's squared
       norm over that of all the student's units under the prior.
     - ``spectrum``, ``alignment``: for a linear network, the eigenvalues of each window's
-      covariance, and the teacher's filter on its eigenvectors (by default equal on all).
+      covariance, and the teacher's filter on its eigenvectors (by default equal on all). A CNN then
+      needs far fewer windows than channels.
     - ``q``: the correction for finite n. "exact" adds the learned kernel's posterior variance to
       the noise, and lets the labels' noise count; 1 is the plain equivalent kernel. A linear CNN
       without a teacher has the factors of Naveh & Ringel's Eq. 16 instead: "exact" takes them from
       Marchenko-Pastur, "series" takes q_train from their E.9, and a number or a pair
       ``(q_train, q_test)`` is used as given. A sum of squares without a teacher has no correction.
-    - ``dps``: for equations in closed form, return mpmath numbers right to this many digits.
+    - ``dps``: for equations in closed form, return mpmath numbers right to this many digits. A
+      linear network needs white inputs and one direction for that.
 
-    Warns with ``ApproximationWarning`` if an estimate in ``info["error"]`` passes 10%.
+    Returns a ``Solution``. Where a deep linear network has several roots, it is that of least
+    action. Warns with ``ApproximationWarning`` if an estimate in ``info["error"]`` passes 10%, and
+    raises ``ConvergenceError`` if the peaks of the channels' density never settle.
 
-    >>> z1, z2 = sp.symbols("z1 z2")
-    >>> net = fc.CNN(1, 20, 400, activation="erf", var_b=1)
-    >>> fc.ek.solve(net, n=20_000, teacher=fc.Teacher(z1 + z1 * z2, noise=0.1)).overlaps["w"].shape
-    (2,)
+    >>> net = fc.FCN(12, 48, activation="erf", var_a=1 / 48)
+    >>> r = fc.ek.solve(net, n=200, noise=3 / 48, teacher=sp.sin(sp.Symbol("z")))
+    >>> print(f"{r.mse:.3f} {r.gp_mse:.3f}")
+    0.033 0.092
     """
     require_network(net).require_numbers()
     coloured = spectrum is not None or alignment is not None

@@ -217,7 +217,8 @@ def learning_curve(
     A mode of eigenvalue ``lambda`` is learned to the fraction ``lambda / (lambda + s)``.
 
     - ``eigenvalues``: the kernel's, under the distribution of the inputs. A part of the target
-      that the kernel cannot express has the eigenvalue 0.
+      that the kernel cannot express has the eigenvalue 0. If rounding has left one negative, all
+      those within rounding of zero count as zero.
     - ``coefficients``: the target's, on the orthonormal eigenfunctions.
     - ``n``: the number of points, or an array of them.
     - ``noise``: the variance that the GP assumes. ``label_noise`` is the variance that the
@@ -229,7 +230,12 @@ def learning_curve(
     - ``q``: 1 is Eq. 15, ``s = noise / n``, which needs the posterior variance to be far below the
       noise. "exact" solves ``s = (noise + variance) / n``, the limit of many Gaussian features.
 
-    Warns with ``ApproximationWarning`` if the error's next term passes 10%.
+    Returns a ``LearningCurve``. Warns with ``ApproximationWarning`` if the error's next term in 1/n
+    passes 10%, as it does near the interpolation threshold; or if q=1 is over 10% from the default.
+
+    >>> options = {"multiplicities": [100], "noise": 0, "label_noise": 0.1}
+    >>> fc.ek.learning_curve([0.01], [1], n=[50, 100, 200], **options).error
+    array([0.6, inf, 0.1])
     """
     lam = checked_spectrum("eigenvalues", eigenvalues)
     g = per_mode("coefficients", coefficients, len(lam))

@@ -1,4 +1,4 @@
-"""The feature-learning transition in the spectrum of the hidden weights."""
+"""Transitions: feature learning, weak recovery, the largest stable rate, and the edge of chaos."""
 
 from ._chaos import FixedPoint, critical_variance, fixed_point
 from ._critical import critical_channels, critical_points

@@ -101,8 +101,15 @@ def _on_curve(unit: Unit, dps: int | None) -> tuple[Any, float]:
 def critical_variance(activation: Any, *, var_b: Any = 0, dps: int | None = None) -> Any:
     """The ``var_w`` at the edge of chaos: ``var_w E phi'(z)^2 = 1`` at the kernel's fixed point.
 
+    - ``activation``: phi, by its name or as a function or formula.
+    - ``var_b``: the biases' variance.
+    - ``dps``: give so many digits, as an mpmath number; by default a float.
+
     With ``var_b = 0`` and ``phi(0) = 0`` that fixed point is K = 0. If there is none, as for ReLU
     with a bias, this raises ``NoRootError``. It warns if the fixed point repels the kernel.
+
+    >>> fc.transition.critical_variance("relu")
+    2.0
     """
     bias = positive("var_b", 0 if var_b is None else var_b, or_zero=True)
     unit = Unit.of(activation, 1, bias)
@@ -152,7 +159,15 @@ def _correlation(unit: Unit, k: float) -> tuple[float, float]:
 def fixed_point(activation: Any, *, var_w: Any = 1, var_b: Any = 0, K0: Any = 1) -> FixedPoint:
     """The fixed point that the kernel of a deep MLP reaches from ``K0``, with its depth scales.
 
-    It raises ``NoRootError`` if the kernel grows without bound.
+    - ``activation``: by its name, or as a function or formula.
+    - ``var_w``, ``var_b``: the weights' variance times the fan-in, and the biases' variance.
+    - ``K0``: the variance of a preactivation in the first layer.
+
+    Returns a ``FixedPoint``, or raises ``NoRootError`` if the kernel grows without bound.
+
+    >>> point = fc.transition.fixed_point("relu", var_w=1, var_b=0.5)
+    >>> round(point.K, 6), point.phase
+    (1.0, 'ordered')
     """
     unit, start = Unit.of(activation, var_w, var_b), float(positive("K0", K0))
     values = {chaos.var_w: unit.var_w, chaos.var_b: unit.var_b}

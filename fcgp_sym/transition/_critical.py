@@ -1,4 +1,4 @@
-"""The number of channels at the transition."""
+"""The number of channels, or of points, at the transition."""
 
 import math
 import warnings
@@ -44,10 +44,13 @@ def critical_channels(
 ) -> Any:
     """The largest C, as a real number, at which the hidden weights show the teacher's filter.
 
-    Call it as ``critical_channels(net, n=...)``, or for a linear CNN with the sizes ``(N, S, n)``.
-    If the network's width is a symbol, its formula says how all else changes with that. If it is a
-    number, it is varied at a fixed kernel; in a deep linear network it is the first layer's.
+    Call it as ``critical_channels(net, n=...)``. If the network's width is a symbol, its formula
+    says how all else changes with that. If it is a number, it is varied at a fixed kernel; in a
+    deep linear network it is the first layer's.
 
+    - ``N``: the network. Or a linear CNN's number of windows, with their size ``S`` and the
+      variances ``var_a`` and ``var_w``, as in ``fc.LinearCNN``.
+    - ``n``, ``noise``: the number of points, and the likelihood's variance, which must be positive.
     - ``criterion``: one of those of ``critical_points``. A linear CNN without a teacher has two
       more: "edge" is where Q meets the bulk's edge, which may never happen and then raises
       ``NoRootError``, and "printed" is Naveh & Ringel's Eq. 18, which needs N = S and ignores the
@@ -58,6 +61,9 @@ def critical_channels(
 
     Warns with ``ApproximationWarning`` if ``phase_diagram`` would at the root, or if that is under
     one channel.
+
+    >>> round(fc.transition.critical_channels(N=60, S=60, n=650, teacher_norm=3))
+    1322
     """
     net, N = (N, None) if isinstance(N, Network) else (None, N)
     if not is_eq_16(net, teacher):
@@ -112,7 +118,8 @@ def critical_points(
     - "kurtosis": the excess kurtosis of an overlap with the teacher reaches 1. It is zero while all
       channels share one Gaussian, and jumps when a few leave it.
     - "spinodal": the density of a channel's order parameters first has a second peak. At a large
-      fan-in that comes before the other criteria. The root is found to about 1%.
+      fan-in the change is of first order, and that comes before the other criteria; at a small one
+      it comes last. ReLU has a heavy tail in place of the peak. The root is found to about 1%.
     - "coexistence": that peak is as high as the first, to leading order in the fan-in. It needs a
       plain two-layer network with an activation such as erf, and a polynomial link in one
       direction. It allows ``dps``, and agrees with "kurtosis" for a large fan-in.
@@ -122,7 +129,14 @@ def critical_points(
 
     - "replica": its units specialise in equilibrium. "spinodal" is where that branch first exists.
 
-    The other arguments are those of ``fc.ek.solve``, and this warns if that would at the root.
+    ``net``, ``teacher``, ``teacher_norm``, ``q`` and ``dps`` are as in ``fc.ek.solve``, and so is
+    ``noise``, which must be positive here. This warns if ``ek.solve`` would at the root, or if a
+    committee's n is over 5% off. It raises ``NoRootError`` if the ``criterion`` never holds.
+
+    >>> z = sp.Symbol("z")
+    >>> net, link = fc.FCN(20, 1000, activation="erf", var_a=0.01), z + (z**3 - 3 * z) / 5
+    >>> round(fc.transition.critical_points(net, teacher=link, noise=0.2), -3)
+    9000.0
     """
     if criterion == "replica" or (criterion in (None, "spinodal") and _is_committee(net, teacher)):
         if dps is not None or teacher_norm != 1:

@@ -97,18 +97,20 @@ def phase_diagram(
     var_w: ArrayLike = 1,
     q: Any = "exact",
 ) -> Any:
-    """Solve the linear CNN's Eq. 16 and its weight spectrum on arrays (Naveh & Ringel, IV.4).
+    """The feature-learning transition on a grid of widths and numbers of points.
 
-    All the numbers broadcast, so ``C=C, n=n[:, None]`` gives a grid with one row for each n. C need
-    not be whole. ``noise`` is a variance, ``teacher_norm`` the teacher's root mean square, and
-    ``q`` is as in ``ek.solve``. A network stands for N, S and the variances, and for C
-    unless that is given.
+    - ``net``: a network that ``ek.solve`` takes. Its width varies as in ``critical_channels``.
+    - ``N``, ``S``, ``var_a``, ``var_w``: a linear CNN's sizes and variances, in place of ``net``.
+    - ``C``, ``n``: they broadcast, so ``C=C, n=n[:, None]`` gives a grid with one row for each n.
+      C need not be whole, and is by default the network's.
+    - ``noise``, ``teacher``, ``teacher_norm``, ``q``: as in ``ek.solve``, with a positive noise.
 
-    With a ``teacher``, or any other network that ``ek.solve`` takes, this gives a
-    ``SpecialisationDiagram``. Then only C and n may be arrays, and the width varies as in
-    ``critical_channels``.
+    A linear CNN without a teacher gives a ``PhaseDiagram``, from Naveh & Ringel's Eq. 16 and the
+    spectrum of their IV.4. There all the numbers may be arrays. Any other question gives a
+    ``SpecialisationDiagram``. Warns with ``ApproximationWarning`` if any point is not ``in_range``.
 
-    Warns with ``ApproximationWarning`` if any point is not ``in_range``.
+    >>> fc.transition.phase_diagram(N=60, S=60, C=[500, 5000], n=650, teacher_norm=3).detached
+    array([ True, False])
     """
     if not is_eq_16(net, teacher):
         varied = family(net, teacher, teacher_norm, noise, q, any_C=C is not None)

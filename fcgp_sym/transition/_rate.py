@@ -178,7 +178,8 @@ def critical_rate(
       result falls as one over the fan-in, and is the same whether or not the scalars train.
     - ``teacher``: a link that net can express, or a network that has only filters. Label noise
       raises the error's floor, and is left out.
-    - ``dps``: give so many digits, as an mpmath number; by default a float.
+    - ``dps``: give so many digits, as an mpmath number; by default a float. It is refused if a mean
+      with no closed form mixes the teacher's directions.
 
     Where several students equal the teacher, it takes the teacher's own filters if it can, and
     else the student nearest to those filters and to scalars of one.

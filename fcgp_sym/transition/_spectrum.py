@@ -117,10 +117,14 @@ def spectrum(
 ) -> SpikedSpectrum:
     """Predict the spectrum of ``Sigma_W`` in a linear CNN trained on n points of a teacher.
 
-    The arguments are those of ``ek.solve``, which gives Q. A teacher with several channels has
-    one ``Q``, ``outlier`` and ``overlap`` for each. The bulk is the prior's, which needs C to be
-    well above N times the fraction of the target that a GP would learn. This warns if the bulk or
-    Q may be off by over 10%.
+    ``net``, ``n``, ``noise``, ``teacher_norm`` and ``q`` are as in ``ek.solve``, which gives Q. The
+    result is a ``SpikedSpectrum``. A teacher with several channels has one ``Q``, ``outlier`` and
+    ``overlap`` for each. The bulk is the prior's, which needs C to be well above N times the
+    fraction of the target that a GP would learn. This warns if the bulk or Q may be over 10% off.
+
+    >>> law = fc.transition.spectrum(fc.LinearCNN(60, 60, 512), n=650, teacher_norm=3)
+    >>> print(f"{law.edges[1]:.2f} {law.outlier:.2f} {law.overlap:.2f}")
+    1.80 2.00 0.66
     """
     shape = linear_windows(net)
     net.require_numbers()
