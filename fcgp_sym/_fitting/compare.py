@@ -58,22 +58,35 @@ def compare(
     loss: str = MSE,
     methods: Sequence[str] | None = None,
 ) -> Comparison:
-    """Set every method that applies beside exact sampling.
+    """Sample a network's posterior, and score each theory that applies against it.
 
-    ``methods`` names the ones to show instead, and ``self_consistent=True`` adds that one to them.
-    ``order`` is for the saddle point and one loop; it is 4 where their series cannot be summed.
-    The options from ``method`` to ``step_size`` go to ``sample``. A method that has no solution, or
-    would take minutes on these points and was not named, gets a note in place of its row.
-    The columns, on the
-    training and the test set, are:
+    - ``net``, ``X``, ``y``, ``loss``: the network, its training data and the loss, as in ``solve``.
+    - ``X_test``, ``y_test``: points for the test columns, and their targets if you have them.
+    - ``noise``: a positive variance, or for ``loss="mse"`` one for each point.
+    - ``methods``: the names of the theories to score. None takes all that apply, but past 300
+      targets leaves out the cavity and the series of an activation that is not polynomial.
+    - ``self_consistent``: adds that theory to ``methods``.
+    - ``order``: for the saddle point and one loop. It is 4 where their series cannot be summed.
+    - ``seed``, ``executor``: for the sampler, and for the theories that draw random numbers.
+    - ``method``, ``draws``, ``chains``, ``seconds``, ``warmup``, ``thin``, ``step_size``: the
+      sampler and its settings, as in ``sample``.
+
+    Returns a ``Comparison``. A theory in doubt has a star and a note there, and one with no
+    solution has a note in place of its row. The columns end in ``_train`` or ``_test``:
 
     - ``alpha``: ``1 - y.f / y.y``, the part of the targets that the mean output misses;
     - ``mse``: the mean output's squared error against ``y_test``;
-    - ``gap``: the root mean square distance to the true mean output, in the units of ``y``.
-      The part that Monte Carlo error explains is taken out.
+    - ``gap``: the root mean square distance to the true mean output, in the units of ``y``. The
+      part that Monte Carlo error explains is taken out.
 
     With ``loss="cross-entropy"``, the first two give way to ``error``, the share of wrong classes,
     and ``loss``, the mean of minus the log of the right class's probability.
+
+    >>> X = np.random.default_rng(0).normal(size=(20, 4, 4))
+    >>> net = fc.LinearCNN(N=4, S=4, C=8)
+    >>> result = fc.compare(net, X, 2 * X[:, 0, 0], methods=["gp", "self-consistent"], draws=200)
+    >>> {name: round(row["gap_train"].value, 1) for name, row in result.table.items()}
+    {'GP': 0.1, 'self-consistent': 0.0, 'sampling': 0.0}
     """
     task = Task.checked(
         net, X, y, noise=noise, loss=loss, order=order, seed=seed, executor=executor

@@ -1,8 +1,17 @@
 """A network that is too wide to run, held against narrower copies of itself.
 
 A copy has the same kernel, and the effects of its finite width are larger by the ratio of the
-widths. That is assumed to hold where they are small: where the copy has more units than the data
-have points, and the fit does not strain its weights.
+widths, or by its root if the channels' outputs have a mean. That is assumed to hold where they are
+small: where the copy has more units than the data have points, and the fit does not strain its
+weights. A copy serves in one of two ways:
+
+- ``against_copy`` confirms the GP. That is the wide limit only if every weight below the readout
+  belongs to a wide layer's own units: a shared weight, or a narrow layer, never averages out.
+- ``as_copy`` stands for the network, with copies that grow fourfold until two agree.
+
+Channels of unequal size have no copy, nor have those that two indices count. A very wide network of
+those runs out of time. So does one under mean-field scaling whose copy cannot be heated (see
+``_temperature``), because it has shared weights, classes, or no linear readout.
 """
 
 import math

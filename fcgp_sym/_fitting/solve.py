@@ -34,21 +34,66 @@ def solve(
     executor: Executor | None = None,
     **options: object,
 ) -> Posterior:
-    """The posterior of a network on data.
+    """The posterior of a network on data: its mean, its error bars and its evidence.
 
-    - ``noise``: the variance of the observation noise, or one for each point. One number
-      divides the cross-entropy.
+    - ``net``: a network with sizes that are numbers. All methods but "gp" need Gaussian weights.
+    - ``X``, ``y``: the training points, flat or in the network's input shape, and their targets.
+    - ``noise``: the variance of the observation noise, or one for each point, which that point's
+      outputs share. The positive entries may differ by a factor of up to 1e20. "gp", "saddle" and
+      "one-loop" take a zero exactly, which needs a kernel of full rank. Where "auto" takes another
+      method, it puts 1e-12 of the targets' mean square in its place, and a run then mixes only if
+      the readout has as many weights as there are points. With cross-entropy it is one number,
+      which divides the loss.
     - ``method``: "auto", the default, gives a theory where that is exact or confirmed, and else
       samples the network; ``info["why"]`` says which. The theories have the names "gp", "saddle",
       "one-loop", "self-consistent", "renormalised" and "cavity".
-    - ``order``: select the saddle point, with the cumulants through this order. Without it, the
-      saddle point keeps them all, which needs a network of degree at most two in its weights.
-    - ``one_loop``: select the saddle point with its correction for the fluctuations (A.34).
-    - ``loss``: "mse", or "cross-entropy" with class labels in ``y`` (App. C).
-    - ``nodes``: for an activation that is not polynomial, how many quadrature nodes integrate the
-      fourth cumulant. None takes enough for 1%, within a bound on the work.
-    - ``seed``, ``executor``: for the methods that draw random numbers.
-    - ``options``: the method's own. "auto" takes ``seconds``, its limit on time (120).
+    - ``order``: keep the cumulants through this order. Without ``method`` it selects the saddle
+      point. None keeps them all, which needs a network of degree at most two in its weights. An
+      activation that is not polynomial allows 2 or 4. Order 2 is the GP, except for a deep
+      polynomial network, where it keeps the covariance of the finite network.
+    - ``one_loop``: the same as ``method="one-loop"``.
+    - ``loss``: "mse", or "cross-entropy" with class labels in ``y``, for "auto", "gp" and "saddle".
+      A label that is missing is refused, also as the text "", "nan", "NaN", "<NA>" or "NaT".
+    - ``nodes``: for "saddle" and "one-loop" with an activation that is not polynomial, how many
+      quadrature nodes integrate the fourth cumulant. None takes enough for 1%, within a bound on
+      the work. ``info["integration_error"]`` is what was reached, and over 5% warns. ``predict``
+      draws the nodes again and costs as much as the solve, so pass it all points at once.
+    - ``seed``: fixes the result of a method that draws random numbers, unless the time runs out.
+    - ``executor``: a ``concurrent.futures.Executor`` for a run's chains or the cavity's
+      populations. The result does not depend on it.
+    - ``options``: the method's own, which are these.
+      - ``seconds``, for "auto": the limit on the time of the fit (120). A sampled ``log_evidence``
+        gets as long again.
+      - ``draws``, for "gp": how many networks from the prior estimate a kernel that has no
+        recursion, as in ``fc.kernel``. ``info["kernel_error"]`` is then the kernel's relative
+        standard error, and ``info["integration_error"]`` what that does to the mean.
+      - ``max_work``, for "saddle" and "one-loop": raises the limit on the derivation of high
+        orders, as in ``fc.derive.cumulant``.
+      - ``populations``, for "cavity": how many independent sets of particles run (2).
+
+    Returns a ``Posterior``, which for cross-entropy is a ``Classifier``. Beside the keys that every
+    result has, its ``info`` has these:
+
+    - from narrower copies: ``copy``, with a copy's width, its gap to the GP and the factor by which
+      the network is nearer; or ``width``, that of the copy whose run is returned;
+    - "saddle" and "one-loop": the equations' relative ``residual``. A cut series has ``terms``,
+      each order's part of the mean over the kernel's, and the ``last_term`` of those. One loop has
+      ``strain``, which is large where its correction on new points is a small difference;
+    - "renormalised": whether it is ``exact``, and ``scale``, the mean factor on the kernel;
+    - "self-consistent": ``crowding``, the number of features beyond the first, per channel;
+    - "cavity": the ``monte_carlo`` standard errors, and the ``leaders``, ``particles``, ``steps``
+      and ``step_size`` that it chose.
+
+    A method that does not apply raises ``ValueError``, and one that finds no solution
+    ``ConvergenceError``. A result in doubt gives an ``ApproximationWarning``.
+
+    >>> net = fc.DeepLinearFCN(2, (3,))
+    >>> post = fc.solve(net, [[1, 0], [0, 1]], [1, -1], noise=0.1)
+    >>> post.info["why"]
+    "Chose 'renormalised'. It is exact for this formula."
+    >>> mean, std = post.predict([[2, 1]], return_std=True)
+    >>> print(f"{mean[0]:.3f} +- {std[0]:.3f}")
+    0.832 +- 0.651
     """
     task = Task.checked(
         net,
@@ -104,10 +149,24 @@ def by_name(method: str, task: Task, **options: object) -> Posterior:
 def self_consistent(
     net: Network, X: ArrayLike, y: ArrayLike, *, noise: ArrayLike = 1.0
 ) -> Posterior:
-    """The posterior with self-consistent fluctuations, for few channels.
+    """The posterior of a network with few channels, whose fluctuations are self-consistent.
 
     This is ``solve(method="self-consistent")``; ``derive.self_consistent_equations`` prints what it
-    solves. ``net`` is a sum over identical channels, each quadratic in its own weights.
+    solves.
+
+    - ``net``: a sum over identical channels, each quadratic in its own weights, such as a linear
+      CNN or the quadratic FCN.
+    - ``X``, ``y``: the training points and their targets. They need no scaling.
+    - ``noise``: the positive variance of the observation noise, or one for each point.
+
+    Returns a ``SelfConsistent`` posterior. It warns if the data ask for several features from few
+    channels, or if they squeeze the weights and teach no feature.
+
+    >>> X = np.random.default_rng(0).normal(size=(20, 4, 4))
+    >>> y = 2 * X[:, 0, 0]
+    >>> post = fc.self_consistent(fc.LinearCNN(N=4, S=4, C=8), X, y, noise=1.0)
+    >>> print(f"alpha = {y @ post.discrepancy / (y @ y):.2f}")
+    alpha = 0.39
     """
     post = by_name("self-consistent", Task.checked(net, X, y, noise=noise))
     post._announce()

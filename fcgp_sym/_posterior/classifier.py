@@ -11,7 +11,12 @@ from .softmax import probabilities
 
 
 class Classifier(Posterior):
-    """What ``fc.solve`` returns for cross-entropy. ``discrepancy`` is ``onehot - softmax(f)``."""
+    """What ``fc.solve`` and ``fc.sample`` return for cross-entropy.
+
+    ``discrepancy`` is the one-hot labels less the probabilities. For "gp" and "saddle" those are
+    the softmax of the most probable logits, and the spread of the logits is Laplace's
+    approximation.
+    """
 
     @cached_property
     def classes(self) -> np.ndarray:

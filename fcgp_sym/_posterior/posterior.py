@@ -51,10 +51,15 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> float:
 class Posterior(Stateful):
     """What ``fc.solve`` and ``fc.sample`` return.
 
-    ``discrepancy`` is the targets less the mean output on the training points. ``info`` says how
-    the result was reached: ``info["method"]`` names the method, ``info["error"]`` estimates the
-    relative errors of its ``"mean"`` and ``"std"`` on new points, ``info["hidden"]`` names the
-    weights of ``weight_covariance``, and ``info["warnings"]`` lists what is in doubt.
+    ``net`` and ``noise`` are as they were passed. ``discrepancy`` is the targets less the mean
+    output on the training points. ``info`` says how the result was reached:
+
+    - ``method``: its name. After the plain call, ``why`` gives the reason for it.
+    - ``error``: estimates of the relative errors of the ``"mean"`` and the ``"std"``, as 2-norms
+      over stand-ins for new points. For a named theory with no next term it is the gap to the plain
+      call, which runs when this is first read.
+    - ``hidden``: the name of the weights in ``weight_covariance``.
+    - ``warnings``: what is in doubt.
     """
 
     # A method subclasses this, and fills in the hooks at the end. They get checked points.
@@ -94,8 +99,10 @@ class Posterior(Stateful):
     def predict(self, X_test: Any, *, return_std: bool = False, return_cov: bool = False) -> Any:
         """The posterior mean of f, and on request its standard deviation or its covariance.
 
-        Both are those of f, without the noise. In the covariance, outputs vary fastest. This warns
-        if the estimated error on these points is over 10%.
+        Both are those of f, without the noise. In the covariance, outputs vary fastest. The saddle
+        point, one loop and the plain call's runs warn if their estimated error on these points is
+        over 10%. It is relative, so a single point whose mean is near zero can warn where a test
+        set does not.
         """
         return self._latent(X_test, return_std, return_cov)
 
@@ -118,6 +125,9 @@ class Posterior(Stateful):
 
         ``layer`` counts the hidden layers of ``net.layers`` from 1, or names one. A convolutional
         layer is averaged over its positions too.
+
+        For a network that is too wide to run, this is a narrower copy's kernel, with each layer's
+        change from the prior scaled to the network's width.
         """
         number = hidden_layer(self.net, layer)
         return self._kernel(self._points(X), number)
@@ -138,7 +148,13 @@ class Posterior(Stateful):
 
     @cached_property
     def log_evidence(self) -> float:
-        """The log of the targets' density under the prior, with all constants."""
+        """The log of the targets' density under the prior, with all constants.
+
+        For cross-entropy it is the log of the prior's mean of ``exp(-loss / noise)``. A run and the
+        cavity compute it when it is first read. The saddle point's misses about
+        ``m^2 / (4 width)``, where the data pin down m directions; one loop has that term. The
+        self-consistent one has an error of order 1/C.
+        """
         if self._anneal is None:
             return float(self._log_evidence())
         if self._annealed is None:

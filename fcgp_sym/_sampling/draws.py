@@ -62,10 +62,27 @@ def _own_evidence(post: Posterior, deadline: float) -> tuple[float, float]:
 class Draws(Posterior):
     """Networks drawn from the posterior by ``sample``.
 
-    ``info["method"]`` names the sampler, and ``info["error"]`` is two Monte Carlo standard errors.
-    ``rhat`` and ``ess`` are the worst values among some outputs, the sizes of the weight tensors
-    and the loss, and ``mixed`` is the verdict on them. ``log_evidence`` is found by annealing when
-    it is first read, which takes longer than the draws did.
+    Whatever a sampler can average exactly, such as a linear readout, it does. So ``predict`` is
+    more precise than the moments of ``outputs``. ``info`` has these keys:
+
+    - ``method``, ``chains``, ``draws``, ``warmup``: the sampler, and the length of each chain.
+    - ``error``: two Monte Carlo standard errors. Chains that have not mixed may weigh the modes
+      wrongly, so for those it is twice the scatter between chains. It is infinite if the time ran
+      out in the warm-up. ``standard_error`` is the largest standard error of a predicted mean.
+    - ``probability_error``, for classes: the total variation distance to the true probabilities,
+      averaged over points. The plain call runs until it is 0.0075.
+    - ``rhat``, ``ess``: the worst split R-hat and effective sample size among some outputs, the
+      sizes of the weight tensors and the loss. ``mixed`` says that they are within 1.05 and 50.
+    - ``divergent``, for "nuts": the share of trajectories that diverged. Over 1% warns. A tempered
+      run also has ``rungs``, the number of its temperatures.
+    - ``step_bias``, for "langevin": the stiffest direction's excess variance. Over 15% warns.
+    - ``bias``, ``bias_error``, for "kinetic": the measured bias of the step and the rounding, which
+      ``error`` includes. One that is not far above its error may be noise. ``settled`` says that
+      the run met its rougher aim of 6% and 8%.
+
+    ``log_evidence`` is found by annealing when it is first read, which takes longer than the draws
+    did. It runs to a standard error of 0.025, or for 120 seconds, and warns if that is then over
+    0.5. A result that has not mixed warns again on its first use after it leaves a worker.
     """
 
     _advice = "Raise seconds."

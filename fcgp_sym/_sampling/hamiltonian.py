@@ -1,4 +1,13 @@
-"""Hamiltonian Monte Carlo on a target, alone or at the top of a ladder of temperatures."""
+"""Hamiltonian Monte Carlo on a target, alone or at the top of a ladder of temperatures.
+
+The warm-up tunes the step to accept 80%, and gives each weight a speed near its posterior
+deviation. A trajectory then runs for a random 25% to 65% of the time to a U-turn. Chains that move
+slowly stretch it up to fourfold, and take as many draws along it: a state on the way is a draw once
+it has passed its own test against the start.
+
+The chains work in single precision while that changes no log density by 0.01. Predictions from
+their draws are in double precision.
+"""
 
 import numpy as np
 

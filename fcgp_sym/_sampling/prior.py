@@ -13,10 +13,18 @@ from .._networks.network import Network, require_network
 
 
 def sample_prior(net: Network, X: Any, *, draws: int = 1000, seed: int = 0) -> np.ndarray:
-    """The outputs at ``X`` of independent networks drawn from the prior.
+    """The outputs of independent untrained networks, drawn from the prior.
 
-    The result has shape ``(draws, n)``, or ``(draws, n, outputs)``. A seed fixes the networks,
-    whatever ``X`` is. Only a batch of them is held at a time.
+    - ``net``: any network with sizes that are numbers. Its weights may be orthogonal.
+    - ``X``: the points to evaluate each network on.
+    - ``draws``: the number of networks. Only a batch of them is held at a time.
+    - ``seed``: fixes the networks, whatever ``X`` is.
+
+    Returns an array of shape ``(draws, n)``, or ``(draws, n, outputs)``.
+
+    >>> f = fc.sample_prior(fc.DeepLinearFCN(2, (4,)), [[1, 1]], draws=20_000)
+    >>> print(f.shape, f.var().round(1))
+    (20000, 1) 1.0
     """
     X = require_network(net).points(X)
     draws = integer("draws", draws)

@@ -39,27 +39,43 @@ def sample(
 ) -> Draws:
     """Draw networks from the posterior ``prior(weights) exp(-|f(X) - y|^2 / (2 noise))``.
 
+    - ``net``: any network with Gaussian weights, and sizes that are numbers.
+    - ``X``, ``y``: the training points and their targets.
     - ``noise``: a positive variance, or for ``loss="mse"`` one for each point.
-    - ``method``: ``"gibbs"`` draws one tensor at a time, exactly, and needs a formula that is
-      linear in each. ``"nuts"`` is Hamiltonian Monte Carlo; it takes any formula, and integrates
-      out a linear readout. ``"auto"`` is the first of these that applies and mixes, but for a
-      large network it takes ``"kinetic"``: Langevin dynamics with momentum, which choose their own
-      length and measure the bias of their step.
-      ``"langevin"`` is noisy gradient descent with weight decay (Naveh & Ringel, Eq. 1).
-    - ``draws``: kept from each of the ``chains`` (2), after ``warmup`` more have tuned the sampler
-      and are discarded (a quarter as many, and for "nuts" at least 150). Without it, 4 to 32
-      chains run until they have mixed, for at most ``seconds`` (120).
-    - ``thin``: sweeps, trajectories or gradient steps from one draw to the next. The default is
-      1, or for Langevin half of the slowest weight-decay time, up to 200 steps.
+    - ``method``: the sampler. "auto" is Gibbs where that applies and mixes, and else "nuts"; on a
+      large network it is "kinetic", unless you pass ``draws``, ``warmup`` or ``thin``.
+      - "gibbs" draws one tensor at a time, exactly. It needs the squared loss, and a formula that
+        is linear in each tensor.
+      - "nuts" is Hamiltonian Monte Carlo, with a linear readout integrated out.
+      - "kinetic" is Langevin dynamics with momentum. It chooses its own length, and measures the
+        bias of its step.
+      - "langevin" is noisy gradient descent with weight decay (Naveh & Ringel, Eq. 1). It is the
+        slowest, and its default step adds about 5% of variance along the stiffest direction.
+    - ``draws``: how many to keep from each chain, however long that takes. Without it, the chains
+      run until they have mixed, with 2,000 draws and an effective sample size of 400 in all;
+      "kinetic" runs to errors of 6% in the mean and 8% in the standard deviation.
+    - ``chains``: 2 with ``draws``, and else 4 to 32.
+    - ``seconds``: the limit on the time of a run without ``draws`` (120).
+    - ``seed``: fixes the result, unless the time runs out.
+    - ``executor``: any ``concurrent.futures.Executor``, to run the chains on. The result does not
+      depend on it. An error in a chain is raised in the caller.
+    - ``warmup``: the moves that tune a chain, from its start at a draw of the prior, and are not
+      kept. With ``draws`` it is a quarter as many, and at least 5 for Gibbs, 150 for "nuts" and 20
+      for Langevin. Without, it starts at 40 or 80 and grows as needed.
+    - ``thin``: sweeps, trajectories or gradient steps from one draw to the next. The default is 1,
+      or for Langevin half of the slowest weight-decay time, up to 200 steps.
     - ``step_size``: Langevin's learning rate; by default 0.1 over the largest curvature. For
       "kinetic" it is the step of a weight that the data do not see, in units of its deviation.
-    - ``executor``: any ``concurrent.futures.Executor``, to run the chains on. The result depends
-      on ``seed`` and not on the executor, unless the time runs out.
-    - ``loss``: ``"cross-entropy"`` reads ``y`` as class labels, as ``solve`` does, and adds
-      ``predict_proba`` and ``decision_function`` to the result.
+    - ``loss``: "mse", or "cross-entropy" with class labels in ``y``, as in ``solve``. The result is
+      then a ``Classifier`` too, and ``predict_proba(X, return_error=True)`` adds standard errors.
 
-    Warns with ``ApproximationWarning`` if the chains have not mixed, and raises
+    Returns ``Draws``. Warns with ``ApproximationWarning`` if the chains have not mixed, and raises
     ``ConvergenceError`` if Langevin dynamics diverge.
+
+    >>> X = np.random.default_rng(0).normal(size=(30, 4))
+    >>> draws = fc.sample(fc.FCN(4, 16, activation="tanh"), X, np.tanh(2 * X[:, 0]), noise=0.05)
+    >>> print(draws.info["method"], draws.info["mixed"], draws.predict([[1, 0, 0, 0]]).round(2))
+    nuts True [0.98]
     """
     start = time.monotonic()
     task = Task.checked(net, X, y, noise=noise, loss=loss, seed=seed, executor=executor)

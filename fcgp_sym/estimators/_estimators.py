@@ -129,15 +129,24 @@ class _NetworkEstimator(BaseEstimator):
 
 
 class NetworkRegressor(MultiOutputMixin, RegressorMixin, _NetworkEstimator):
-    """The posterior of a network under squared loss, by ``fc.solve``.
+    """A scikit-learn regressor: the posterior of a network under squared loss, by ``fc.solve``.
 
-    - ``net``: None standardises X and each target, and takes an erf network of infinite width.
-    - ``noise``: "evidence", to maximise that; or the variance of the noise, in the units of y.
-    - ``method``, ``order``, ``seconds``, ``seed``: as in ``fc.solve``.
+    - ``net``: a network, which sees the data as they are. None standardises X and each target, and
+      takes an erf network with biases, of infinite width.
+    - ``noise``: the variance of the noise, in the units of y. "evidence" takes the value with the
+      highest evidence, from 1e-8 to 10 times the targets' mean square.
+    - ``method``, ``order``, ``seed``: as in ``fc.solve``, whose warnings come through.
+    - ``seconds``: the limit on the time of the whole fit, with the search for the noise.
 
     After ``fit`` it has ``net_``, ``noise_``, ``log_evidence_`` and ``posterior_``. The last is
-    what ``fc.solve`` returned, for the data as the network sees them. Without ``net``, several
-    targets are fitted one by one, and ``noise_`` and ``posterior_`` have an entry for each.
+    what ``fc.solve`` returned, for the data as the network sees them. The evidence is computed when
+    it is read, so ``dir`` does not list it. Without ``net``, several targets are fitted one by one,
+    and ``noise_`` and ``posterior_`` have an entry for each.
+
+    >>> X = np.linspace(-2, 2, 20)[:, None]
+    >>> model = fc.estimators.NetworkRegressor(noise=1e-4).fit(X, np.sin(X[:, 0]))
+    >>> model.predict([[1.0]]).round(2)
+    array([0.84])
     """
 
     def __init__(
@@ -203,15 +212,23 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, _NetworkEstimator):
 
 
 class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
-    """The posterior of a network under cross-entropy, by ``fc.solve``.
+    """A scikit-learn classifier: the posterior of a network under cross-entropy, by ``fc.solve``.
 
-    - ``net``: has an output for each class, or one output for two. None standardises X, and takes
-      an erf network of infinite width, whose posterior "auto" samples.
-    - ``noise``: divides the loss. "evidence" instead divides the outputs by ``sqrt(noise_)``, which
-      keeps the likelihood normalised, and maximises the evidence of that.
-    - ``method``, ``order``, ``seconds``, ``seed``: as in ``fc.solve``.
+    - ``net``: has an output for each class, or one output for two, and sees the data as they are.
+      None standardises X, and takes an erf network of infinite width. "auto" then samples until the
+      probabilities are precise; ``method="gp"`` is quicker, and its logits are too small.
+    - ``noise``: divides the loss. The evidence of that would always favour more noise. So
+      "evidence" instead divides the outputs by ``sqrt(noise_)``, which keeps the likelihood
+      normalised, and maximises the evidence of that. ``net_`` is then the rescaled network.
+    - ``method``, ``order``, ``seed``: as in ``fc.solve``, whose warnings come through.
+    - ``seconds``: the limit on the time of the whole fit, with the search for the noise.
 
     After ``fit`` it has ``classes_``, ``net_``, ``noise_``, ``log_evidence_`` and ``posterior_``.
+    The mean logits are in ``posterior_.decision_function``.
+
+    >>> model = fc.estimators.NetworkClassifier().fit([[-2], [-1], [1], [2]], list("aabb"))
+    >>> print(model.predict([[-3], [3]]))
+    ['a' 'b']
     """
 
     def __init__(

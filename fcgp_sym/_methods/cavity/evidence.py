@@ -1,4 +1,8 @@
-"""The evidence: each kind of site is annealed from its prior, in the fields that a fit found."""
+"""The evidence: each kind of site is annealed from its prior, in the fields that a fit found.
+
+It is the evidence of expectation propagation. The bulk's normaliser enters once for each channel,
+so the Monte Carlo error grows with the width and with the strength of feature learning.
+"""
 
 import math
 import time

@@ -3,6 +3,10 @@
 The cavity's channels are independent, while those of one network fit the targets together. So the
 channels of a draw first take some steps on the network's own posterior, and its linear weights are
 then drawn given the others.
+
+With a linear readout the work of those steps is bounded, which leaves none for 1,000 units on 1,000
+digits. Such draws miss the targets by more than the posterior does, unless there are many more
+channels than points.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,10 @@
-"""Running the populations until they agree."""
+"""Running the populations until they agree.
+
+Each kind of site is represented by particles. A step's cost is quadratic in the points times the
+outputs. The field D has cubic cost, and is set only now and then. A run lasts from 300 to 3,000
+steps, and ends early once ``stopping`` is content or the work in ``plan.moves`` is spent. Where the
+data pull hard on a channel, the approach can be too slow to show as drift.
+"""
 
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor

@@ -5,6 +5,9 @@ rank, so the nodes cannot be columns of the table. The quartic is a function of 
 kernel's features determine, and its effects on new points are put into their rows afterwards.
 
 The kernel itself differs from its wide limit at the same order. That ``bias`` is added too.
+
+With skip connections, a channel meets the fluctuation that it caused in the layer below. That part
+of the bias is left out, and the error counts it as large as the rest.
 """
 
 from functools import cached_property

@@ -3,6 +3,7 @@
 With ``H = noise I + Hess F``, the one-loop free energy is the saddle's less ``log det H / 2``. Its
 first derivative in a source on new points corrects their mean, and its second their variance.
 A few random mixtures stand for all of the fluctuations and all of the points, to save time.
+So the estimate can miss a change of the variance in directions that carry little of it.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""The saddle point with its first correction (Naveh & Ringel, A.34)."""
+"""The saddle point with its first correction (Naveh & Ringel, A.34).
+
+On new points the correction is the difference of two larger terms, so it fails there first.
+``info["strain"]`` is the size of the correction times the size of those terms, both relative to the
+mean.
+"""
 
 import warnings
 

@@ -1,4 +1,8 @@
-"""The saddle point of the target shift (Naveh & Ringel, Eqs. 5, 7, 8, 10 and 11)."""
+"""The saddle point of the target shift (Naveh & Ringel, Eqs. 5, 7, 8, 10 and 11).
+
+The variances are those of a GP whose kernel is the Hessian of F at the saddle point. That keeps
+every term of Eq. 11, with the shift linearised there.
+"""
 
 import math
 from collections.abc import Iterator

@@ -7,6 +7,10 @@ The scheme is BAOAB (Leimkuhler and Matthews, 2013). With the energy ``|z|^2 / 2
 
 An accept step would need ever shorter moves as the number of weights grows. Without it the moves
 stay long, and leave a bias, which the run measures. The constants here set only its size.
+
+The cavity's ``Particles`` take the same scheme, but share only its friction: they move under a
+matrix metric, with clipped kicks, and tune their step for ever. Here the step is fixed after the
+warm-up, since its bias could not be measured otherwise.
 """
 
 import math

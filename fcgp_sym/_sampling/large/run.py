@@ -1,4 +1,10 @@
-"""A run of a large network that chooses its own length, and measures the bias of its step."""
+"""A run of a large network that chooses its own length, and measures the bias of its step.
+
+Chains start from the prior, and warm up until the loss stops changing. Some draws are then made
+with half the step and half the rounding, from which ``verdict`` measures the bias. A clear bias
+halves the step, and a clear drift drops the first half of the run. The error is two standard errors
+from the scatter between the chains, with the bias and the drift added in quadrature.
+"""
 
 import math
 import time
