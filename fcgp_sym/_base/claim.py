@@ -1,4 +1,4 @@
-"""A printed claim and a measurement of it, as data: the papers state them, and the audit judges."""
+"""A printed claim and a measurement of it, as data: a paper states it, and the audit judges."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,9 @@
-"""The poles in a network that reach its output, and leave its prior without moments."""
+"""The poles in a network that reach its output, and leave its prior without moments.
+
+A function of several values is searched along lines, which finds a pole on a surface, as that of
+``1 / (z1 z2 - 1)``. It misses one at a single point, one that needs a sum of over 16 terms to
+vanish, and one that only some inputs have. Those show only in a sampled kernel's standard error.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -3,6 +3,8 @@
 They can only lie where some part of the formula vanishes, such as a denominator. Those zeros are
 found numerically, since SymPy solves few such equations, and then the formula's values just beside
 each, at many digits, tell how fast it grows there.
+
+The search covers the twelve zeros of each part that are nearest to zero, out to 1e30.
 """
 
 import math

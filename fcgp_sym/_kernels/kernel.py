@@ -38,18 +38,31 @@ def kernel(
     draws: int | None = None,
     seed: int = 0,
 ) -> Any:
-    """The kernel between the points of X and those of X2, which defaults to X.
+    """The kernel of a network at infinite width: its prior covariance, or its tangent kernel.
 
-    ``kind="nngp"`` is the prior covariance of f, and ``"ntk"`` the dot product of its gradients in
-    weights of unit variance. Both are those of the wide network, from the recursion that
-    ``derive.kernel_recursion`` prints.
+    - ``net``: the network, with numbers for its sizes and variances.
+    - ``X``, ``X2``: the points of the rows and of the columns. ``X2`` defaults to ``X``.
+    - ``kind``: "nngp" for the prior covariance of f, or "ntk" for the dot product of its gradients
+      in weights of unit variance.
+    - ``return_error``: return the pair (kernel, standard error of each entry).
+    - ``draws``, ``seed``: for a formula without a recursion, the number of networks to draw from
+      its prior, and their seed. The default is 32,768, or fewer if it has very many weights.
 
-    A formula without a recursion gets the average over ``draws`` networks from its prior, at its
-    own widths; a standard error of over 5% warns. ``return_error`` gives the pair (kernel,
-    standard error of each entry); the error is zero for a recursion.
+    Returns an array of shape ``(n, n2)``. Several outputs with readouts of their own are
+    uncorrelated, and share that kernel. For outputs that share weights in another way, the shape is
+    ``(n, outputs, n2, outputs)``.
 
-    The shape is ``(n, n2)``. Several outputs with readouts of their own are uncorrelated, and share
-    that kernel. For outputs that share weights in another way it is ``(n, outputs, n2, outputs)``.
+    The numbers come from the recursion that ``derive.kernel_recursion`` prints, and their standard
+    error is zero. A formula without one gets the average over drawn networks, at its own widths.
+    Without ``return_error``, a standard error of over 5% then warns.
+
+    An activation is refused if a pole leaves it no mean square, or if it overflows or oscillates
+    too fast on the data. For the tangent kernel the same goes for its derivative, and it may not
+    jump. At nearly equal points, a kink leaves the tangent kernel half the digits of a float.
+
+    >>> fc.kernel(fc.FCN(d=2, C=8, activation="relu"), [[1, 0], [0, 1]]).round(4)
+    array([[0.25  , 0.0796],
+           [0.0796, 0.25  ]])
     """
     points = require_network(net).points(X)
     others = None if X2 is None else net.points(matched(X2, columns_of(X), "X2"), "X2")

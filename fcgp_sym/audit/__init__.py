@@ -20,6 +20,12 @@ def run(*equations: str) -> Report:
 
     ``equations`` picks some of them, as in ``run("17", "F.29")``; the default is all. Each verdict
     is computed by ``check``, and each disagreement comes with an independent, seeded measurement.
+
+    Returns a ``Report``. No other paper is audited.
+
+    >>> finding = fc.audit.run("G.11")["G.11"]
+    >>> finding.holds, finding.arbiter.supports
+    (False, 'derived')
     """
     chosen = list(dict.fromkeys(map(str, equations))) or list(CLAIMS)
     if unknown := [equation for equation in chosen if equation not in CLAIMS]:

@@ -52,9 +52,20 @@ def check(
     A claim is ``proved`` if algebra turns one side into the other. If not, it is tested to 100
     digits at seeded points that meet every assumption: ordinary values, zero and other edges,
     values up to 1e30, and both sides of each step. Matrices have up to 5 rows there, and sums up to
-    60 terms. A claim that fails has a ``counterexample``. A symbol without assumptions is real,
-    unless the claim has ``I``, ``re``, ``im``, ``arg`` or ``conjugate``. A float, such as Python's
-    ``1 / 3``, is trusted to 12 digits.
+    60 terms, unless a step calls for more. Points where a side has no finite value are passed over.
+
+    A symbol without assumptions is real, unless the claim has ``I``, ``re``, ``im``, ``arg`` or
+    ``conjugate``. Two smooth real formulas may differ where both are complex, as that is a choice
+    of branch. Matrices must agree in shape and in every entry. A float, such as Python's ``1 / 3``,
+    is trusted to 12 digits.
+
+    Returns a ``Finding``. One that fails has a ``counterexample``.
+
+    >>> x = sp.Symbol("x")
+    >>> fc.audit.check("my Eq. 1", (1 + x) ** 2, 1 + 2 * x + x**2).proved
+    True
+    >>> fc.audit.check("my Eq. 2", sp.sqrt(x**2), x).holds
+    False
     """
     whole = any(_is_matrix_expression(side) for side in (printed, derived))
     claimed, found = _parts("printed", printed, whole), _parts("derived", derived, whole)

@@ -1,4 +1,4 @@
-"""The theory, derived step by step. Each function returns a ``Derivation``."""
+"""The theory, derived step by step. Nearly every function returns a ``Derivation``."""
 
 import lazy_loader
 

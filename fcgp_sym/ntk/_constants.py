@@ -49,6 +49,9 @@ def constants(activation: Any, *, dps: int | None = None) -> Constants:
     They are SymPy numbers: exact if there is a closed form, else Floats from quadrature. With
     ``dps`` they are mpmath numbers. A nonzero mean is removed first. An activation with a jump has
     an infinite ``eta_prime``.
+
+    >>> fc.ntk.constants("relu")
+    Constants(mean=sqrt(2)/(2*sqrt(pi)), eta=1/2 - 1/(2*pi), zeta=1/4, eta_prime=1/2)
     """
     sigma = _activation.activation("activation", activation)
 

@@ -47,19 +47,29 @@ def simulate(
     max_steps: int = 20_000,
     seed: int = 0,
 ) -> Simulation:
-    """Measure what ``errors`` predicts, with m training points, n0 inputs and n1 hidden units.
+    """Measure what ``errors`` predicts, on networks of finite size.
 
-    As there, ``noise`` is the variance of the noise added to the labels, not a likelihood's.
+    - ``m``, ``n0``, ``n1``: the numbers of training points, inputs and hidden units.
+    - ``ridge``, ``var_w2``, ``noise``, ``activation``, ``teacher``, ``centered``: as in ``errors``.
+      So ``noise`` is the labels', not a likelihood's. A nonlinear teacher has 2 m hidden units.
+    - ``time``: stop early, as in ``errors``. The results have its shape.
+    - ``method``: "kernel" is ridge regression with the network's true tangent kernel.
+      "gradient_descent" trains the network itself, with the ridge as a pull towards its initial
+      weights, until the loss has fallen by a factor 1e9, or by under 0.1% in 200 steps.
+    - ``draws``: the number of networks, each with new inputs.
+    - ``labels``: the number of teachers for each, with their noise. The default is 16 for the
+      kernel, where they cost little, and 1 for descent.
+    - ``test_points``: the number of those in each draw.
+    - ``output_scale``: what multiplies the change in the trained network's output. As it grows,
+      training turns lazy and the two methods agree.
+    - ``max_steps``: the limit on the steps of descent.
+    - ``seed``: one seed gives both methods the same problems.
 
-    ``method="kernel"`` is ridge regression with the network's true tangent kernel.
-    ``"gradient_descent"`` trains the network itself, with the ridge as a pull towards its initial
-    weights, until the loss has fallen by a factor 1e9, or by under 0.1% in 200 steps. The change in
-    its output is multiplied by ``output_scale``; as that grows, training turns lazy and the two
-    methods agree. ``time`` stops either early, as in ``errors``; the results have its shape.
+    Returns a ``Simulation``.
 
-    Each draw has new inputs and first-layer weights, a new second layer, and ``labels`` teachers
-    with their noise: by default 16 for the kernel, where they cost little, and 1 for descent. A
-    nonlinear teacher has 2 m hidden units. One seed gives both methods the same problems.
+    >>> run = fc.ntk.simulate(m=200, n0=100, n1=400, ridge=0.1, noise=0.1)
+    >>> print(f"{run.train:.2f} {run.test:.2f}")
+    0.02 0.12
     """
     m, n0, n1 = integer("m", m), integer("n0", n0), integer("n1", n1)
     given = {"ridge": ridge, "var_w2": var_w2, "noise": noise}

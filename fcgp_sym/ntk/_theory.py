@@ -48,22 +48,30 @@ def errors(
     time: ArrayLike = math.inf,
     dps: int | None = None,
 ) -> Errors:
-    """The errors of ridge regression with the NTK of a one-hidden-layer network.
+    """The errors of ridge regression with the NTK of a one-hidden-layer network, at large sizes.
 
-    ``phi = n0/m`` and ``psi = n0/n1``, for n0 inputs, m training points and n1 hidden units.
-    ``var_w2`` is the variance of the second layer's weights. ``noise`` is that of the noise added
-    to the labels: what ``fc.solve`` calls noise, the likelihood's variance, is ``ridge`` here. A
-    centred network has its initial output subtracted. ``activation`` and ``teacher`` are as in
-    ``constants``, and lose their means. The numbers and ``centered`` broadcast.
+    The network is ``W2 sigma(W1 x / sqrt(n0)) / sqrt(n1)``, with standard normal x and W1. It has
+    n0 inputs and n1 hidden units, and is trained on m points.
 
-    ``ridge=0`` is the limit from above. In it the traces of a singular kernel are infinite, and so
-    is the test error at the interpolation threshold.
+    - ``phi``, ``psi``: n0/m and n0/n1.
+    - ``ridge``: what is added to the kernel's diagonal, not multiplied by m. ``fc.solve`` calls it
+      noise. 0 is the limit from above: in it the traces of a singular kernel are infinite, and so
+      is the test error at the interpolation threshold.
+    - ``var_w2``: the variance of W2, which scales the first layer's kernel; 0 is random features.
+    - ``noise``: the variance of the noise added to the training labels.
+    - ``activation``, ``teacher``: the activations of the network, and of the wide random network
+      that labels the data, as in ``constants``. Both lose their means: a mean would add one large
+      eigenvalue to the kernel, which normalised traces do not see.
+    - ``centered``: whether the network's initial output is subtracted.
+    - ``time``: stop gradient flow early. The coefficients are then ``(1 - exp(-time K)) K^-1 y``,
+      where K has the ridge, and the traces stay K's. The errors' digits count from the labels'
+      variance, so floats do not resolve a training error below 1e-10 of it.
+    - ``dps``: give mpmath numbers with that many digits.
 
-    ``time`` stops gradient flow early: the coefficients are ``(1 - exp(-time K)) K^-1 y``, where K
-    has the ridge. The errors' digits then count from the labels' variance, and the traces stay K's.
+    Returns ``Errors``. The numbers and ``centered`` broadcast.
 
-    >>> fc.ntk.errors(0.5, 0.25, noise=0.1, time=[0, 1, np.inf]).test.round(4)
-    array([1.    , 0.2412, 0.0981])
+    >>> fc.ntk.errors(0.5, 0.25, ridge=[0.1, 1], noise=0.1).test.round(4)
+    array([0.1174, 0.3176])
     """
     given = {"phi": phi, "psi": psi, "ridge": ridge, "var_w2": var_w2, "noise": noise}
     arrays = {name: _checked(name, value) for name, value in given.items()}

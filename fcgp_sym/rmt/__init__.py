@@ -1,4 +1,10 @@
-"""Traces and spectra of expressions in Gaussian, Haar and fixed matrices."""
+"""Traces, spectra and exact moments of expressions in Gaussian, Haar and fixed matrices.
+
+An expression becomes a linear pencil, and that a fixed point, in ``_algebra.pencil``. ``_physical``
+finds its physical root, ``_evaluation`` the trace there, and ``_finite`` the next order. For a
+spectrum, ``_support`` finds the bands, ``_singular`` their ends, and ``_outliers`` what lies
+between them. Exact moments come from ``_algebra.moments``.
+"""
 
 from ._average import average
 from ._cumulant import Cumulant, cumulant

@@ -29,7 +29,12 @@ def average(f: Any, expr: sp.MatrixExpr | Spectrum, values: Mapping[Any, Any] | 
     ``f`` is a SymPy expression, whose variable is its one symbol that ``values`` leaves out, or a
     function of arrays. ``expr`` and ``values`` are as in ``spectrum``; ``expr`` may also be its
     result. Arrays of numbers broadcast, and those for symbols of f alone share one spectrum. At an
-    atom, a formula such as ``z * log(z)`` has its limit.
+    atom, a formula such as ``z * log(z)`` has its limit. A function that is not finite at an
+    atom, or whose mean diverges, is refused.
+
+    >>> X, (z, t) = fc.rmt.gaussian("X", 1000, 500), sp.symbols("z t")
+    >>> fc.rmt.average(sp.exp(-t * z), X * X.T / 500, {t: [1, 10]}).round(4)
+    array([0.6338, 0.5033])
     """
     given = named(values)
     if isinstance(f, sp.FunctionClass | sp.Lambda):

@@ -24,8 +24,9 @@ class Cumulant(Derivation):
     """A mean or a joint cumulant, exact at any size. Make it with ``rmt.cumulant``.
 
     ``expr`` has the sizes, the variances, and traces and entries of the fixed matrices. It holds
-    under ``conditions``: a Haar matrix is at least as large as its degree, and an inverse's moment
-    exists. ``evaluate`` is also right below the degree.
+    under ``conditions``: a Haar matrix is at least as large as its degree, which is half its
+    number of factors, and an inverse's moment exists. ``evaluate`` is also right below the
+    degree.
 
     For traces of polynomials in Gaussian and fixed matrices, ``expr`` is the sum of ``by_genus``,
     a dict from each genus to its part; otherwise that is None. Genus 0 is the leading order, and
@@ -193,14 +194,32 @@ class Cumulant(Derivation):
 def cumulant(*traces: Any, max_work: float = MAX_WORK) -> Cumulant:
     """Derive a joint cumulant, exactly at any size: of one argument its mean, of two a covariance.
 
-    Each is a polynomial in traces, entries, determinants of numeric size, and their conjugates; a
-    matrix stands for its trace, which is not divided by the size. The matrices are polynomials in
-    ``gaussian``, ``haar`` and fixed ones, and in the inverse of a Wishart matrix. Work of 1e5 takes
-    a few seconds, and more than ``max_work`` is refused.
+    - ``traces``: each a polynomial in traces, entries, determinants of numeric size, and their
+      conjugates. It may use ``re``, ``im``, even powers of ``abs``, and ``Sum`` over indices, which
+      start at 0. A matrix stands for its trace, which is not divided by the size. No argument is
+      conjugated: the variance of a complex z is ``cumulant(z, conjugate(z))``.
+    - ``max_work``: the limit on the work, which grows with the degree but not with the sizes. A
+      degree that must pass it is refused at once, and other work stops when it gets there.
 
-    >>> U = haar("U", sp.Symbol("n"), field="complex")
-    >>> cumulant(abs(U[0, 0]) ** 4).expr
+    The matrices are polynomials in ``gaussian``, ``haar`` and fixed ones, with slices and blocks. A
+    fixed matrix may be complex. One under a root is real and symmetric, so write a complex
+    covariance as ``L * L.adjoint()``.
+
+    Haar and fixed matrices may be inverted. So may a Wishart matrix, also between square fixed or
+    Haar factors, and its determinant may have any whole power. For an n by m matrix X, a product of
+    k inverses of ``X * X.adjoint()`` needs ``m >= n + 2 k`` if X is real, and ``m >= n + k`` if it
+    is complex (Matsumoto, arXiv 1004.4717). A factor X beside an inverse takes back half of it. The
+    count is made term by term, so it can refuse a minor whose divergences happen to cancel. The
+    determinant of a sum is written in traces, which reaches a size of about 10.
+
+    Returns a ``Cumulant``.
+
+    >>> U = fc.rmt.haar("U", sp.Symbol("n"), field="complex")
+    >>> fc.rmt.cumulant(abs(U[0, 0]) ** 4).expr
     2/(n*(n + 1))
+    >>> Y = fc.rmt.gaussian("Y", 3, sp.Symbol("m"))
+    >>> fc.rmt.cumulant(1 / sp.Determinant(Y * Y.T)).expr
+    1/((m - 4)*(m - 3)*(m - 2))
     """
     limit = float(positive("max_work", max_work))
     if any(isinstance(trace, Trace) for trace in traces):

@@ -32,7 +32,12 @@ def density(
 
     It is ``Im tr (expr - z)^-1 / (pi size)`` as z falls to x. It is infinite at an atom, and its
     integral elsewhere is one minus the mass of the atoms. The spectrum must be real, as in
-    ``spectrum``, which is quicker for many points.
+    ``spectrum``, which is quicker for many points. It keeps its relative accuracy up to the edges
+    and at any scale, or raises.
+
+    >>> X = fc.rmt.gaussian("X", 500, 1000)
+    >>> fc.rmt.density(X * X.T / 1000, [1, 3]).round(4)
+    array([0.4211, 0.    ])
     """
     points = real_array("x", x)
     if not matrix_expression(expr).has(RandomMatrix):

@@ -33,6 +33,13 @@ def eliminate(
     is a tuple of equations. Factors that do not vanish on the physical solution are dropped. That
     is decided at random positive values, or at ``at``, which should be values of no special kind.
     The work runs in a second process, and raises ``TimeoutError`` after ``time_limit`` seconds.
+
+    The cost grows quickly with the unknowns and the symbols. To lower it, keep more traces, or put
+    numbers in place of symbols. Fixed matrices are refused; write them as a ``covariance``.
+
+    >>> X = fc.rmt.gaussian("X", 100, 100)
+    >>> fc.rmt.eliminate({"tau": (X * X.T / 100 + sp.Identity(100)).inv()}).expr
+    (Eq(tau**2 + tau - 1, 0),)
     """
     seconds = float(positive("time_limit", time_limit))
     if not isinstance(traces, Mapping) or not traces:

@@ -1,4 +1,8 @@
-"""From values of the parameters to the physical solution and its traces."""
+"""From values of the parameters to the physical solution and its traces.
+
+A result in floats is solved again with slightly changed coefficients. If it moves too much, mpmath
+takes over, and its precision rises until two runs agree.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache

@@ -21,8 +21,9 @@ def gaussian(
     ``variance`` is the table of their variances; the result is a ``BlockMatrix``. A complex entry
     has ``E |x|^2 = variance`` and ``E x^2 = 0``.
 
-    >>> Z = gaussian("Z", 100, 100, variance=1 / 200, field="complex")
-    >>> gue = Z + Z.adjoint()
+    >>> Z = fc.rmt.gaussian("Z", 100, 100, variance=1 / 200, field="complex")
+    >>> np.round(fc.rmt.spectrum(Z + Z.adjoint()).edges, 4)
+    array([-2.,  2.])
     """
     kind = Gaussian if _is_real(field) else ComplexGaussian
     if np.ndim(np.asarray(rows, dtype=object)) or np.ndim(np.asarray(cols, dtype=object)):
@@ -40,8 +41,12 @@ def haar(name: str, n: Any, *, field: str = "real") -> sp.MatrixSymbol:
 
     The size is a number or a SymPy expression. Matrices with different names are independent.
 
-    >>> U = haar("U", 100, field="complex")
-    >>> rotated = U * covariance("Sigma", 100, [1, 2]) * U.adjoint()
+    A slice truncates it, as it does any expression. Its ends may be symbols, and its step is 1. If
+    one side is cut at two symbols, their order must follow from the formulas, as for k and k + j.
+
+    >>> corner = fc.rmt.haar("U", 100)[:80, :50]
+    >>> np.round(fc.rmt.spectrum(corner * corner.T).atoms, 4).tolist()
+    [[0.0, 0.375], [1.0, 0.375]]
     """
     size = _scalar("n", n)
     return (Orthogonal if _is_real(field) else Unitary)(_name(name), size, size)
@@ -80,6 +85,11 @@ def covariance(
 
     Each eigenvalue fills a share of the diagonal in proportion to its weight, in the order given,
     so covariances commute. They may be raised to any power, as in ``Sigma ** Rational(1, 2)``.
+    Beside a fixed matrix or across blocks, the shares are rounded to whole rows.
+
+    >>> Sigma = fc.rmt.covariance("Sigma", 100, [1, 5], weights=[3, 1])
+    >>> fc.rmt.trace(Sigma).evaluate()
+    2.0
     """
     values = _numbers("spectrum", spectrum)
     shares = [sp.S.One] * len(values) if weights is None else _numbers("weights", weights)

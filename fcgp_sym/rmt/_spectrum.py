@@ -40,6 +40,11 @@ class Spectrum:
     - ``outliers``: a ``(position, overlap)`` for each eigenvalue that a part of low rank puts
       outside the bands. The overlap is the squared length of its eigenvector's projection on the
       directions of low rank. Outliers have no mass.
+
+    An overlap is zero if those directions lie in another space, as a spike of B does for
+    ``X.T * B * X``. One Haar matrix carries them along: in ``A + U * B * U.T``, a spike of B along
+    v counts as ``U v``. For a product that is not symmetric, the overlap is the product of the left
+    and the right eigenvector's projections.
     """
 
     edges: tuple[Any, ...]
@@ -163,17 +168,31 @@ def spectrum(
 ) -> Spectrum:
     """The spectrum of an expression for large sizes: its density, edges, atoms and outliers.
 
-    ``expr`` and ``values`` are as in ``trace``. The spectrum must be real and bounded: that of a
-    symmetric or Hermitian matrix, or of its product with a positive one. ``dps`` gives the edges
-    and the atoms to that many digits.
+    - ``expr``: as in ``trace``. Its spectrum must be real and bounded: that of a symmetric or
+      Hermitian matrix, or of its product with a positive one.
+    - ``values``: a number for each symbol, and an array for each fixed matrix.
+    - ``dps``: give the edges and the atoms to that many digits.
+    - ``max_rank``: parts up to this rank leave the bands as they are and may cause outliers. Such a
+      part is a matrix with so few columns, or so few eigenvalues of a fixed matrix that stand apart
+      from its others. The default is under half the square root of the size, and at most 10. With
+      0, they keep their share of the mass, as narrow bands. So they do in ``trace``, ``density``
+      and ``average`` of an expression.
+    - ``max_work``: the most steps of the solver, past which it raises ``ConvergenceError``. The
+      default is 10,000, and 300 more for each block of the pencil and distinct eigenvalue of a
+      fixed matrix. A step in mpmath counts as many.
 
-    Parts up to ``max_rank`` leave the bands as they are and may cause outliers: a matrix with so
-    few columns, or so few eigenvalues of a fixed matrix that stand apart from its others. The
-    default is under half the square root of the size, and at most 10. With 0, such parts keep
-    their share of the mass, as narrow bands.
+    Returns a ``Spectrum``. Its density may diverge, at an edge or inside a band.
 
-    ``max_work`` bounds the solver's steps, of a millisecond or more each. The default is 10,000,
-    and 300 more for each block of the pencil and distinct eigenvalue of a fixed matrix.
+    With a Haar matrix, a band or an atom of mass under 2e-8 can be missed, or under 1e-6 beside
+    fixed matrices that do not commute. Near a divergence or a projection's atom, details finer than
+    about 1e-3 of the spectrum need mpmath, which is slow, and a band narrower than about 1e-7 is
+    taken for an atom. Without a random matrix, computed eigenvalues count as one if they differ by
+    under 1e-11 of the largest.
+
+    >>> X = fc.rmt.gaussian("X", 400, 100)
+    >>> law = fc.rmt.spectrum(X * X.T / 100)
+    >>> np.round(law.edges, 4).tolist(), np.round(law.atoms, 4).tolist()
+    ([1.0, 9.0], [[0.0, 0.75]])
     """
     dps = None if dps is None else integer("dps", dps)
     max_rank = None if max_rank is None else integer("max_rank", max_rank, minimum=0)

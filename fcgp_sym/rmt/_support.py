@@ -5,6 +5,9 @@ into panels until a polynomial gives s on each, which leaves no room for a band 
 does not, the nearest singularity is hunted down from above, and becomes the end of two panels.
 Their variable t takes its root out, and its series gives s close to it. The search widens until the
 mass, the mean and the variance are all accounted for.
+
+A Haar matrix's cavity has poles between the bands. There the intervals that may hold the most mass
+go first, and the search ends as soon as those three moments match.
 """
 
 import copy

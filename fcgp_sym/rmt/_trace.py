@@ -67,6 +67,16 @@ def trace(expr: sp.MatrixExpr) -> "Trace":
     ``(Z - H(G)) G = 1`` of Far, Oraby, Bryc and Speicher (2006). The result is the leading order as
     the sizes grow, with each variance times a size held fixed. For a polynomial, ``cumulant`` is
     exact at any size.
+
+    Fixed matrices are real, and need not be square or symmetric, nor commute. A symmetric one with
+    no negative eigenvalue may have any power. Those that commute cost one eigendecomposition, and
+    one that only stands between Gaussian matrices a singular value decomposition; the last eight
+    are kept. Otherwise each step inverts the pencil at its full size, and a trace is refused unless
+    about six digits are right. A float32 matrix is symmetric if it is so to its own precision.
+
+    >>> X = fc.rmt.gaussian("X", 500, 1000)
+    >>> round(fc.rmt.trace((X * X.T / 1000).inv()).evaluate(), 6)
+    2.0
     """
     if isinstance(expr, sp.Trace):
         raise ValueError("expr must be the matrix itself, without sympy.Trace around it.")
@@ -169,9 +179,11 @@ class Trace(Derivation):
 
         ``values`` maps each symbol, or its name, to a real or complex number; arrays of them
         broadcast. It maps each fixed matrix to an array, which also gives that matrix's sizes.
+        ``dps`` needs fixed matrices that are diagonal, or very small.
 
-        It warns if the sizes are so small that the next order passes 1% of the leading one. Pass
-        ``warn=False`` if they only stand for their ratios.
+        It warns if the sizes are so small that the next order passes 1% of the leading one, or if
+        the expression is too long for that order. Pass ``warn=False`` if the sizes only stand for
+        their ratios.
         """
         arrays, fixed = self._problem.read(values)
         shape = arrays[0].shape if arrays else ()
@@ -187,7 +199,11 @@ class Trace(Derivation):
     def solve(
         self, values: Mapping[Any, Any] | None = None, *, dps: int | None = None
     ) -> dict[sp.Symbol, Any]:
-        """The physical value of each of ``unknowns``, at one set of values."""
+        """The physical value of each of ``unknowns``, at one set of values.
+
+        It raises where a Haar matrix's cavity is infinite, as for ``(U + c)^-1`` with ``|c| < 1``.
+        ``evaluate`` still gives the trace there.
+        """
         solution, entries = self._problem.at(values), self._system.unknowns.values()
         if dps is not None:
             solution.without_rounding()

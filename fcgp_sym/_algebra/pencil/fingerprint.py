@@ -3,6 +3,8 @@
 The fixed point is expanded in powers of the self-energy, modulo a prime and at random values of
 the parameters. A ridge in each inverse makes the expansion exist; what holds at every ridge also
 holds without one.
+
+Only the printed equations rest on this comparison. Evaluating a trace does not.
 """
 
 import random

@@ -74,10 +74,26 @@ def _residual(expr: sp.Basic) -> sp.Basic:
 
 
 class Derivation(KeptAsWritten):
-    """A result in plain SymPy (``expr``) and the ``steps`` that derive it.
+    """A result in plain SymPy, with the steps that derive it. ``print`` shows the steps.
 
-    ``expr`` is an expression, an equation, or a ``sympy.Tuple`` of either. The last step states it.
-    It holds where all the ``conditions`` do, which are inequalities in its symbols.
+    ``fc.derive`` and ``fc.rmt`` return these, and ``fc.save`` stores them.
+
+    - ``title``: the heading.
+    - ``expr``: the result: an expression, an equation, or a ``sympy.Tuple`` of either.
+    - ``steps``: each has a ``text`` and the ``expr`` that it states, and the last states the
+      result. A step's ``assumed`` is None if it was computed, and else names its source.
+    - ``conditions``: the inequalities under which the result holds.
+
+    A built-in network's symbols carry assumptions, so a fresh ``Symbol("C")`` is not the C in
+    ``expr``. Take them from ``arguments``, or fix them first by name, as in ``net.subs(C=4)``.
+
+    >>> kappa = fc.derive.cumulant(fc.LinearCNN(), 4)
+    >>> kappa.expr
+    6*Trace((T.T*T)**2)/(C*N**2*S**2)
+    >>> kappa.arguments
+    (X, u, C, N, S)
+    >>> float(kappa.lambdify()(X=[[[1]]], u=[1], C=8, N=1, S=1))
+    0.75
     """
 
     conditions: tuple[sp.Basic, ...] = ()
@@ -106,6 +122,10 @@ class Derivation(KeptAsWritten):
 
         The function takes ``arguments`` by position or by name, and refuses values that break
         the ``conditions``.
+
+        With mpmath it works at the precision of ``mpmath.mp``, and keeps the digits of mpmath,
+        ``Fraction`` and ``Decimal`` arguments. With NumPy, a special function that SciPy lacks goes
+        to mpmath one entry at a time, which is slow. One that neither has is refused by name.
         """
         residual = _residual(self.expr)
         return lambdify(self.arguments, residual, backend, conditions=self.conditions, checked=True)
@@ -114,6 +134,11 @@ class Derivation(KeptAsWritten):
         """The title and the steps as one ``aligned`` block for math mode (amsmath and amssymb).
 
         ``document`` gives a whole file for pdflatex, whose paragraphs can go into a paper.
+
+        Formulas are broken to fit LaTeX's article class. Widths are estimated without TeX, so the
+        document also shrinks any row that is still too wide. A name such as ``sigma_w`` is set as
+        mathematics, and one such as ``teacher_norm`` as text; none becomes a command. A character
+        that pdflatex lacks appears as its Unicode number.
         """
         return typeset(self._items(), document)
 

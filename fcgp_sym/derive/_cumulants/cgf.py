@@ -207,9 +207,13 @@ def cgf(
 ) -> GeneratingFunction:
     """Derive ``F(u) = sum_r kappa_r[u] / r!`` (Naveh & Ringel, Eqs. A.4 and 19, with u for it).
 
-    The series is summed for a network of degree at most two in its weights. ``order`` truncates
-    it instead, for any polynomial network, with ``max_work`` as in ``cumulant``. Lambdifies to
-    ``function(X, u)``.
+    For a network of degree at most two in its Gaussian weights, every diagram is a ring or a chain.
+    They sum to a log determinant and a resolvent, which is confirmed against the enumerated
+    cumulants. ``order`` truncates the series instead, for any polynomial network, with ``max_work``
+    as in ``cumulant``. Lambdifies to ``function(X, u)``.
+
+    >>> fc.derive.cgf(fc.LinearCNN(), order=2).expr
+    Trace(T.T*T)/(2*N*S)
     """
     if order is None:
         return _resummed(require_network(net))

@@ -199,9 +199,29 @@ def _plural(count: int, noun: str) -> str:
 def cumulant(net: Network, order: int, *, max_work: float = MAX_WORK) -> Cumulant:
     """Derive the cumulant of any order for a network that is polynomial in its weights.
 
-    The work is the number of tensors in all the partial diagrams tried. It grows factorially with
-    the order in most networks, and steeply with an activation's degree. Work that would pass
-    ``max_work`` is refused before it starts.
+    - ``net``: the network. Its sizes and variances may be symbols.
+    - ``order``: that of the cumulant, which is of ``sum_mu u_mu f(x_mu)`` under the prior.
+    - ``max_work``: the most tensors in all the partial diagrams tried. Their number grows
+      factorially with the order in most networks, and steeply with an activation's degree. Work
+      past the limit is refused before it starts. From the third power on that rests on an estimate,
+      and a run may go up to ten times past it.
+
+    Returns a ``Cumulant``. Call it on points, or use ``.contract(X, u)``.
+
+    Orthogonal weights are exact too, by the Weingarten functions of O(M), where M is a tensor's
+    longer side. With 2k of its entries in a moment, a formula in a symbolic M holds for ``M >= k``,
+    as ``.conditions`` says. Numbers may be smaller, also in the lambdified function. Disconnected
+    pairings do not cancel here, so ``max_work`` is reached at a lower order.
+
+    >>> kappa = fc.derive.cumulant(fc.LinearCNN(), 6)
+    >>> kappa.n_terms, kappa.expr
+    (120, 120*Trace((T.T*T)**3)/(C**2*N**3*S**3))
+
+    Square orthogonal layers keep the input's norm, and so leave the output Gaussian:
+
+    >>> C = sp.Symbol("C", integer=True, positive=True)
+    >>> fc.derive.cumulant(fc.DeepLinearFCN(C, (C, C), orthogonal=True), 4).expr
+    0
     """
     limit = float(positive("max_work", max_work))
     return Cumulant(require_network(net), integer("order", order), limit)
@@ -262,7 +282,14 @@ class Pairings(Derivation):
 
 @recorded("derive.pairings")
 def pairings(net: Network, order: int, *, max_terms: int = 1000) -> Pairings:
-    """List the labelled terms of a cumulant, lazily. Only ``.expr`` is bound by ``max_terms``."""
+    """List the connected Wick pairings of a cumulant, lazily. The weights must be Gaussian.
+
+    In Naveh & Ringel's notation, ``(1_i 2_j)`` is the dot product of window i of input 1 with
+    window j of input 2. Only ``.expr``, the sum of all pairings, is bound by ``max_terms``.
+
+    >>> print(next(fc.derive.pairings(fc.LinearCNN(), 6)))
+    (1_i 2_j)(3_j 4_k)(5_k 6_i)
+    """
     require_network(net).layers.require_gaussian("A list of Wick pairings")
     expand(net)
     return Pairings(net, integer("order", order), integer("max_terms", max_terms))

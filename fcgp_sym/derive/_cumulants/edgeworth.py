@@ -223,6 +223,13 @@ def edgeworth(
     The variables are ``y``, or ``y1, y2, ...``. The number of Hermite polynomials grows quickly
     with theirs and with ``order``, and is limited to ``max_terms``. ``max_work`` limits a network's
     cumulants, as in ``cumulant``.
+
+    The result's ``terms`` has the polynomial at each power of 1/C, and ``hermite`` gives an entry
+    of a Hermite tensor. The truncated series is no density: its lambdified function warns where it
+    is negative by over 1% of the peak.
+
+    >>> fc.derive.edgeworth().terms[sp.S.Half]
+    kappa_3*(y**3 - 3*y)/(6*sqrt(C))
     """
     half_powers = 2 * positive("order", order, or_zero=True)
     if not half_powers.is_Integer:

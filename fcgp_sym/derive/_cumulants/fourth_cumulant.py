@@ -191,6 +191,10 @@ class FourthCumulant(OnData):
         below ``rtol`` times the result, or a warning says that ``max_nodes`` were too few.
         ``return_error`` gives the pair (result, error). That is the standard error, and for a deep
         network also the higher orders in 1/width. Without it, these warn past 10%.
+
+        For those orders, let r be the relative mean square of a channel's term in the variance,
+        over the width, summed over the layers. They are taken as ``(exp(r) - 1 - r) / r`` times the
+        size that the cumulant would have if nothing in it cancelled.
         """
         points = self.net.points(X)
         sources = self.net.targets(u, len(points), "u").reshape(len(points), -1)
@@ -268,9 +272,19 @@ def fourth_cumulant(net: Network) -> FourthCumulant:
     phi_j^4>)`` plus the two other pairings of the points.
 
     For a deep network, with convolutions, pooling and skip connections, it is the leading order in
-    the inverse widths. So it is with orthogonal weights, at any depth.
+    the inverse widths. That needs a recursion, a linear readout, and layers that each sum over all
+    the channels below. No weights may be in two layers, and only the first activation may jump.
+
+    With orthogonal weights it is the leading order at any depth, and has one negative term for each
+    such tensor. A layer's channels must be the tensor's rows, or else all of its columns, and no
+    activation may jump. The estimate of the higher orders is taken before the terms cancel, so it
+    is too large, and in a nearly linear network can exceed the value.
 
     Call the result on four points, or use ``.contract(X, u)``, which is what it lambdifies to.
+
+    >>> kappa = fc.derive.fourth_cumulant(fc.FCN(d=2, C=8, activation="relu"))
+    >>> print(f"{kappa(*np.ones((4, 2))):.2f}")
+    0.47
     """
     require_moments(require_network(net).layers, 4)
     return _fourth_cumulant(net)

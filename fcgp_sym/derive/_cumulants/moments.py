@@ -133,6 +133,9 @@ def moments_from_cumulants(cumulants: Sequence[Any]) -> list[Any]:
     A moment is the sum, over the partitions of its indices, of the products of cumulants. Pass
     numbers or SymPy expressions for one variable. For d variables, pass symmetric tensors of shapes
     ``(d,)``, ``(d, d)``, ...; 0 stands for a zero tensor. Floats give floats; the rest is exact.
+
+    >>> fc.derive.moments_from_cumulants([0, 1, 0, 3])
+    [0, 1, 0, 6]
     """
     given = read("cumulants", cumulants)
     moments: list[PolyElement] = []

@@ -95,6 +95,11 @@ def check_pattern(
     - ``coefficient``: the sum of their coefficients. Where the cumulant is one diagram, this is
       that diagram's coefficient.
     - ``order``: the cumulant that m stands for. Orders up to ``through`` are checked.
+
+    The result is true if the guess holds, and otherwise has a ``counterexample``.
+
+    >>> fc.derive.check_pattern(fc.LinearCNN(), count="factorial(2*m - 1)", through=8)
+    holds through order 8
     """
     require_network(net)
     named = {"count": count, "coefficient": coefficient}

@@ -28,7 +28,11 @@ def in_averages(unit: Unit, formula: sp.Expr) -> sp.Expr:
 def edge_of_chaos(activation: ActivationLike | None = None) -> Derivation:
     """Derive the critical ``(var_w, var_b)`` of an MLP as a curve along its fixed point K.
 
+    m and s are the means of ``phi(z)^2`` and ``phi'(z)^2`` for ``z ~ N(0, K)``.
     ``transition.critical_variance`` solves it for a given ``var_b``.
+
+    >>> fc.derive.edge_of_chaos().expr
+    (Eq(var_w, 1/s), Eq(var_b, K - m/s))
     """
     unit = Unit.of(activation, var_w, var_b)
     (curve,) = sp.solve([NEXT_KERNEL - K, CHI_PERP - 1], [var_w, var_b], dict=True)

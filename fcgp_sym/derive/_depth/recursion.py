@@ -74,9 +74,12 @@ class DepthRecursion(Derivation):
     ) -> tuple[Any, ...]:
         """``(K, V, T, ...)`` after ``depth`` hidden layers, the first of which has the variance K0.
 
-        A Gaussian readout whose variance is this K has the cumulants ``(2r - 1)!!`` times those of
-        K. ``aspect`` is the number of inputs over the width; it matters only above one, and only
-        for orthogonal weights.
+        So ``K0 = var_b + var_w |x|^2 / d``. Under a Gaussian readout, the output's cumulant of
+        order 2r is ``(2r - 1)!!`` times the r-th of K. ``aspect`` is the number of inputs over the
+        width; it matters only above one, and only for orthogonal weights.
+
+        With orthogonal weights and a nearly linear activation, the terms nearly cancel. Floats then
+        do not resolve an r-th cumulant below about ``1e-12 K^r``; pass ``dps`` for smaller ones.
         """
         unit, powers = self._unit, range(1, self.order + 1)
         moments = sp.symbols(f"m:{self.order}", cls=sp.Dummy)
@@ -95,7 +98,8 @@ class DepthRecursion(Derivation):
         """K, ``V / K^2``, ``T / K^3``, ... at large depth L, where the network is critical.
 
         That needs ``var_b = 0``, and an activation that vanishes at zero. One that is linear on
-        each side of zero may have any ``var_w``.
+        each side of zero may have any ``var_w``. Any other must flatten, as tanh, erf and ELU do,
+        so that K falls as a power of L.
         """
         return large_depth(self._unit, self.order)
 
@@ -117,7 +121,7 @@ def depth_recursion(
     The number of terms grows quickly with the order; ``max_order`` is the limit.
 
     ``orthogonal`` is as in ``fc.MLP``. A layer then passes on the norm of its input, and that part
-    of the fluctuations is gone:
+    of the fluctuations is gone. For hidden layers of unequal widths, use ``fourth_cumulant``.
 
     >>> fc.derive.depth_recursion("relu", order=2, var_w=2, orthogonal=True).evaluate(depth=10)
     (1.0, 30.0)

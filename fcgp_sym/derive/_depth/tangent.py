@@ -114,5 +114,11 @@ def tangent_variance(
 
     The kernel is taken in weights of unit variance, and the readout's variance is ``var_w`` too.
     ``orthogonal`` is as in ``fc.MLP``: it is for the hidden layers, and the readout stays Gaussian.
+
+    It assumes that the backward pass is independent of the forward one, as it is at this order.
+
+    >>> found = fc.derive.tangent_variance("relu", var_w=2).evaluate(depth=3)
+    >>> np.round(found, 6).tolist()  # K, Theta, V, B, A
+    [1.0, 4.0, 15.0, 36.0, 160.0]
     """
     return TangentVariance(Unit.of(activation, var_w, var_b, orthogonal))

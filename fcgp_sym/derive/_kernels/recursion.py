@@ -148,8 +148,16 @@ _kernel_recursion = lru_cache(maxsize=64)(KernelRecursion)
 def kernel_recursion(net: Network, *, kind: str = "nngp") -> KernelRecursion:
     """Derive the recursion that ``fc.kernel`` runs, for ``kind`` "nngp" or "ntk".
 
-    It serves any depth, biases, convolutions, pooling and skip connections. Each nonlinearity
-    must be a function of one preactivation, which becomes Gaussian as the widths grow.
+    It serves any depth, biases, weights with a mean, convolutions with strides and masks, average
+    pooling, skip connections, factors that depend on the input, weights that parallel branches
+    share, and one tensor that stacks the layers. Sizes and variances may be symbols.
+
+    Each nonlinearity must be a function of one preactivation, which becomes Gaussian as the widths
+    grow. A formula without a recursion is refused, with the piece that is in the way. So is a sum
+    without a readout over channels with orthogonal weights, as those depend on each other.
+
+    >>> fc.derive.kernel_recursion(fc.MLP(3, (64,), activation="tanh")).expr[-1]
+    Eq(K[mu, nu], <tanh(z1[mu])*tanh(z1[nu])>)
     """
     require_moments(require_network(net).layers, 2, tangent=choice("kind", kind, KINDS) == "ntk")
     return _kernel_recursion(net, kind)

@@ -93,9 +93,10 @@ def weingarten(
 
     ``degree`` counts pairs: the functions weigh a product of twice as many entries. ``n`` is a
     symbol by default, and the formulas then hold from ``n = degree`` on. A whole number may also be
-    smaller. Degree 16 takes a few seconds, and one past ``max_degree`` is refused.
+    smaller. A degree past ``max_degree`` is refused. The result's ``by_type`` has one function for
+    each type of loops (Collins & Sniady, arXiv math-ph/0402073).
 
-    >>> weingarten(2).by_type[1, 1]
+    >>> fc.derive.weingarten(2).by_type[1, 1]
     (n + 1)/(n*(n - 1)*(n + 2))
     """
     if integer("degree", degree) > integer("max_degree", max_degree):

@@ -36,6 +36,10 @@ def ntk(result: str | None = None) -> Derivation:
 
     The symbols ``gamma`` and ``s`` are ``ridge`` and ``var_w2`` of ``ntk.errors``, and ``nu`` is 0
     for a centred network and 1 otherwise. ``noise`` is the variance of the noise on the labels.
+
+    The kernel's Gaussian equivalent and the pencil's fixed point are cited, and print as assumed.
+    So is the GCV identity between two ridges, for the flow. A lambdified limit refuses values
+    outside its ``conditions``.
     """
     if result is not None:
         return RESULTS[choice("result", result, RESULTS)]()

@@ -178,6 +178,10 @@ def target_shift(
       lambdifies to ``function(X, u, noise)`` or ``function(X, u, noise, X_new)`` at the saddle
       point's u. ``.log_evidence`` has the evidence with its first correction.
     - ``order``, ``max_work``: as in ``cgf``.
+
+    >>> shift = fc.derive.target_shift(fc.LinearCNN(N=1, S=1, C=2)).lambdify()
+    >>> shift([[[1]]], [1]).round(4)
+    array([1.])
     """
     choice("loss", loss, tuple(LOSS_STEPS))
     one_loop = flag("one_loop", one_loop)
