@@ -1,7 +1,9 @@
 """What holds for every public derivation: it pickles, saves, fits a terminal, and compiles."""
 
+import inspect
 import pickle
 import re
+from pathlib import Path
 
 from catalogue import FUNCTIONS, derivations, each_name
 from tex import pdflatex
@@ -11,6 +13,13 @@ import fcgp_sym as fc
 
 def test_the_listing_is_searched():
     assert {"derive.cumulant", "derive.ek_equations", "derive.ntk", "rmt.trace"} <= set(FUNCTIONS)
+
+
+def test_the_manual_lists_every_function_by_what_it_derives():
+    page = (Path(__file__).parents[2] / "docs/deriving.md").read_text()
+    calls = "".join(re.findall(r"^\|.*\|(.*)\|$", page, re.MULTILINE))
+    functions = {name for name in fc.derive.__all__ if inspect.isfunction(getattr(fc.derive, name))}
+    assert set(re.findall(r"`(\w+)`", calls)) == functions
 
 
 def assert_alike(copy, original):
