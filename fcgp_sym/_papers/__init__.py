@@ -1,1 +1,1 @@
-"""What belongs to the two papers alone: their printed claims, and their figures."""
+"""What belongs to the papers alone: the printed claims of the first, and the figures of both."""

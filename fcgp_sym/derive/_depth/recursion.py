@@ -74,7 +74,7 @@ class DepthRecursion(Derivation):
     ) -> tuple[Any, ...]:
         """``(K, V, T, ...)`` after ``depth`` hidden layers, the first of which has the variance K0.
 
-        So ``K0 = var_b + var_w |x|^2 / d``. Under a Gaussian readout, the output's cumulant of
+        ``K0`` is ``var_b + var_w |x|^2 / d``. Under a Gaussian readout, the output's cumulant of
         order 2r is ``(2r - 1)!!`` times the r-th of K. ``aspect`` is the number of inputs over the
         width; it matters only above one, and only for orthogonal weights.
 
