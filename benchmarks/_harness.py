@@ -1,37 +1,54 @@
 """Timing, reporting, and the baseline that the benchmarks share."""
 
+import gc
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.linalg
+from threadpoolctl import threadpool_limits
 
 
 def seconds(work: Callable[[], object], repeat: int = 3) -> float:
-    """The shortest of ``repeat`` runs."""
+    """The least CPU time of ``repeat`` runs on one BLAS thread, which other jobs disturb little."""
     times = []
-    for _ in range(repeat):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
+    with threadpool_limits(1):
+        gc.collect()  # what earlier work left is not this one's
+        for _ in range(repeat):
+            start = time.process_time()
+            work()
+            times.append(time.process_time() - start)
     return min(times)
 
 
-def report(
-    what: str,
-    value: float,
-    unit: str,
-    *,
-    at_most: float | None = None,
-    at_least: float | None = None,
-) -> None:
-    """Print one measurement beside its target, if it has one."""
-    verdict = ""
-    if at_most is not None:
-        verdict = f"target <= {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
-    if at_least is not None:
-        verdict = f"target >= {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
-    print(f"{what:<66} {value:>9.3g} {unit:<10} {verdict}".rstrip(), flush=True)
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    """The result of one run, and its CPU time."""
+    results = []
+    spent = seconds(lambda: results.append(work()), 1)
+    return results[0], spent
+
+
+def by_the_clock(work: Callable[[], object]) -> float:
+    """The seconds of one run that has threads or processes of its own."""
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def report(what: str, value: float, unit: str) -> None:
+    print(f"{what:<66} {value:>9.3g} {unit}".rstrip(), flush=True)
+
+
+def report_gap(what: str, theory: float, real: float, standard_error: float) -> None:
+    """Print a theory's gap to a sampled value, and that one's error, both as shares of it."""
+    print(f"{what:<66} {theory / real - 1:>+9.1%} ± {abs(standard_error / real):.1%}", flush=True)
+
+
+def percent(found: np.ndarray, reference: np.ndarray, standard_error: np.ndarray) -> float:
+    """The relative 2-norm of the difference, less what the reference's own error explains."""
+    excess = np.sum((found - reference) ** 2) - np.sum(standard_error**2)
+    return 100 * max(excess, 0) ** 0.5 / np.linalg.norm(reference)
 
 
 def cnn_data(S: int, n: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,8 @@ operations of one pass over the tape are written down, and from then on run as p
 from collections.abc import Callable
 
 import numpy as np
-from _families import Limit, Problem
+from _families import Limit
+from _problems import Problem
 from _reference import Target
 from _tape import Traced, run_backwards
 from scipy.linalg.lapack import dposv

@@ -11,7 +11,8 @@ from time import process_time
 from typing import NamedTuple
 
 import numpy as np
-from _families import ACTIVATIONS, MILLION, REST, Limit, Model, Problem
+from _families import ACTIVATIONS, MILLION, REST, Limit, Model
+from _problems import Problem
 from _tape import Traced, run_backwards, value_of
 from scipy.special import log_softmax, logsumexp, softmax
 

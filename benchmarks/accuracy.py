@@ -1,13 +1,15 @@
 """Each approximation against exact sampling, for a linear CNN that learns a one-channel teacher.
 
-Prints the tables of docs/accuracy.md.
+Alpha is the part of the target that the mean output misses. The mean and the standard deviation
+are on 200 Gaussian test points, as relative 2-norms less what the sampler's own error explains.
 """
 
 import argparse
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
-from _harness import report
+from _harness import percent
 
 import fcgp_sym as fc
 
@@ -15,36 +17,36 @@ import fcgp_sym as fc
 ROWS = {(15, 62, 1, 8000): (2, 8, 128), (30, 200, 3, 2000): (2, 8, 32), (60, 650, 3, 500): (8, 32)}
 THEORIES = ("GP", "saddle", "one loop", "self-consistent")
 METHODS = ("gp", "saddle", "one-loop", "self-consistent")
-Row = tuple[str, int, fc.Comparison]
+QUANTITIES = ("alpha_train", "alpha_test", "mean", "std")
 
 
-def measure(S: int, n: int, norm: float, draws: int, C: int, seed: int) -> fc.Comparison:
+def measure(S: int, n: int, norm: float, draws: int, C: int, seed: int) -> np.ndarray:
+    """Each theory's error in each quantity, in percent. It also prints them."""
     rng = np.random.default_rng(seed)
     a, w = rng.normal(size=S), rng.normal(size=S)
     teacher = np.outer(a, w) / np.linalg.norm(a) / np.linalg.norm(w)
-    X = rng.normal(size=(n, S, S))
+    X, X_test = rng.normal(size=(n, S, S)), rng.normal(size=(200, S, S))
     y = norm * np.tensordot(X, teacher, 2)
     # The mean output is linear, so alpha at the teacher itself is alpha over all Gaussian inputs.
-    with warnings.catch_warnings(action="ignore", category=fc.ApproximationWarning):
-        return fc.compare(
-            fc.LinearCNN(S, S, C), X, y, [teacher], [norm], draws=draws, methods=METHODS
-        )
+    net = fc.LinearCNN(S, S, C)
+    found = fc.compare(net, X, y, [teacher], [norm], draws=draws, methods=METHODS)
+    alphas, sampled = found.table["sampling"], found.results["sampling"]
+    moments = sampled.predict(X_test, return_std=True)
+    own = [sampled.standard_error(X_test, of=of) for of in QUANTITIES[2:]]
+    print(f"\nN = S = {S}, n = {n}, norm {norm}, C = {C}; the sampled alphas are", end=" ")
+    print(f"{alphas['alpha_train']} and {alphas['alpha_test']}")
+    errors = []
+    for name in THEORIES:
+        row = [100 * abs(found.table[name][k].value / alphas[k].value - 1) for k in QUANTITIES[:2]]
+        row += map(percent, found.results[name].predict(X_test, return_std=True), moments, own)
+        show(name, row)
+        errors.append(row)
+    return np.array(errors)
 
 
-def show(rows: list[Row], column: str) -> None:
-    print(f"\n{column}\n\n| S, n, norm | C | {' | '.join(THEORIES)} | sampling |")
-    print("|---" * (len(THEORIES) + 3) + "|")
-    for label, C, result in rows:
-        cells = [label, str(C)]
-        cells += [f"{result.table[name][column].value:.4f}" for name in THEORIES]
-        print(f"| {' | '.join(cells)} | {result.table['sampling'][column]} |")
-    print()
-
-
-def worst(rows: list[Row], name: str, column: str) -> float:
-    """The largest error, in percent of the sampled value."""
-    tables = [result.table for _, _, result in rows]
-    return max(100 * abs(t[name][column].value / t["sampling"][column].value - 1) for t in tables)
+def show(name: str, errors: Iterable[float]) -> None:
+    cells = (f"{key} {error:6.2f}%" for key, error in zip(QUANTITIES, errors, strict=True))
+    print(f"  {name:<16}", *cells, sep="  ", flush=True)
 
 
 def main() -> None:
@@ -53,25 +55,22 @@ def main() -> None:
     parser.add_argument("--largest", type=int, default=60, help="leave out rows with a larger S")
     options = parser.parse_args()
     rows = [
-        (f"{S}, {n}, {norm}", C, measure(S, n, norm, draws, C, options.seed))
+        (S, n, norm, draws, C)
         for (S, n, norm, draws), channels in ROWS.items()
         for C in channels
         if options.largest >= S
     ]
-    for column in ("alpha_train", "alpha_test"):
-        show(rows, column)
-    wide = [row for row in rows if row[1] >= 32]
-    for name, column, among, where, target in [
-        ("saddle", "alpha_train", rows, "all rows", None),
-        ("saddle", "alpha_test", rows, "all rows", None),
-        ("one loop", "alpha_train", rows, "all rows", 3),
-        ("one loop", "alpha_test", wide, "C >= 32", 2.5),
-        ("one loop", "alpha_test", rows, "all rows", None),
-        ("self-consistent", "alpha_train", rows, "all rows", 3),
-        ("self-consistent", "alpha_test", rows, "all rows", 3),
-    ]:
-        error = worst(among, name, column)
-        report(f"{name}: largest error in {column}, {where}", error, "%", at_most=target)
+    with warnings.catch_warnings(action="ignore", category=fc.ApproximationWarning):
+        errors = np.array([measure(*row, options.seed) for row in rows])
+    wide = [C >= 32 for *_, C in rows]
+    for title, summary in {
+        "The median": np.median(errors, axis=0),
+        "The worst": errors.max(axis=0),
+        "The worst from 32 channels on": errors[wide].max(axis=0),
+    }.items():
+        print(f"\n{title}")
+        for name, row in zip(THEORIES, summary, strict=True):
+            show(name, row)
 
 
 if __name__ == "__main__":

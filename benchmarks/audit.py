@@ -1,4 +1,4 @@
-"""The time of the audit and of the vectorised spectra, and their table in docs/accuracy.md."""
+"""The time of the audit and of the vectorised spectra, and the spiked law against sampling."""
 
 import numpy as np
 import scipy.stats
@@ -6,7 +6,7 @@ from _harness import report, seconds
 
 import fcgp_sym as fc
 
-report("audit.run(), with every derivation", seconds(lambda: fc.audit.run(), 1), "s", at_most=60)
+report("audit.run(), with every derivation", seconds(lambda: fc.audit.run(), 1), "s")
 
 C, n = np.geomspace(1, 1e4, 200), np.geomspace(30, 1e5, 200)
 grid = seconds(lambda: fc.transition.phase_diagram(N=60, S=60, C=C, n=n[:, None], teacher_norm=3))

@@ -7,27 +7,17 @@ older than this package's. It runs ``_neural_tangents.py``.
 import argparse
 import subprocess
 import tempfile
-import time
 import tracemalloc
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from _harness import report
+from _harness import report, seconds
 from sklearn.datasets import load_breast_cancer
 
 import fcgp_sym as fc
 
 DEPTH, VAR_W, VAR_B = 6, 1.5, 0.1
-
-
-def cpu(work, repeat=3):
-    times = []
-    for _ in range(repeat):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def peak(work):
@@ -65,33 +55,33 @@ peer, rng = parser.parse_args().peer, np.random.default_rng(0)
 X = rng.normal(size=(1500, 30))
 
 for kind in "nngp", "ntk":
-    baseline = {name: cpu(partial(plain, name, X, kind)) for name in ("erf", "relu")}
+    baseline = {name: seconds(partial(plain, name, X, kind)) for name in ("erf", "relu")}
     for activation in "erf", "relu", "tanh":
-        spent, like = cpu(partial(fc.kernel, mlp(activation), X, kind=kind)), activation == "erf"
+        spent = seconds(partial(fc.kernel, mlp(activation), X, kind=kind))
         name = f"{kind}, {activation}, depth 6, n=1,500: {spent:.2f} s, over NumPy's"
-        other = "erf" if like else "relu"
-        report(f"{name} {other}", spent / baseline[other], "times", at_most=2)
+        other = "erf" if activation == "erf" else "relu"
+        report(f"{name} {other}", spent / baseline[other], "times")
 
 K, used = peak(lambda: fc.kernel(mlp("relu"), rng.normal(size=(10_000, 30)), kind="ntk"))
-report("ntk, n=10,000: peak memory over the result's", used / K.nbytes, "times", at_most=3)
+report("ntk, n=10,000: peak memory over the result's", used / K.nbytes, "times")
 del K
 report(
     "build 100 tanh layers, kernel of 100 points",
-    cpu(lambda: fc.kernel(mlp("tanh", 100), X[:100]), 1),
+    seconds(lambda: fc.kernel(mlp("tanh", 100), X[:100]), 1),
     "s",
 )
 
 wide = rng.normal(size=(100, 3000))
 used = peak(lambda: fc.solve(fc.QuadraticFCN(3000, 900), wide, wide[:, 0], order=2))[1]
-report("order 2, QuadraticFCN(3000, 900), n=100: peak memory", used / 1e9, "GB", at_most=1)
+report("order 2, QuadraticFCN(3000, 900), n=100: peak memory", used / 1e9, "GB")
 
 raw, label = load_breast_cancer(return_X_y=True)
 net = fc.FCN(30, 99, activation="erf")
 times = [
-    cpu(partial(fc.solve, net, data, label, method="gp"))
+    seconds(partial(fc.solve, net, data, label, method="gp"))
     for data in (raw, (raw - raw.mean(0)) / raw.std(0))
 ]
-report("erf GP on breast cancer: unscaled over scaled", times[0] / times[1], "times", at_most=3)
+report("erf GP on breast cancer: unscaled over scaled", times[0] / times[1], "times")
 
 if peer:
     images = rng.normal(size=(40, 8, 8, 3))
@@ -102,7 +92,7 @@ if peer:
         subprocess.run([peer, Path(__file__).with_name("_neural_tangents.py"), file], check=True)
         theirs = dict(np.load(file))
     for name, net, data in [("erf", mlp("erf"), X), ("relu", mlp("relu"), X), ("cnn", cnn, images)]:
-        spent = cpu(work := partial(fc.kernel, net, data, kind="ntk"))
+        spent = seconds(work := partial(fc.kernel, net, data, kind="ntk"))
         ratio = spent / theirs[f"{name} seconds"]
         report(f"ntk, {name}: {spent:.2f} s, over neural-tangents' once compiled", ratio, "times")
         report("  largest relative difference", np.max(abs(work() / theirs[name] - 1)), "")

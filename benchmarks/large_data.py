@@ -1,20 +1,14 @@
 """The time of ``ek.solve``, in dense GP fits on 2,000 points."""
 
-import time
 import warnings
 
 import numpy as np
 import scipy.linalg
 import sympy as sp
+from _harness import seconds
 from single_index import LINKS
 
 import fcgp_sym as fc
-
-
-def seconds(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def dense_fit():
@@ -27,7 +21,8 @@ def dense_fit():
 
 def in_fits(net, **options):
     """Each solve is a first one for its sizes, and has a dense fit on either side of it."""
-    before, solve, after = map(seconds, (dense_fit, lambda: fc.ek.solve(net, **options), dense_fit))
+    works = dense_fit, lambda: fc.ek.solve(net, **options), dense_fit
+    before, solve, after = (seconds(work, 1) for work in works)
     return 2 * solve / (before + after)
 
 
@@ -39,10 +34,10 @@ CASES = {
     "tanh with a bias, two directions": ("tanh", 0.25, z1 + z1 * z2 / 2),
     "erf with a bias, two directions": ("erf", 1, sp.tanh(z1) + z2**2 / 2),
 }
-print(f"one dense fit: {min(seconds(dense_fit) for _ in range(3)):.3f} s")
+print(f"one dense fit: {seconds(dense_fit):.3f} s")
 for name, (activation, var_b, link) in CASES.items():
     small = fc.MLP(7, [9], activation=activation, var_b=var_b)
-    first = seconds(lambda: fc.ek.solve(small, n=99, teacher=link))  # noqa: B023
+    first = seconds(lambda: fc.ek.solve(small, n=99, teacher=link), 1)  # noqa: B023
     print(f"{name}: the first call, which derives the equations, takes {first:.1f} s")
     for d, n in [(20, 2000), (1000, 2000), (1000, 100_000)]:
         net = fc.MLP(d, [100], activation=activation, var_b=var_b)

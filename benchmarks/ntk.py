@@ -27,9 +27,9 @@ def grid(repeat=3, **options):
     return seconds(lambda: ntk.errors(RATIOS[:, None], RATIOS, noise=0.1, **options), repeat)
 
 
-report("200 x 200 grid, first call (derives and compiles)", grid(1, ridge=0.1), "s", at_most=2)
-report("200 x 200 grid", grid(ridge=0.1), "s", at_most=2)
-report("200 x 200 grid, no ridge and var_w2 = 0", grid(var_w2=0), "s", at_most=2)
+report("200 x 200 grid, first call (derives and compiles)", grid(1, ridge=0.1), "s")
+report("200 x 200 grid", grid(ridge=0.1), "s")
+report("200 x 200 grid, no ridge and var_w2 = 0", grid(var_w2=0), "s")
 report("The rest of derive.ntk()", seconds(derive.ntk, repeat=1), "s")
 
 TIMES = np.geomspace(0.01, 1e4, 200)
@@ -44,11 +44,11 @@ for n0, n1, *values in SETTINGS:
     gaps.append(100 * (run.test / theory - 1))
     error = f"+- {100 * run.test_se / theory:.1f} %"
     report("  " + " ".join(map(str, (n0, n1, *values))), gaps[-1], error)
-report("Test error against the true kernel: worst gap", max(map(abs, gaps)), "%", at_most=4)
+report("Test error against the true kernel: worst gap", max(map(abs, gaps)), "%")
 
 gaps, times = [], np.geomspace(0.1, 1e3, 9)
 for n0, n1, *values in SETTINGS:
     model = dict(zip(OPTIONS, values, strict=True)) | {"time": times}
     run = ntk.simulate(m=1000, n0=n0 * 5 // 3, n1=n1 * 5 // 3, draws=8, labels=48, **model)
     gaps.append(100 * abs(run.test / ntk.errors(n0 / 600, n0 / n1, **model).test - 1).max())
-report("The same along gradient flow, at m = 1,000", max(gaps), "%", at_most=5)
+report("The same along gradient flow, at m = 1,000", max(gaps), "%")

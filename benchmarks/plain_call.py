@@ -21,7 +21,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from _families import FAMILIES, GROUPS, Problem, problem
+from _families import FAMILIES
+from _problems import GROUPS, Problem, problem
 from _reference import log_evidence, reference
 from threadpoolctl import threadpool_limits
 
@@ -253,6 +254,9 @@ def report(options: argparse.Namespace) -> None:
     overall = {"all": outcomes} | {
         g: [o for o in outcomes if o.truth["group"] == g] for g in GROUPS
     }
+    overall["no warning, and the reference mixed"] = [
+        o for o in outcomes if o.truth["mixed"] and not o.result["warned"]
+    ]
     overall["cross-entropy"] = [o for o in outcomes if "probability" in o.truth["values"]]
     for title, sets in {
         "Overall": overall,

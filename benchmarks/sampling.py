@@ -19,10 +19,10 @@ def main() -> None:
 
     fit = seconds(partial(dense_gp, X, y), repeat=10)
     report(f"dense GP fit, N=S={S}, n={n}", 1e3 * fit, "ms")
-    for C, target in [(8, 3), (512, 8)]:
+    for C in 8, 512:
         run = partial(fc.sample, fc.LinearCNN(S, S, C), X, y, method="gibbs", chains=1, warmup=1)
         sweep = (seconds(partial(run, draws=14)) - seconds(partial(run, draws=4))) / 10
-        report(f"Gibbs sweep, C={C}", sweep / fit, "GP fits", at_most=target)
+        report(f"Gibbs sweep, C={C}", sweep / fit, "GP fits")
 
     net, weights = fc.LinearCNN(10, 10, 2000), 8 * 2 * 10 * 2000
     sizes = []

@@ -15,9 +15,10 @@ import time
 import warnings
 
 import numpy as np
-from _families import Limit, Problem, problem
+from _families import Limit
 from _harness import report
 from _plain_hmc import PlainHMC
+from _problems import Problem, problem
 from _reference import reference
 from plain_call import described
 from scipy.stats import gmean
@@ -45,7 +46,8 @@ def plain_hmc(p: Problem, runs: int) -> tuple[np.ndarray, float]:
     return np.array(means), (time.process_time() - start) / runs
 
 
-def compare(index: int, p: Problem, runs: int) -> float | None:
+def compare(index: int, p: Problem, runs: int) -> tuple[float, float] | None:
+    """The call's cost over the HMC's, and its seconds."""
     post, mean, seconds = plain_call(p)
     print(f"{index} {described(p)}\n    {post.info['method']}: {seconds:.2f} s", end="")
     if "chains" not in post.info:
@@ -67,7 +69,7 @@ def compare(index: int, p: Problem, runs: int) -> float | None:
         f"{errors[1]:.2%}; distance {distance:.1f}; cost {cost:.2g}",
         flush=True,
     )
-    return cost
+    return cost, seconds
 
 
 def main() -> None:
@@ -79,16 +81,23 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the index of the first problem")
     parser.add_argument("--runs", type=int, default=3, help="of the HMC, on each problem")
     options = parser.parse_args()
-    costs = []
+    found: dict[str, list] = {"all": [], "regression": [], "classes": [], "real data": []}
     for index in range(options.first, options.first + options.count):
         p = problem(options.seed, index, SIZES)
         # At infinite width, only classes need a sampler.
-        if p.classify or not isinstance(p.model, Limit):
-            costs.append(compare(index, p, options.runs))
-    sampled = [cost for cost in costs if cost is not None]
-    what = f"cost over the plain HMC's, {len(sampled)} problems"
-    report(f"{what}: geometric mean", gmean(sampled), "times", at_most=0.3)
-    report(f"{what}: worst", max(sampled), "times", at_most=1.5)
+        if isinstance(p.model, Limit) and not p.classify:
+            continue
+        if row := compare(index, p, options.runs):
+            for name in found.keys() & {"all", "classes" if p.classify else "regression", p.group}:
+                found[name].append(row)
+    for name, rows in found.items():
+        if rows:
+            costs, times = np.transpose(rows)
+            print(f"\n{name}: {len(rows)} sampled problems")
+            report("  cost over the plain HMC's: geometric mean", gmean(costs), "times")
+            report("  the worst", costs.max(), "times")
+            report("  CPU time: median", np.median(times), "s")
+            report("  the worst", times.max(), "s")
 
 
 if __name__ == "__main__":

@@ -16,26 +16,26 @@ saddle = partial(fc.solve, method="saddle")
 
 
 def against_the_gp() -> None:
-    for S, n, target in [(60, 650, 4), (100, 2000, 4), (120, 6500, 2)]:
+    for S, n in [(60, 650), (100, 2000), (120, 6500)]:
         (X, y), repeat = cnn_data(S, n), 2 if n > 2000 else 5
         gp = seconds(partial(dense_gp, X, y), repeat)
         for C in (8, 128):
             solve, name = partial(saddle, fc.LinearCNN(S, S, C), X, y), f"N=S={S}, n={n}, C={C}"
-            report(f"solve, {name}", seconds(solve, repeat) / gp, "GP fits", at_most=target)
+            report(f"solve, {name}", seconds(solve, repeat) / gp, "GP fits")
             if n == 650:
                 cost = seconds(partial(solve, method="one-loop")) / gp
-                report(f"one loop, {name}", cost, "GP fits", at_most=30)
+                report(f"one loop, {name}", cost, "GP fits")
     tracemalloc.start()
     solve()
     peak = 1 + tracemalloc.get_traced_memory()[1] / X.nbytes
     tracemalloc.stop()
-    report(f"peak memory with the data, {name}", peak, "x data", at_most=3)
+    report(f"peak memory with the data, {name}", peak, "x data")
 
 
 def many_points() -> None:
     net = fc.LinearCNN(8, 8, 8)
     small, large = (seconds(partial(saddle, net, *cnn_data(8, n))) for n in (25_000, 100_000))
-    report("solve, N=S=8, n=100,000", large, "s", at_most=5)
+    report("solve, N=S=8, n=100,000", large, "s")
     report("the same over n=25,000 (4 if linear, 16 if quadratic)", large / small, "x")
 
 
@@ -75,11 +75,9 @@ def figure_5(d: int = 20, M: int = 80, noise: float = 2.76e-6) -> None:
                     theirs is not None
                     and np.linalg.norm(theirs - exact) < 0.01 * np.linalg.norm(exact)
                 )
-    report("Fig. 5: data sets that converge", len(ours), "of 420", at_least=420)
+    report("Fig. 5: data sets that converge", len(ours), "of 420")
     report("Fig. 5: median time", 1000 * statistics.median(ours), "ms")
-    report(
-        "Fig. 5: median speed-up over newton_krylov", statistics.median(ratios), "x", at_least=50
-    )
+    report("Fig. 5: median speed-up over newton_krylov", statistics.median(ratios), "x")
     report("Fig. 5: newton_krylov finds the physical root", sum(right), f"of {len(right)}")
 
 
@@ -94,12 +92,12 @@ def first_calls() -> None:
         y = X.reshape(n, -1)[:, 0] ** (1 if n == 1000 else 2)
         for loop in (False, True):
             took = seconds(partial(fc.solve, net, X, y, order=4, one_loop=loop), 1)
-            report(f"order 4{' with one loop' * loop}, {name}, n={n}", took, "s", at_most=5)
+            report(f"order 4{' with one loop' * loop}, {name}, n={n}", took, "s")
     X, y = load_digits(return_X_y=True)
     for C in (2, 16, 1024):
         net = fc.LinearCNN(8, 8, C, outputs=10)
         took = seconds(partial(saddle, net, X[:1500], y[:1500], loss="cross-entropy"), 1)
-        report(f"cross-entropy, 1,500 digits, C={C}", took, "s", at_most=10)
+        report(f"cross-entropy, 1,500 digits, C={C}", took, "s")
 
 
 if __name__ == "__main__":

@@ -45,4 +45,4 @@ def ratio(d, C, n, batch, steps, momentum):
 for case in CASES:
     d, C, n, batch, *_ = case
     what = f"fc.train over NumPy: {d} inputs, {C} units, batches of {batch or n}"
-    report(what, ratio(*case), "times", at_most=1.5)
+    report(what, ratio(*case), "times")

@@ -2,7 +2,7 @@
 
 The error is the root mean square distance to the sampled mean, on three training and three test
 points, in thousandths of the prior's standard deviation. The samples are stored in
-``widths.npz``. Prints the table of docs/accuracy.md.
+``widths.npz``.
 """
 
 import argparse
@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from _families import Model, Problem, cnn, deep_linear_cnn, mlp
-from _harness import report
+from _families import Model, cnn, deep_linear_cnn, mlp
+from _problems import Problem
 from _reference import POPULATIONS, Chains, Target
-from scipy.optimize import curve_fit
 
 import fcgp_sym as fc
 
@@ -118,28 +117,6 @@ def errors(name: str, width: int, theories: dict = THEORIES) -> dict[str, tuple[
     return found
 
 
-def exponent(widths: list[int], points: list[tuple[float, float]]) -> tuple[float, float]:
-    """p and its standard error, in a least-squares fit of ``error = a / width^p``."""
-    values, sigma = np.transpose(points)
-    (_, p), covariance = curve_fit(
-        lambda x, a, p: a / x**p,
-        np.divide(widths, widths[0]),
-        values,
-        (values[0], 1),
-        sigma,
-        absolute_sigma=True,
-    )
-    return p, covariance[1, 1] ** 0.5
-
-
-def measure(network: str) -> dict[str, list[tuple[float, float]]]:
-    """For each theory, its errors at the row's widths and then their exponent."""
-    row = ROWS[network]
-    found = [errors(network, width) for width in row.widths]
-    series = {name: [at_width[name] for at_width in found] for name in THEORIES}
-    return {name: [*points, exponent(row.widths, points)] for name, points in series.items()}
-
-
 def thousandths(points: list[tuple[float, float]]) -> str:
     return ", ".join(f"{1e3 * value:.1f} ± {1e3 * error:.1f}" for value, error in points)
 
@@ -161,20 +138,18 @@ def main() -> None:
         np.savez_compressed(FILE, **{name: np.float32(found) for name, found in means.items()})
         return
 
-    print("| network | widths | GP | p | order 4, widest | order 4 + one loop | p |")
-    print("|---" * 7 + "|")
-    exponents = []
+    print(f"| network | widths | {' | '.join(THEORIES)} |")
+    print("|---" * (2 + len(THEORIES)) + "|")
+    table = []
     for name in options.rows or ROWS:
-        GP, saddle, loop = measure(name).values()
-        cells = [name, ", ".join(map(str, ROWS[name].widths))]
-        cells += [thousandths(GP[:-1]), "{:.2f} ± {:.2f}".format(*GP[-1]), thousandths(saddle[2:3])]
-        cells += [thousandths(loop[:-1]), "{:.2f} ± {:.2f}".format(*loop[-1])]
+        found = [errors(name, width) for width in ROWS[name].widths]
+        table.append([[at_width[theory] for at_width in found] for theory in THEORIES])
+        cells = [name, ", ".join(map(str, ROWS[name].widths)), *map(thousandths, table[-1])]
         print(f"| {' | '.join(cells)} |", flush=True)
-        exponents.append((GP[-1][0], loop[-1][0]))
-    GP, loop = np.transpose(exponents)
-    print()
-    report("GP: largest distance of p from 1", np.abs(GP - 1).max(), "")
-    report("order 4 + one loop: smallest excess of p over the GP's", (loop - GP).min(), "")
+    values = 1e3 * np.array(table)[..., 0]
+    for name, summary in ("median", np.median(values, axis=0)), ("worst", values.max(axis=0)):
+        cells = [", ".join(f"{value:.1f}" for value in theory) for theory in summary]
+        print(f"| {name} | | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

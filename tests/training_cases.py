@@ -3,6 +3,7 @@
 import architectures as nets
 import numpy as np
 import sympy as sp
+from _harness import report_gap
 
 import fcgp_sym as fc
 
@@ -67,6 +68,7 @@ def simulated(net, teacher, runs, **options):
 
 def assert_agrees(curve, real, share):
     """Within three standard errors, and a ``share`` for the finite size."""
+    report_gap("the last test error", curve.test[-1], real["test"][-1], real["test_error"][-1])
     for name in "test", "train":
         gap = abs(getattr(curve, name) - real[name])
         assert np.all(gap <= 3 * real[f"{name}_error"] + share * real[name]), (name, gap)

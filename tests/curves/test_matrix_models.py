@@ -4,6 +4,7 @@ import architectures as nets
 import numpy as np
 import pytest
 import sympy as sp
+from _harness import report_gap
 
 import fcgp_sym as fc
 from fcgp_sym import rmt
@@ -141,6 +142,7 @@ def test_against_sampling(net, noise, n, slack, stored):
         return {"mean": np.mean(found, axis=0), "se": np.std(found, axis=0) / np.sqrt(5)}
 
     real, found = stored(run), curve(net, [n], noise)
+    report_gap("test error", found.test[0], real["mean"][0], real["se"][0])
     gaps = abs(np.append(found.test, found.train) - real["mean"])
     assert np.all(gaps < slack * real["mean"] + 2 * real["se"])
 

@@ -8,6 +8,7 @@ import pytest
 import scipy.special
 import scipy.stats
 import sympy as sp
+from _harness import report_gap
 from orthogonal import haar
 
 import fcgp_sym as fc
@@ -108,6 +109,12 @@ def statistics(K, Theta, n):
     return {"value": samples.mean(axis=1), "error": scipy.stats.sem(samples, axis=1)}
 
 
+def report_gaps(theory, sampled):
+    names = "K", "Theta", "V", "B", "A", "T"
+    for row in zip(names, theory, sampled["value"], sampled["error"], strict=True):
+        report_gap(*row)
+
+
 @pytest.mark.parametrize(
     ("name", "var_w", "var_b"), [("tanh", 1, 0), ("relu", 1.5, 0.3), ("sigmoid", 30, 0.1)]
 )
@@ -121,6 +128,7 @@ def test_against_drawn_networks(name, var_w, var_b, stored):
     K, V, T = fc.derive.depth_recursion(name, **options).evaluate(depth)
     theory = np.array([*fc.derive.tangent_variance(name, **options).evaluate(depth), T])
     assert theory[[0, 2]] == pytest.approx([K, V], rel=1e-10)
+    report_gaps(theory, sampled)
     # The next order in 1/n is a few times depth / n.
     allowed = 4 * sampled["error"] + np.array([0.01, 0.01, 0.05, 0.05, 0.05, 0.1]) * abs(theory)
     np.testing.assert_array_less(abs(theory - sampled["value"]), allowed)
@@ -141,6 +149,7 @@ def test_against_scipys_orthogonal_networks(name, var_w, var_b, aspect, stored):
     tangent = fc.derive.tangent_variance(name, **options).evaluate(depth, aspect=aspect)
     theory = np.array([*tangent, T])
     assert theory[[0, 2]] == pytest.approx([K, V], rel=1e-10)
+    report_gaps(theory, sampled)
     allowed = 4 * sampled["error"] + np.array([0.02, 0.02, 0.05, 0.05, 0.05, 0.1]) * abs(theory)
     np.testing.assert_array_less(abs(theory - sampled["value"]), allowed)
 

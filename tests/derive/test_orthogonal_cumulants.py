@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import sympy as sp
+from _harness import report_gap
 from orthogonal import outputs, tensors
 from scipy.spatial.transform import Rotation
 from sympy import Sum
@@ -218,6 +219,8 @@ def test_any_activation_against_scipys_draws(name, stored):
     (variance, cumulant), errors = stored(run).values()
     assert u @ fc.kernel(net, X) @ u == pytest.approx(variance, rel=0.03)
     value, error = derive.fourth_cumulant(net).contract(X, u, return_error=True)
+    report_gap("kernel", u @ fc.kernel(net, X) @ u, variance, errors[0])
+    report_gap(f"fourth cumulant, which states {error / value:.0%}", value, cumulant, errors[1])
     assert abs(value - cumulant) < min(error + 3 * errors[1], 0.15 * cumulant)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import single_index
 import sympy as sp
+from _harness import report_gap
 from single_index import LINKS, z
 
 import fcgp_sym as fc
@@ -56,6 +57,8 @@ def test_mean_field_against_sampling_and_the_cavity(name, stored):
     run = stored(lambda: errors_on_drawn_data(net, link, n, noise))
     (sampled, gp), cavity = run["mse"], run["cavity"] * run["mse"][0]
     found = fc.ek.solve(net, n=n, noise=noise, teacher=link)
+    report_gap("test error", found.mse, sampled, run["errors"][0])
+    report_gap("the GP's", gp, sampled, run["errors"][0])
     assert gp > 1.3 * sampled
     assert found.gp_mse == pytest.approx(gp, rel=0.1)
     on_these = found.mse * (gp / found.gp_mse if name == "relu" else 1)
@@ -68,6 +71,7 @@ def test_relu_over_many_data_sets(stored):
     row = 1, 8, 64, n, "relu", "mixed", noise, 1 / 64
     run = stored(lambda: estimates([single_index.sampled(*row, sets=64)]))
     found = fc.ek.solve(net, n=n, noise=noise, teacher=link)
+    report_gap("test error", found.mse, run["values"][0, 0], run["errors"][0, 0])
     assert run["errors"][0, 0] < 0.02 * run["values"][0, 0]
     assert found.mse == pytest.approx(run["values"][0, 0], rel=0.1)
 
@@ -195,6 +199,8 @@ def test_other_architectures_under_mean_field_scaling(name, stored):
         }
 
     real, (found, _) = stored(run), solved(net, n=n, noise=noise, teacher=teacher)
+    report_gap("test error", found.mse, real["mse"][0], real["error"][0])
+    report_gap("the GP's", found.gp_mse, real["mse"][0], real["error"][0])
     assert found.gp_mse > 1.3 * real["mse"]
     assert found.mse == pytest.approx(real["mse"][0], rel=0.1)
     assert found.train_mse == pytest.approx(real["train"][0], rel=0.1)

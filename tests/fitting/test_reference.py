@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from _families import FAMILIES, REST, Draw, Limit, Model, Problem, mlp, problem
+from _families import FAMILIES, REST, Draw, Limit, Model, mlp
+from _problems import Problem, problem
 from _reference import Target, annealed, limit_kernel, log_evidence, mixture, reference, warmed_up
 from plain_call import Outcome
 from scipy import stats

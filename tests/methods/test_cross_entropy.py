@@ -239,7 +239,7 @@ DIGITS = {
     ],
 )
 def test_digits_against_sampling(stored, name, method, figures):
-    """The table of docs/classification.md, in percent."""
+    """The errors of the logits' mean and std, and of the plain and the averaged probabilities."""
     X, y = load_digits(return_X_y=True)
     net, X, y, X_test = DIGITS[name](), X[:100] / 8, y[:100], X[1000:1030] / 8
 
@@ -257,7 +257,9 @@ def test_digits_against_sampling(stored, name, method, figures):
         np.abs(post.predict_proba(X_test, averaged=flag) - sampled["p"]).sum(axis=1).mean() / 2
         for flag in (False, True)
     ]
-    assert 100 * np.array([*errors.values(), *distances]) == pytest.approx(figures, abs=0.3)
+    percents = 100 * np.array([*errors.values(), *distances])
+    print("logits {:.1f}%, their std {:.1f}%, softmax {:.1f}%, averaged {:.1f}%".format(*percents))
+    assert percents == pytest.approx(figures, abs=0.3)
     assert all(error / 2 < post.info["error"][key] < 6 * error for key, error in errors.items())
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
+from _harness import report_gap
 from architectures import biased, committee, one_filter, unit
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -89,6 +90,8 @@ def test_against_the_real_network(name, stored):
         return {"test": real.test, "train": real.train, **errors}
 
     real, theory = stored(run), fc.learning_curve(net, teacher, n, method="replica", **question)
+    for size, *values in zip(n, theory.test, real["test"], real["test error"], strict=True):
+        report_gap(f"test error at n = {size}", *values)
     for key in "test", "train":
         gap = abs(getattr(theory, key) - real[key])
         assert np.all(gap < 3 * real[f"{key} error"] + 0.02 * real[key])
