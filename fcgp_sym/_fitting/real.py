@@ -39,7 +39,7 @@ def gaps(post: Posterior, reference: Posterior) -> dict[str, float]:
 
     def between(points: np.ndarray) -> dict[str, float]:
         ours, theirs = (each._shaped(*each._moments_at(points, True)) for each in (post, reference))
-        size = theirs[0] if reference._task.targets.any() else np.hypot(*theirs)
+        size = np.hypot(*theirs) if reference._task.centred else theirs[0]
         found = {
             "mean": ratio(ours[0] - theirs[0], size),
             "std": ratio(ours[1] - theirs[1], theirs[1]),

@@ -177,21 +177,29 @@ class Task:
         """The number of points times the number of outputs."""
         return len(self.points) * math.prod(self.net.output_shape)
 
+    @property
+    def centred(self) -> bool:
+        """Whether the mean on new points may be zero by symmetry, and so have no relative error."""
+        return not self.points.any() or (self.loss == MSE and not self.targets.any())
+
     def stand_ins(self, count: int = 16) -> np.ndarray:
         """Stand-ins for new points, with the spread that those have about the points' mean.
 
-        Each entry mixes those of two training points. Fewer than four say too little, and then the
-        entries are drawn at the points' scale.
+        Each entry mixes those of two training points. Fewer than four say too little, and so do
+        points that are all the same. The entries are then drawn at the points' scale, or at one.
         """
         rng, n, shape = np.random.default_rng(0), len(self.points), (count, *self.points.shape[1:])
         centre = self.points.mean(axis=0)
-        if n < 4:
-            return centre + np.sqrt(np.mean(self.points**2)) * rng.standard_normal(shape)
-        first = np.resize(rng.permutation(n), count)
-        one, other = self.points[first], self.points[(first + rng.integers(1, n, count)) % n]
-        angles = rng.uniform(0, np.pi / 2, shape)
-        mixed = np.cos(angles) * (one - centre) + np.sin(angles) * (other - centre)
-        found = centre + math.sqrt((n + 1) / (n - 1)) * mixed
+        if n < 4 or np.all(self.points == self.points[0]):
+            found = centre + (np.sqrt(np.mean(self.points**2)) or 1) * rng.standard_normal(shape)
+        else:
+            first = np.resize(rng.permutation(n), count)
+            one, other = self.points[first], self.points[(first + rng.integers(1, n, count)) % n]
+            angles = rng.uniform(0, np.pi / 2, shape)
+            mixed = np.cos(angles) * (one - centre) + np.sin(angles) * (other - centre)
+            found = centre + math.sqrt((n + 1) / (n - 1)) * mixed
+        if n < 4:  # so few may all be positive by chance
+            return found
         # An entry that is always positive may stand under a root or a logarithm.
         return np.where((self.points > 0).all(axis=0), abs(found), found)
 

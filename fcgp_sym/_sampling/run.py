@@ -207,8 +207,7 @@ class Run:
         info |= {"chains": self.setting.chains, "draws": draws, "warmup": self._warmup}
         info["seed"] = task.seed
         with np.errstate(all="ignore"):
-            centred = task.loss == MSE and not task.targets.any()
-            info |= diagnose(part(kept, "watch"), target.temperature, centred)
+            info |= diagnose(part(kept, "watch"), target.temperature, task.centred)
         reports = [group.sampler.report() for group in self._groups]
         for key, value in reports[0].items():
             each = [report[key] for report in reports]

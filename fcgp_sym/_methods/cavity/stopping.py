@@ -80,7 +80,8 @@ def judge(result: Cavity, plan: Plan, record: Record) -> None:
     stds = np.sqrt(np.maximum(variances, 0))
     size, spread = rms(np.mean(means, axis=0)), rms(stds)
     # A mean that is zero by symmetry has no relative error; the spread stands in for it.
-    scale = (size if plan.y.any() or record.size > 5 * record.noise else spread) or 1
+    informed = plan.y.any() and plan.points.any()
+    scale = (size if informed or record.size > 5 * record.noise else spread) or 1
     left = 1.0
     if control := result._solution.control:
         left = control.left(np.concatenate([b.shares * b.a for b in result._batches["bulk"]]))

@@ -17,7 +17,6 @@ from tqdm import tqdm
 from ..._base.progress import progress
 from ..._base.resources import cpu_count
 from ..._codegen.network import Tensors
-from ..._posterior.task import MSE
 from ..diagnostics import SIGMAS, complaints
 from ..draws import Draws, draws_of
 from ..enough import Aim, shortfall
@@ -84,8 +83,7 @@ class _Run:
 
     def _judged(self, kept: Tensors, moving: bool = False) -> Verdict:
         target = self._chains.target
-        centred = target.task.loss == MSE and not target.task.targets.any()
-        return judge(part(kept, "watch"), target.temperature, centred, moving)
+        return judge(part(kept, "watch"), target.temperature, target.task.centred, moving)
 
     def _stage(self, draws: int) -> None:
         """The short steps of two stages come together, since a bias takes some steps to go.

@@ -18,6 +18,7 @@ from .principal import View, split
 
 _FINEST, _COARSEST = -56, 4  # levels
 _TINY = 1e-30
+_FEW = 64  # kept weights; each has over a bit, so that more of them make a code unique
 _QUANTILES = special.ndtri((np.arange(256) + 0.5) / 256)
 _QUANTILES = (_QUANTILES / _QUANTILES.std()).astype(np.float32)
 
@@ -49,14 +50,19 @@ def _kept(levels: np.ndarray, cuts: Sequence[View]) -> tuple[np.ndarray, np.ndar
 
 
 def encoded(z: np.ndarray, levels: np.ndarray, cuts: Sequence[View]) -> bytes:
-    """The levels, and then the integers' bytes: all the lowest first, and no more than needed."""
+    """The levels, and then the integers' bytes: all the lowest first, and no more than needed.
+
+    The code also seeds the weights that are not kept. Two draws that keep few could have the same
+    code, and so be one network. Four bytes after the stream tell those apart.
+    """
     places, spacings = _kept(levels, cuts)
     whole = np.rint(z[places] / spacings).astype(np.int64)
     folded = ((whole << 1) ^ (whole >> 63)).astype("<u8")  # 0, -1, 1, -2, ... as 0, 1, 2, 3, ...
     width = max((int(folded.max(initial=0)).bit_length() + 7) // 8, 1)
     planes = folded.view(np.uint8).reshape(-1, 8)[:, :width].T
     packer = zlib.compressobj(strategy=zlib.Z_RLE)  # a search for longer repeats would find none
-    return packer.compress(levels.tobytes() + planes.tobytes()) + packer.flush()
+    stream = packer.compress(levels.tobytes() + planes.tobytes()) + packer.flush()
+    return stream + (zlib.crc32(z.tobytes()).to_bytes(4) if len(places) < _FEW else b"")
 
 
 def decoded(code: bytes, cuts: Sequence[View]) -> np.ndarray:
