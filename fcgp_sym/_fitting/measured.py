@@ -1,16 +1,21 @@
 """The error of a named theory that has no next term: its gap to the real network."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from .._base.errors import ApproximationWarning
 from .._posterior.posterior import Posterior
 from .auto import auto
 from .real import gaps
 
 
 class MeasuredError(Mapping[str, float]):
-    """``info["error"]``. The plain call runs when it is first read, and sets its resolution."""
+    """``info["error"]``. The plain call runs when it is first read, and sets its resolution.
+
+    If that call runs out of time, its own error may be infinite, and then so is this one.
+    """
 
     def __init__(self, post: Posterior) -> None:
         self._post = post
@@ -21,6 +26,14 @@ class MeasuredError(Mapping[str, float]):
             reference = auto(replace(post._task, order=None))
             found, own = gaps(post, reference), reference.info["error"]
             post.info["error"] = {name: max(found[name], own[name]) for name in own}
+            if doubts := reference.info["warnings"]:
+                message = (
+                    f"The error of method {post.info['method']!r} is its gap to the plain call, "
+                    f"and that call warned: {' '.join(doubts)} For a longer run, call fc.solve "
+                    "with seconds and no method, and compare the predictions."
+                )
+                post.info["warnings"].append(message)
+                warnings.warn(message, ApproximationWarning, stacklevel=3)
         return post.info["error"]
 
     def __getitem__(self, name: str) -> float:

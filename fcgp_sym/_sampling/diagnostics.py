@@ -114,6 +114,8 @@ def diagnose(watched: Tensors, temperature: float, centred: bool) -> dict:
 def complaints(info: dict) -> list[str]:
     """Each reason not to trust a run, with the way out."""
     found = []
+    if info.get("out_of_time") and math.isinf(info["error"]["mean"]):
+        found.append("The time ran out too early to measure the error, which is stated as inf.")
     if not info["mixed"]:
         found.append(
             f"The chains have not mixed: R-hat is {info['rhat']:.3f} (at most {RHAT} is wanted) "

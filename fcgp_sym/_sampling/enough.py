@@ -163,6 +163,8 @@ def shortfall(info: dict, limit: str = "time") -> str:
     """The warning of a result that has missed its aim."""
     mean, std = (100 * info["error"][name] for name in ("mean", "std"))
     way_out = "Raise seconds." if limit == "time" else "Average several seeds."
+    if math.isinf(mean):
+        return f"The run ran out of {limit} too early to measure its error. {way_out}"
     return (
         f"The run ran out of {limit} with errors of up to {mean:.2g}% in the mean and {std:.2g}% "
         f"in the standard deviation. {way_out}"

@@ -1,5 +1,7 @@
 """The plain call, against exact mixtures of Gaussian processes and against importance sampling."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -8,6 +10,7 @@ from scipy import special, stats
 from sympy import Sum
 
 import fcgp_sym as fc
+from fcgp_sym._fitting import measured
 
 c, s = sp.symbols("c s", integer=True)
 POINTS = np.random.default_rng(2).normal(size=(20, 3))
@@ -169,6 +172,23 @@ def test_without_the_time_it_returns_its_best_and_warns():
         post = fc.solve(fc.FCN(3, 2, activation="relu"), X, Y, seconds=1e-6)
     assert np.isfinite(post.predict(NEW, return_std=True)).all()
     assert post.info["error"]["mean"] > 0.1
+
+
+def test_an_error_whose_measurement_ran_out_of_time_says_so(monkeypatch):
+    monkeypatch.setattr(measured, "auto", partial(measured.auto, seconds=1e-6))
+    post = fc.solve(fc.FCN(3, 2, activation="relu"), X, Y, method="gp")
+    with pytest.warns(fc.ApproximationWarning, match="gap to the plain call.*time ran out") as seen:
+        assert post.info["error"]["mean"] == np.inf
+    assert seen[0].filename == __file__
+    assert post.info["error"]["std"] == np.inf  # it warns once
+    assert post.info["warnings"] == [str(seen[0].message)]
+
+
+def test_a_mean_that_inputs_of_zero_leave_at_zero_is_held_against_the_spread():
+    net = fc.QuadraticFCN(3, 4)
+    mean, std = fc.solve(net, 0 * X, Y).predict(NEW, return_std=True)
+    assert norm(mean) < 0.02 * norm(std)
+    assert norm(std - np.sqrt(fc.kernel(net, NEW).diagonal())) < 0.04 * norm(std)
 
 
 def test_a_seed_fixes_the_result_whatever_the_time_limit():

@@ -69,8 +69,18 @@ def test_the_seed_fixes_it_on_any_executor(post):
     np.testing.assert_array_equal(again.predict(X_TEST), post.predict(X_TEST))
 
 
+@pytest.mark.parametrize("method", ["kinetic", "nuts"])
+def test_inputs_of_zero_leave_the_prior_within_a_measured_error(method):
+    found = fc.sample(NET, 0 * X, Y, noise=0.05, method=method)
+    prior = np.sqrt(fc.kernel(NET, X_TEST).diagonal())
+    error = found.info["error"]["std"]
+    assert gap(found.predict(X_TEST, return_std=True)[1], prior) < 1.5 * error < 0.2
+    first = found.weights(50)["w1"].reshape(50, -1)
+    assert len(np.unique(first, axis=0)) == 50
+
+
 def test_a_run_that_has_no_time_claims_nothing():
-    with pytest.warns(fc.ApproximationWarning, match="not mixed"):
+    with pytest.warns(fc.ApproximationWarning, match="time ran out too early.*not mixed"):
         hurried = fc.sample(NET, X, Y, method="kinetic", seconds=1e-3)
     assert hurried.info["error"] == {"mean": np.inf, "std": np.inf}
     assert np.isfinite(hurried.predict(X_TEST, return_std=True)).all()
