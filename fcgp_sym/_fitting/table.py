@@ -8,6 +8,7 @@ from .._methods.method import Method
 from .._networks.network import Network
 from .._posterior.posterior import Posterior
 from .._posterior.task import MSE, Task
+from ..derive._cavity.equations import has_bulk
 
 METHODS: dict[str, Method] = {
     method.name: method
@@ -66,7 +67,8 @@ def require(name: str, task: Task, options: dict) -> Method:
         )
     if reason := why_not(name, task.net, task.order, task.loss):
         task.net.layers.require_gaussian(f"method={name!r}")
-        others = [repr(m) for m in METHODS if not why_not(m, task.net, None, task.loss)]
+        theories = [m for m in METHODS if not why_not(m, task.net, None, task.loss)]
+        others = [repr(m) for m in theories if m != "cavity" or has_bulk(task.net)]
         raise ValueError(
             f"method={name!r} does not apply: {reason.rstrip('.')}. "
             f"Use method={' or '.join([*others, repr('auto')])}, or fc.sample."

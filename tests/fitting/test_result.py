@@ -97,7 +97,15 @@ def test_which_methods_apply_is_known_at_symbolic_sizes(net, expected):
     assert {name for name in METHODS if net.layers.why_not(name) is None} == expected
 
 
+def test_the_cavity_is_not_offered_as_a_theory_of_a_deep_network():
+    net = fc.MLP(4, (16, 16), activation="tanh")
+    with pytest.raises(ValueError, match="Use method='gp' or 'renormalised' or 'auto'"):
+        fc.solve(net, FRAME, Y, method="saddle")
+    assert "methods: 'gp', 'renormalised', and fc.sample" in repr(net.layers)
+    assert "not 'cavity': its channels share weights" in repr(net.layers)
+
+
 def test_a_refusal_names_the_cause_and_the_methods_that_apply():
-    net = fc.FCN(4, 8, activation=sp.tanh)
+    net = fc.FCN(4, 16, activation=sp.tanh)
     with pytest.raises(ValueError, match=r"not polynomial.*order=4.*'gp'.*'cavity'.*fc\.sample"):
         fc.solve(net, FRAME, Y, method="saddle")

@@ -145,6 +145,8 @@ class Layers(Reading):
         if (hidden := self.hidden) is not None:
             lines.append(f"hidden weights: {hidden.weights.name}, with fan-in {hidden.fan_in}")
         reasons = {method: self.why_not(method) for method in _THEORIES}
+        if not (reasons["cavity"] or self.split.axes):
+            reasons["cavity"] = "its channels share weights, so that name only samples the network"
         fitting = ", ".join(repr(method) for method, reason in reasons.items() if not reason)
         lines.append(f"methods: {fitting}{'' if self.orthogonal else ', and fc.sample'}")
         refused = [f"not {method!r}: {reason}" for method, reason in reasons.items() if reason]
