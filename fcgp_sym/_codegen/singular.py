@@ -8,7 +8,7 @@ The search covers the twelve zeros of each part that are nearest to zero, out to
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ _NEAR, _NEARER, _HALVINGS = 20, 35, 140  # the first two are distances, in decim
 _DIGITS = 400  # enough for a quotient in which ten orders cancel at those distances
 _SLACK = 1e-3  # in an order; a logarithm has the order 0.016 at those distances
 _DEGREE = 14
+_FAR_IN_FLOATS, _FAR = 50, 1e4  # the distances at which growth is read
+_RAYS = 16  # the random directions in which it is, beside the axes
 
 
 class Singular(NamedTuple):
@@ -103,14 +105,14 @@ def _bounded_exp(x: Any) -> Any:
 _EXP = FUNCTIONS[sp.exp].precise
 
 
-def _precise(f: sp.Expr) -> Callable[[Any], Any]:
-    """f on one number of ``mp``; NaN where it has no value."""
-    raw = compiled([z], [f], "mpmath")
+def _precise(f: sp.Expr, symbols: Sequence[sp.Symbol] = (z,)) -> Callable[..., Any]:
+    """f on numbers of ``mp``; NaN where it has no value."""
+    raw = compiled(list(symbols), [f], "mpmath")
     raw.__globals__.update({k: _bounded_exp for k, g in raw.__globals__.items() if g is _EXP})
 
-    def function(x: Any) -> Any:
+    def function(*x: Any) -> Any:
         try:
-            value = raw(x)[0]
+            value = raw(*x)[0]
         except (OverflowError, MemoryError):
             return mp.inf
         except (ValueError, TypeError, ZeroDivisionError, NoConvergence):
@@ -221,6 +223,30 @@ def require_moment(f: sp.Expr, power: int, what: str = "") -> None:
                 "Gaussian z does not exist, however far out that lies. Use a function that stays "
                 "finite there, such as u / (u**2 + 0.01) for 1 / u."
             )
+
+
+def outgrows_gaussian(f: sp.Expr, symbols: Sequence[sp.Symbol], power: int) -> bool:
+    """Whether ``|f|^power`` times the standard normal density fails to fall off along some line.
+
+    Floats pick the lines on which f is huge, since mpmath can take for ever far out. It follows
+    only those, where floats may have overflowed on the way to a modest value.
+    """
+    rng, axes = np.random.default_rng(0), np.eye(len(symbols))
+    rays = np.vstack([axes, -axes, rng.standard_normal((_RAYS, len(symbols)))])
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    offsets = rng.random(rays.shape)  # or a factor such as z2 would vanish along the first axis
+    near, far = (distance * rays + offsets for distance in (_FAR_IN_FLOATS, _FAR))
+
+    def holds_up(log_f: Any, x: np.ndarray) -> Any:
+        return power * log_f - np.sum(x**2, axis=-1) / 2 > -math.log(_FAR)
+
+    with np.errstate(all="ignore"):
+        huge = holds_up(np.log(np.abs(compiled(list(symbols), [f], "numpy")(*near.T)[0])), near)
+    if not huge.any():
+        return False
+    function = _precise(f, symbols)
+    with working(30):
+        return any(holds_up(mp.log(abs(function(*map(mp.mpf, x)))), x) for x in far[huge])
 
 
 @lru_cache(maxsize=1024)

@@ -5,10 +5,8 @@ import math
 import numpy as np
 
 from .._base.checks import choice, real_array
-from .._codegen.singular import require_moment
-from .._formulas.activations import z
 from .._networks.network import Network, require_network
-from .._networks.teacher import Teacher, as_teacher
+from .._networks.teacher import Teacher, as_teacher, require_mean_square
 from .._posterior.task import CROSS_ENTROPY, MSE, Task
 from .question import DataSet
 
@@ -45,8 +43,8 @@ def checked_data(
             f"A link gives one label, and net has {outputs} outputs; pass a Network as the teacher."
         )
     teacher.target(net, np.random.default_rng(0))  # which checks that the shapes agree
-    if loss == MSE and teacher.link is not None and len(teacher.nu) == 1:
-        require_moment(teacher.link.subs(teacher.nu[0], z), 2, "teacher's link")
+    if loss == MSE and teacher.link is not None:
+        require_mean_square(teacher.link, teacher.nu)
     return teacher, None
 
 

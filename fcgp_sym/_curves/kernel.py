@@ -21,7 +21,7 @@ from .._formulas.activations import z
 from .._kernels.kernel import KINDS, Sampled, Source, source_of
 from .._kernels.modes import NOT_FINITE, Harmonics, Modes, has_harmonics
 from .._networks.network import Network
-from .._networks.teacher import Teacher
+from .._networks.teacher import Teacher, out_of_reach, require_mean_square
 from .._numerics.gaussian import expectation
 from .._numerics.gaussian_pair import TOLERANCE
 from .._posterior.posterior import SECONDS
@@ -205,11 +205,13 @@ def _on_pools(
 def _check(teacher: Teacher, net: Network) -> None:
     """Refuse a teacher that does not fit the network, or whose labels have no mean square."""
     teacher.target(net, np.random.default_rng(0))
-    if teacher.link is not None and len(teacher.nu) == 1:
+    if teacher.link is not None:
+        require_mean_square(teacher.link, teacher.nu)
+    if len(teacher.nu) == 1:
         try:
             expectation(teacher.link.subs(teacher.nu[0], z) ** 2)
         except ValueError:
-            raise ValueError(NOT_FINITE) from None
+            raise out_of_reach(teacher.link) from None
 
 
 def curve(

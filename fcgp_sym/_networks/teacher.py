@@ -14,7 +14,8 @@ from .._base.latex import latex
 from .._base.rounding import inline
 from .._codegen.network import compiled
 from .._codegen.scalar import lambdify
-from .._formulas.activations import ActivationLike, find_formula
+from .._codegen.singular import outgrows_gaussian, require_moment
+from .._formulas.activations import ActivationLike, find_formula, z
 from .._formulas.symbols import Scalar, as_variance
 from .network import Network
 
@@ -43,6 +44,30 @@ def _link(given: ActivationLike) -> sp.Expr:
         )
     symbols = sorted(link.free_symbols, key=_by_name)
     return rationalise(link).xreplace(dict(zip(symbols, directions(len(symbols)), strict=True)))
+
+
+@lru_cache(maxsize=64)
+def require_mean_square(link: sp.Expr, nu: tuple[sp.Symbol, ...]) -> None:
+    """Raise if labels from this link are seen to have none, and say why."""
+    if len(nu) == 1:
+        require_moment(link.xreplace({nu[0]: z}), 2, "teacher's link")
+    with np.errstate(all="ignore"):
+        labels = _on_arrays(nu, link)(*np.random.default_rng(0).standard_normal((len(nu), 100)))
+    if np.isnan(labels).any():
+        raise ValueError(f"teacher's link {link} must be real and finite on normal inputs.")
+    if outgrows_gaussian(link, nu, 2):
+        raise ValueError(
+            f"teacher's link {link} grows too fast to have a finite mean square on standard normal "
+            "inputs; use one that grows more slowly than exp(z**2 / 4)."
+        )
+
+
+def out_of_reach(link: sp.Expr) -> ValueError:
+    """For a link that a quadrature fails on, though ``require_mean_square`` has passed it."""
+    return ValueError(
+        f"The quadrature cannot take the mean square of teacher's link {link}, which has a pole, "
+        "or grows or varies too fast. Use a tamer link, or learning_curve(method='simulation')."
+    )
 
 
 class Teacher:

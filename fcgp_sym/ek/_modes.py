@@ -14,8 +14,8 @@ import scipy.special
 import sympy as sp
 
 from .._codegen.scalar import lambdify
-from .._codegen.singular import require_moment
 from .._formulas.activations import z
+from .._networks.teacher import out_of_reach, require_mean_square
 from .._numerics.gaussian import (
     REACH,
     expectation,
@@ -148,23 +148,20 @@ modes = lru_cache(maxsize=64)(Modes)
 @lru_cache(maxsize=64)
 def link_table(link: sp.Expr, nu: tuple[sp.Symbol, ...], degree: int) -> tuple[np.ndarray, float]:
     """A link's Hermite coefficients, with an axis for each direction, and its mean square."""
+    require_mean_square(link, nu)
     try:
         with np.errstate(all="ignore"):
             if len(nu) == 1:
                 table, square = _in_one_direction(link.xreplace({nu[0]: z}), degree)
             else:
                 table, square = _in_several(link, nu, degree)
-    except ValueError as error:
-        cause = f" {error}" if "pole" in str(error) else ""
-        raise ValueError(
-            f"teacher must be finite and real, with a finite mean square, and {link} is not.{cause}"
-        ) from None
+    except ValueError:
+        raise out_of_reach(link) from None
     table[abs(table) < 1e-13 * math.sqrt(square)] = 0
     return table, square
 
 
 def _in_one_direction(f: sp.Expr, degree: int) -> tuple[np.ndarray, float]:
-    require_moment(f, 2)
     require_integrable(f, 2)
     x, weights = rule(profile(f, REACH).cuts, step=8 / math.sqrt(max(degree, 16)))
     return hermite_matrix(x, weights, degree) @ integrand(f)(x), float(expectation(f**2))

@@ -1,6 +1,7 @@
 """The two calls: their checks, "auto" on theories of known error, and the result."""
 
 import pickle
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,6 +11,7 @@ from architectures import biased, glu, unit
 
 import fcgp_sym as fc
 from fcgp_sym._curves import table
+from fcgp_sym._curves.checks import checked_data
 from fcgp_sym._curves.confirm import to_check
 from fcgp_sym._curves.question import Learning, Theory, Training
 from fcgp_sym._curves.real.data import filters_of
@@ -223,6 +225,30 @@ def test_it_prints_as_a_table():
 def test_bad_learning_curve(options, message):
     with pytest.raises(ValueError, match=message):
         fc.learning_curve(**{"net": LINE, "data": z, "n": 5} | options)
+
+
+@pytest.mark.parametrize("link", ["exp(z**2)", "exp(z**2 / 4)", "z2 * exp(z**2)", "exp(z * z2)"])
+def test_a_link_with_no_mean_square_is_refused_for_its_growth(link):
+    for call in (
+        partial(fc.learning_curve, n=5, method="simulation"),
+        partial(fc.training_curve, rate=0.01, steps=5),
+        fc.derive.sgd_equations,
+    ):
+        with pytest.raises(ValueError, match="grows too fast to have a finite mean square"):
+            call(LINE, sp.sympify(link))
+
+
+@pytest.mark.parametrize(
+    ("link", "loss"),
+    [
+        (sp.exp(z**2 / 5), "mse"),
+        (sp.exp(10 * z), "mse"),
+        (sp.log(1 + sp.exp(100 * z)), "mse"),
+        (sp.exp(z**2) - 2, "cross-entropy"),
+    ],
+)
+def test_a_steep_link_passes_if_its_labels_have_a_mean_square(link, loss):
+    assert checked_data(LINE, link, loss)[0] == fc.Teacher(link)
 
 
 @pytest.mark.parametrize(

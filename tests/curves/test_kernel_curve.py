@@ -176,8 +176,14 @@ def test_refusals():
     assert "posterior mean" in THEORY.why_not(Learning(net, teacher, n, 1, estimate="minimum"))
     with pytest.raises(TooLargeError, match="points=200000"):
         curve(fc.LinearCNN(3, 4, 2, stride=2), teacher, [1e5], 1)
-    for link in z2 * sp.log(z1), 1 / z1, sp.exp(z1**2):
-        with pytest.raises(ValueError, match="no finite mean square"):
+    causes = {
+        z2 * sp.log(z1): "must be real",
+        1 / z1: "pole at z = 0",
+        sp.exp(z1**2): "grows too fast to have",
+        sp.sin(z1**6): "quadrature cannot",
+    }
+    for link, cause in causes.items():
+        with pytest.raises(ValueError, match=cause):
             curve(net, fc.Teacher(link), [5], 1)
 
 

@@ -342,7 +342,7 @@ def test_a_channel_that_grows_as_the_square_has_equations(activation):
         (z1 + z2 + z3 + z4, "4 directions"),
         (fc.Teacher(nets.glu(5, 9)), "must be a link, or a network"),
         (fc.Teacher(z1, noise=z2), "noise must be a number"),
-        (1 / (z1 + z2), "teacher must be finite"),
+        (1 / (z1 + z2), "has a pole"),
     ],
 )
 def test_a_teacher_out_of_reach(teacher, message):

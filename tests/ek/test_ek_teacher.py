@@ -264,9 +264,10 @@ def test_a_linear_network_takes_the_rest_of_a_link_as_noise():
     [
         (ERF, {"teacher": None}, "give its link"),
         (ERF, {"teacher": "__import__('os')"}, "teacher must be a link"),
-        (ERF, {"teacher": sp.log(z)}, "teacher must be finite"),
-        (ERF, {"teacher": sp.exp(z**2)}, "teacher must be finite"),
-        (ERF, {"teacher": 1 / z}, "teacher must be finite"),
+        (ERF, {"teacher": sp.log(z)}, "must be real"),
+        (ERF, {"teacher": sp.exp(z**2)}, "grows too fast to have"),
+        (ERF, {"teacher": sp.exp(z**2 / 5)}, "quadrature cannot"),
+        (ERF, {"teacher": 1 / z}, "pole at z = 0"),
         (fc.LinearCNN(2, 3, 4), {"noise": 0}, r"spectrum=np.ones\(3\)"),
         (ERF, {"q": 2}, "q must be 'exact', or 1"),
         (ERF, {"dps": 30}, "dps needs equations in closed form"),

@@ -11,7 +11,7 @@ import sympy as sp
 
 from ..._codegen.scalar import lambdify
 from ..._formulas.activations import z
-from ..._networks.teacher import Teacher
+from ..._networks.teacher import Teacher, require_mean_square
 from ..._numerics.gaussian import expectation
 from ..._numerics.gaussian_terms import Product, separated
 from ..._numerics.gaussian_vector import scrambled
@@ -56,6 +56,7 @@ def information_exponent(teacher: Teacher) -> int | None:
     """None for a network, and for a link with no term up to the degree ``HIGHEST``."""
     if teacher.link is None:
         return None
+    require_mean_square(teacher.link, teacher.nu)
     nu, products = teacher.nu, separated(teacher.link, teacher.nu)
     coefficient = _by_sampling(teacher.link, nu) if products is None else _by_products(products, nu)
     for degree in range(1, HIGHEST + 1):
