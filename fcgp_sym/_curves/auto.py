@@ -81,8 +81,9 @@ def auto(question: Question, executor: Executor | None, seconds: float) -> Curve
     simulated = real.curve()
     if simulated.info["warnings"]:
         return _told(simulated, "It is the best that the time allowed.")
-    names = " or ".join(repr(held.curve.info["method"]) for held in tried)
-    return _told(simulated, f"It does not confirm {names}." if names else "No theory serves.")
+    if names := " or ".join(repr(held.curve.info["method"]) for held in tried):
+        return _told(simulated, f"It does not confirm {names}.")
+    return _told(simulated, "No theory fits in the time." if search.late else "No theory serves.")
 
 
 def _is_exact(theory: Theory[Question], curve: Curve, question: Question) -> bool:
@@ -102,6 +103,7 @@ class _Search(Generic[Question]):
         self._executor, self._deadline = executor, deadline
         self._made: dict = {}
         self.refusal: Exception | None = None  # the first that a theory raised
+        self.late = False  # whether a theory was passed over for its cost
 
     @property
     def left(self) -> float:
@@ -114,6 +116,7 @@ class _Search(Generic[Question]):
         try:
             return question.labelled(theory.curve(question, **options))
         except TooLargeError:  # for its share of the time
+            self.late = True
             return None
         except (ValueError, ConvergenceError) as error:
             self.refusal = self.refusal or error

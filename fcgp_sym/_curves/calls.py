@@ -58,12 +58,15 @@ def learning_curve(
       "simulation". Only "kernel" takes orthogonal weights.
     - ``seed``: for all that is drawn. It fixes the result, unless the time runs out.
     - ``executor``: a ``concurrent.futures.Executor`` for the runs of the real network.
-    - ``options``: the method's own, as below. "ek" has none.
+    - ``options``: the method's own, as below.
 
     For "auto":
 
     - ``seconds`` (120): when they are spent, it returns the best that it has and warns. It raises
-      if it has neither a theory nor one run at each n.
+      if it has neither a theory nor one run at each n. A theory gets a third of the time that is
+      left, and at least a second. The clock is read between pieces of work, so the call can overrun
+      by one of them: a derivation, a theory at one n, a kernel's modes, an exact fit to one data
+      set, or a sampler's first moves.
 
     For "simulation":
 
@@ -82,6 +85,10 @@ def learning_curve(
     - ``draws`` (32): the teachers to average over, if a network's prior gives them readouts or
       biases.
     - ``seconds`` (900): work that needs longer is refused, or given up once that shows.
+
+    For "ek", and "replica" on a linear CNN or a quadratic FCN of any width:
+
+    - ``seconds``: it gives up if an n is still to be solved then. By default there is no limit.
 
     For "kernel":
 

@@ -9,6 +9,7 @@ from ..ek._solution import stacked
 from ..ek._solve import on_teacher
 from .curve import Curve
 from .question import MEAN, Learning, Theory
+from .work import timed
 
 
 def why_not(question: Learning) -> str | None:
@@ -19,11 +20,12 @@ def why_not(question: Learning) -> str | None:
     return question.net.layers.why_no_large_data or teacher_in_the_way(question.data)
 
 
-def curve(question: Learning) -> Curve:
+def curve(question: Learning, *, seconds: float | None = None) -> Curve:
     """The points are solved in rising order, each from the last."""
     read, (points, places) = reading(question.net), np.unique(question.n, return_inverse=True)
     teacher = with_link(question.data, read.S)
-    each = list(on_teacher(question.net, read, teacher, points, question.noise, True))
+    solutions = on_teacher(question.net, read, teacher, points, question.noise, True)
+    each = timed("The large-data equations", solutions, len(points), seconds)
     found = stacked([each[place] for place in places], question.n.shape)
     error = found.info["error"]["mse"]
     info = {"method": "ek", "error": {"test": error, "train": error}, "warnings": []}
@@ -31,4 +33,4 @@ def curve(question: Learning) -> Curve:
     return Curve(found.mse, found.train_mse, overlaps=found.overlaps, info=info)
 
 
-THEORY: Theory[Learning] = Theory("ek", why_not, curve)
+THEORY: Theory[Learning] = Theory("ek", why_not, curve, ("seconds",))

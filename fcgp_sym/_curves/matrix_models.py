@@ -21,6 +21,7 @@ from .._posterior.task import MSE
 from ..derive._matrices.denoising import MatrixModel, e, g, look, matrix_model, rho, v, x
 from .curve import Curve
 from .question import MEAN, Learning, Theory
+from .work import timed
 
 # The tanh-sinh rule on (0, 1). It resolves a band's edges, and any scale beside them.
 _T = np.linspace(-3.2, 3.2, 161)
@@ -115,16 +116,17 @@ class Denoiser:
         return mse * blur / resolved, error / mse
 
 
-def curve(question: Learning) -> Curve:
+def curve(question: Learning, *, seconds: float | None = None) -> Curve:
     assert isinstance(question.data, Teacher)
     model = matrix_model(question.net, question.data)
     assert isinstance(model, MatrixModel)
     denoiser, unit, noise = Denoiser(model), float(model.v**2), question.noise
-    solved = np.array([denoiser.solve(n, noise / unit) for n in progress(question.n, desc="n")])
+    points = (denoiser.solve(n, noise / unit) for n in progress(question.n, desc="n"))
+    solved = np.array(timed("The replica equations", points, len(question.n), seconds))
     test, error = unit * solved[:, 0], solved[:, 1]
     train = denoiser.train(mse=test, noise=noise) if noise else 0 * test
     info = {"method": "replica", "error": {"test": error, "train": error}, "warnings": []}
     return Curve(test, train, n=question.n, info=info)
 
 
-THEORY = Theory("replica", why_not, curve)
+THEORY = Theory("replica", why_not, curve, ("seconds",))

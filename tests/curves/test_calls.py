@@ -10,6 +10,7 @@ import sympy as sp
 from architectures import biased, glu, unit
 
 import fcgp_sym as fc
+from fcgp_sym._base.errors import TooLargeError
 from fcgp_sym._curves import table
 from fcgp_sym._curves.checks import checked_data
 from fcgp_sym._curves.confirm import to_check
@@ -86,6 +87,22 @@ def test_a_theory_that_cannot_be_confirmed_warns(theory, n, seconds):
     with pytest.warns(fc.ApproximationWarning, match="confirms 'wishart' not at all"):
         curve = least_squares(n, seconds=seconds)
     assert curve.info["error"]["test"] == np.inf
+
+
+@pytest.mark.parametrize("method", ["ek", "replica"])
+def test_a_theory_begins_no_point_after_its_time(method):
+    net = fc.LinearCNN(4, 6, 2)
+    teacher = fc.Teacher(net if method == "replica" else z, noise=1)
+    with pytest.raises(TooLargeError, match="ran out of time"):
+        fc.learning_curve(net, teacher, [50, 100], method=method, seconds=1e-9)
+
+
+def test_a_theory_that_is_too_slow_is_passed_over(monkeypatch):
+    def curve(question, seconds):
+        raise TooLargeError("It ran out of time.")
+
+    monkeypatch.setattr(table, "LEARNING", (Theory("slow", lambda _: None, curve, ("seconds",)),))
+    assert least_squares(200).info["why"] == "Chose 'simulation'. No theory fits in the time."
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -180,6 +181,23 @@ def test_an_executor_changes_nothing_and_a_seed_does():
     with ThreadPoolExecutor(2) as pool:
         assert np.all(curve(executor=pool) == curve())
     assert np.all(curve(seed=1) != curve())
+
+
+def test_control_variates_end_with_the_time(monkeypatch):
+    """The clock counts the searches, so the fourth ends too late."""
+    deadlines = []
+
+    def search(task, deadline):
+        deadlines.append(deadline)
+        return estimates.rough_mode(task, np.inf)
+
+    monkeypatch.setattr(learning, "rough_mode", search)
+    monkeypatch.setattr(learning, "time", SimpleNamespace(monotonic=lambda: len(deadlines)))
+    monkeypatch.setattr(learning, "_whole", lambda *_: {})
+    one = problem(unit(3, sp.tanh), 5, 0.5)
+    assert learning._controlled(one, -1) == {}
+    assert learning._controlled(one, 3.5).keys() == {"control test", "control train"}
+    assert deadlines == [3.5] * 4
 
 
 def test_too_little_time_warns_or_refuses():

@@ -129,11 +129,11 @@ def minimum(task: Task, deadline: float) -> Estimate:
     return _at(task, model.unpack(found[0].x[None]), found[0].status not in _UNFINISHED)
 
 
-def rough_mode(task: Task) -> Estimate:
+def rough_mode(task: Task, deadline: float) -> Estimate:
     """Some steps towards the mode of what is sampled, from small weights. It costs a hundredth of
     the posterior mean, and errs more or less on much the same data sets."""
     target, rng = target_for(task, task.net, "nuts"), np.random.default_rng(task.seed)
-    z = _descended(target, rng.standard_normal(target.size) / 10, math.inf, _ROUGH_SEARCH).x
+    z = _descended(target, rng.standard_normal(target.size) / 10, deadline, _ROUGH_SEARCH).x
     kept = target.kept(z[None], rng)
     return Estimate(lambda X: np.nan_to_num(target.means(kept, X), nan=0, posinf=0, neginf=0))
 

@@ -96,15 +96,17 @@ def _whole(problem: Problem, deadline: float) -> Outcome:
 
 
 def _controlled(problem: Problem, deadline: float) -> Outcome:
-    """With control variates: how much more a cheap estimate errs here than on other data sets."""
-    found, own = _whole(problem, deadline), problem.errors(rough_mode(problem.task))
-    others = []
-    for _ in range(CONTROLS):
-        other = problem.another()
-        others.append(other.errors(rough_mode(other.task)))
-        if time.monotonic() > deadline:
-            break
-    return found | controls(own, others)
+    """With control variates: how much more a cheap estimate errs here than on other data sets.
+
+    An estimate that the deadline cuts short would bias them, so it is left out.
+    """
+    found, rough = _whole(problem, deadline), list[Outcome]()
+    while len(rough) <= CONTROLS and time.monotonic() < deadline:
+        each = problem.another() if rough else problem
+        mode = rough_mode(each.task, deadline)
+        if time.monotonic() < deadline:
+            rough.append(each.errors(mode))
+    return found | controls(rough[0], rough[1:]) if rough[1:] else found
 
 
 def _wide_limit(problem: Problem, deadline: float) -> Outcome:
