@@ -1,6 +1,5 @@
 """The root of the closed equations of a channel of degree two, to any precision."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property, lru_cache
 from itertools import islice
@@ -16,7 +15,7 @@ from .._numerics.newton import NewtonProblem, newton
 from .._numerics.roots import bracketed_root
 from ..derive._large_data import spectrum as theory
 from ..derive._large_data.gaussian import GaussianChannel, Mode, gaussian_channel
-from ._spectrum import on_labels
+from ._spectrum import effective_bracket, on_labels
 
 _STRIDE, _MOST_STRIDES = 30, 400  # s is followed down by this factor at a time
 Eigenvalues = list[tuple[Any, int]]  # each with its count
@@ -196,10 +195,4 @@ def effective(spectrum: Callable[[Any], Eigenvalues], n: Any, noise: Any, guess:
         gap = log_s - mp.log(curve_formulas(True)["side"](V, n, noise)[0])
         return gap * (abs(gap) > mp.eps**0.8)
 
-    here = mp.log(guess)
-    step = -excess(here)
-    for _ in range(20 * math.ceil(math.log2(mp.prec))):
-        if not step or excess(here + step) * step >= 0:
-            return mp.exp(bracketed_root(excess, *sorted([here, here + step])))
-        here, step = here + step, max(min(4 * step, 10), -10)
-    raise ConvergenceError(f"The effective noise has no root. {ADVICE}")
+    return mp.exp(bracketed_root(excess, *sorted(effective_bracket(excess, mp.log(guess)))))

@@ -21,6 +21,7 @@ from ._error import warn_past_limit
 # Nearer than this to the interpolation peak, rounding leaves the error under six digits.
 _LEAST_FEEDBACK = 1e-10
 _LEAST_S = np.finfo(float).tiny ** 0.5  # the formulas square it
+_MOST_STEPS, _LONGEST_STEP = 200, 10  # in log s
 
 
 @dataclass(frozen=True)
@@ -280,6 +281,21 @@ def learning_curve(
     return LearningCurve(points[()], s, train, test, error, variance, lam)
 
 
+def effective_bracket(excess: Callable[[Any], Any], here: Any) -> tuple[Any, Any]:
+    """Two values of log s around the root of a cached ``excess``, in floats or in mpmath.
+
+    It steps the way that the equation points, by the secant if that leads on, until it points back.
+    """
+    step = -excess(here)
+    for _ in range(_MOST_STEPS):
+        if not step or (beyond := excess(here + step)) * step >= 0:
+            return here, here + step
+        ratio = beyond / excess(here)
+        here, step = here + step, step * (ratio / (1 - ratio) if ratio < 2 / 3 else 2)
+        step = max(min(step, _LONGEST_STEP), -_LONGEST_STEP)
+    raise ConvergenceError("The effective noise has no root. Rescale n and noise.")
+
+
 def effective_root(effective: Callable[[float], float], start: float, tolerance: float) -> None:
     """Call ``effective`` until it returns its argument, to a relative tolerance.
 
@@ -291,13 +307,6 @@ def effective_root(effective: Callable[[float], float], start: float, tolerance:
         gap = log_s - math.log(effective(math.exp(log_s)))
         return gap * (abs(gap) > tolerance)
 
-    # Step the way that the equation points, by the secant if that leads on, until it points back.
-    here = math.log(start)
-    step = -excess(here)
-    for _ in range(100):
-        if not step or (beyond := excess(here + step)) * step >= 0:
-            break
-        ratio = beyond / excess(here)
-        here, step = here + step, step * (ratio / (1 - ratio) if ratio < 2 / 3 else 2)
-    if step and excess(here + step):
-        scipy.optimize.brentq(excess, here, here + step, xtol=tolerance / 100)
+    here, beyond = effective_bracket(excess, math.log(start))
+    if excess(beyond):
+        scipy.optimize.brentq(excess, here, beyond, xtol=tolerance / 100)

@@ -7,6 +7,7 @@ import sympy as sp
 import fcgp_sym as fc
 from fcgp_sym.derive._large_data import spectrum as theory
 from fcgp_sym.ek import learning_curve
+from fcgp_sym.ek._spectrum import effective_bracket
 
 MODES = np.arange(1, 121)
 LAM, G = 1 / MODES**1.5, np.cos(MODES) / MODES**0.75
@@ -123,3 +124,13 @@ def test_derivation():
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
         learning_curve(**{"eigenvalues": [1, 0.5], "coefficients": [1, 2], "n": 10} | change)
+
+
+@pytest.mark.parametrize("start", [-200, 0.5, 30])
+def test_the_effective_noise_is_bracketed_from_either_side(start):
+    assert np.prod(np.subtract(effective_bracket(lambda x: np.tanh(x - 1), start), 1)) <= 0
+
+
+def test_an_effective_noise_with_no_root_is_refused():
+    with pytest.raises(fc.ConvergenceError, match="has no root"):
+        effective_bracket(lambda x: 1.0, 0.0)
