@@ -96,24 +96,40 @@ class OrthogonalWeights(Weights):
 def weights(
     name: str, shape: Shape, *, variance: Scalar = 1, orthogonal: bool = False
 ) -> Weights | sp.Indexed:
-    """Declare a tensor of independent N(0, variance) weights, to be indexed from zero.
+    """Declare a tensor of random weights, which are independent and Gaussian by default.
 
-    Sizes and the variance may be symbolic. The shape ``()`` gives one weight, used without an
-    index. For weights with a mean, add it in the formula: ``w[c, s] + mean``.
+    - ``name``: how the tensor prints, and its key in a dict of weights.
+    - ``shape``: its sizes, as integers or symbols. ``()`` gives one weight, used without an index.
+    - ``variance``: that of each entry, as a number or a formula. The mean is zero; for another, add
+      it in the network's formula, as ``w[c, s] + mean``.
+    - ``orthogonal``: makes the tensor a uniformly random matrix whose rows are orthogonal and of
+      equal length, or its columns if those are fewer. Each entry keeps the ``variance``. As in
+      ``torch.nn.init.orthogonal_``, the rows are the first axis, and all other axes are flattened.
+      So a vector is uniform on a sphere, and a single weight is a random sign.
 
-    ``orthogonal`` makes the tensor a uniformly random matrix whose rows are orthogonal and of equal
-    length, or its columns if those are fewer. Each entry keeps the ``variance``. As in
-    ``torch.nn.init.orthogonal_``, the rows are the first axis, and all other axes are flattened. So
-    a vector is uniform on a sphere, and a single weight is a random sign.
+    Returns a SymPy tensor, to be indexed from zero.
 
-    >>> w = fc.weights("w", (4, 2), variance=1 / 4, orthogonal=True)  # w' w = 1
-    >>> w.orthogonal
-    True
+    >>> w, x = fc.weights("w", (3,), variance=1 / 3), fc.inputs("x", (3,))
+    >>> s = sp.Symbol("s", integer=True)
+    >>> fc.Network(sp.tanh(sp.Sum(w[s] * x[s], (s, 0, 2))))
+    Network(tanh(Sum(w[s]*x[s], (s, 0, 2))); w ~ N(0, 1/3))
     """
     kind = OrthogonalWeights if flag("orthogonal", orthogonal) else Weights
     return kind(name, (1,), variance)[0] if shape == () else kind(name, shape, variance)
 
 
 def inputs(name: str, shape: Shape) -> Inputs | sp.Indexed:
-    """Declare one data point, to be indexed from zero; ``()`` gives a scalar input."""
+    """Declare the network's input: one data point. A formula has one such tensor.
+
+    - ``name``: how the tensor prints.
+    - ``shape``: that of one point, as integers or symbols. ``()`` gives a scalar, used without an
+      index.
+
+    Returns a SymPy tensor, to be indexed from zero.
+
+    >>> x = fc.inputs("x", (2,))
+    >>> net = fc.Network(fc.weights("w", ()) * x[0] * x[1])
+    >>> net([[2, 3]], {"w": 10})
+    array([60.])
+    """
     return Inputs(name, (1,))[0] if shape == () else Inputs(name, shape)

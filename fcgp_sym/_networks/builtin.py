@@ -34,16 +34,22 @@ def activate(activation: ActivationLike, z: sp.Expr) -> sp.Expr:
 
 
 class CNN(Network):
-    """Two layers: ``f = sum_ic a[i, c] phi(w_c . x_i + b_c)`` over N windows of S entries.
+    """A CNN with one hidden layer: ``f = sum_ic a[i, c] phi(w_c . x_i)`` over the windows x_i.
 
-    ``a ~ N(0, var_a / (C N))`` and ``w ~ N(0, var_w / S)`` (Naveh & Ringel, Eqs. 12 and F.1).
-    A size that is left out stays a symbol.
-
+    - ``N``, ``S``, ``C``: the numbers of windows, of entries in a window, and of channels. A size
+      that is left out stays a symbol.
+    - ``activation``: phi, as for ``FCN``.
+    - ``var_a``, ``var_w``: ``a ~ N(0, var_a / (C N))`` and ``w ~ N(0, var_w / S)`` (Naveh & Ringel,
+      Eqs. 12 and F.1).
     - ``stride``: the input is a line of ``(N - 1) stride + S`` entries, and window i starts at
       ``i stride``. Without it the input has shape ``(N, S)``.
     - ``var_b``: adds a bias of that variance to each channel and to the output.
     - ``pooling``: averages over the windows, with one readout weight ``N(0, var_a / C)`` a channel.
     - ``outputs``: that many outputs, each with its own readout.
+
+    >>> net = fc.CNN(N=2, S=2, C=1, activation="relu", stride=1)
+    >>> net([[1, 2, -5]], {"w": [[1, 1]], "a": [[1], [1]]})
+    array([3.])
     """
 
     def __init__(
@@ -83,7 +89,15 @@ class CNN(Network):
 
 
 class LinearCNN(CNN):
-    """``f = sum_ic a[i, c] w_c . x_i`` (Naveh & Ringel, Eq. 12), with the options of ``CNN``."""
+    """The linear CNN ``f = sum_ic a[i, c] w_c . x_i`` of Naveh & Ringel (Eq. 12).
+
+    - ``N``, ``S``, ``C``: the numbers of windows, of entries in a window, and of channels. A size
+      that is left out stays a symbol.
+    - ``options``: those of ``CNN``, but for the activation.
+
+    >>> [(w.name, w.shape, w.variance) for w in fc.LinearCNN(N=4, S=3).weights]
+    [('a', (4, C), 1/(4*C)), ('w', (C, 3), 1/3)]
+    """
 
     def __init__(
         self, N: Size | None = None, S: Size | None = None, C: Size | None = None, **options: Any
@@ -92,7 +106,16 @@ class LinearCNN(CNN):
 
 
 class LinearCNN2D(Network):
-    """The linear CNN on images: N x N windows of S x S pixels, ``stride`` apart (default S)."""
+    """The linear CNN on square images.
+
+    - ``N``, ``S``, ``C``: there are N x N windows of S x S pixels, and C channels. A size that is
+      left out stays a symbol.
+    - ``stride``: the distance between windows, which is S by default.
+    - ``var_a``, ``var_w``: the variances of the readout and of the filters, times their fan-in.
+
+    >>> fc.LinearCNN2D(N=6, S=3, C=16, stride=1).input_shape
+    (8, 8)
+    """
 
     def __init__(
         self,
@@ -114,7 +137,19 @@ class LinearCNN2D(Network):
 
 
 class FCN(Network):
-    """Two layers: ``f = sum_c a[c] phi(w_c . x)``, ``a ~ N(0, var_a/C)``, ``w ~ N(0, var_w/d)``."""
+    """A fully connected network with one hidden layer: ``f = sum_c a[c] phi(w_c . x)``.
+
+    - ``d``, ``C``: the numbers of inputs and of hidden units. One that is left out stays a symbol.
+    - ``activation``: phi, as a SymPy expression in one symbol, a function that returns one, a ufunc
+      such as ``numpy.tanh``, or a name: "linear", "quadratic", "relu", "tanh", "erf", "sigmoid",
+      "softplus", "gelu", "silu" or "elu".
+    - ``var_a``, ``var_w``: ``a ~ N(0, var_a / C)`` and ``w ~ N(0, var_w / d)``. Mean-field scaling
+      is ``var_a = 1 / C``.
+
+    >>> net = fc.FCN(d=2, C=2, activation="relu")
+    >>> net([[3, 4]], {"w": [[1, 0], [0, -1]], "a": [2, 2]})
+    array([6.])
+    """
 
     def __init__(
         self,
@@ -133,7 +168,14 @@ class FCN(Network):
 
 
 class QuadraticFCN(Network):
-    """``f = sum_m (w_m . x)^2 - var_w |x|^2``, ``w ~ N(0, var_w / M)`` (Naveh & Ringel, IV.5)."""
+    """The sum of squares ``f = sum_m (w_m . x)^2 - var_w |x|^2`` of Naveh & Ringel (Sec. IV.5).
+
+    - ``d``, ``M``: the numbers of inputs and of hidden units. One that is left out stays a symbol.
+    - ``var_w``: ``w ~ N(0, var_w / M)``, so that the prior's mean is zero.
+
+    >>> fc.QuadraticFCN(d=2, M=1)([[1, 2]], {"w": [[1, 1]]})
+    array([4.])
+    """
 
     def __init__(self, d: Size | None = None, M: Size | None = None, *, var_w: Scalar = 1) -> None:
         d, M, var_w = size_or_symbol("d", d), size_or_symbol("M", M), as_variance("var_w", var_w)
@@ -157,9 +199,14 @@ def _linear_layers(
 
 
 class DeepLinearFCN(Network):
-    """``f = a . W_L ... W_1 x``, each variance over its fan-in. A width of None stays a symbol.
+    """A deep linear network: ``f = a . W_L ... W_1 x``.
 
-    ``orthogonal`` makes each W orthogonal, as in ``fc.weights``.
+    - ``d``, ``widths``: the numbers of inputs and of each layer's units. None stays a symbol.
+    - ``var_a``, ``var_w``: the variances of a and of each W, times their fan-in.
+    - ``orthogonal``: makes each W orthogonal, as in ``fc.weights``.
+
+    >>> [(w.name, w.shape) for w in fc.DeepLinearFCN(3, (8, None)).weights]
+    [('a', (C2,)), ('w1', (8, 3)), ('w2', (C2, 8))]
     """
 
     def __init__(
@@ -178,9 +225,15 @@ class DeepLinearFCN(Network):
 
 
 class DeepLinearCNN(Network):
-    """``f = sum_i a_i . W_L ... W_1 x_i``: the same linear layers act on each of N windows.
+    """The same linear layers on each window x_i: ``f = sum_i a_i . W_L ... W_1 x_i``.
 
-    ``orthogonal`` makes each W orthogonal, as in ``fc.weights``.
+    - ``N``, ``S``, ``widths``: the numbers of windows, of entries in a window, and of each layer's
+      channels. None stays a symbol.
+    - ``var_a``, ``var_w``: the variances of a and of each W, times their fan-in.
+    - ``orthogonal``: makes each W orthogonal, as in ``fc.weights``.
+
+    >>> [(w.name, w.shape) for w in fc.DeepLinearCNN(4, 3, (8, 6)).weights]
+    [('a', (4, 6)), ('w1', (8, 3)), ('w2', (6, 8))]
     """
 
     def __init__(

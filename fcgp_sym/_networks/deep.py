@@ -28,12 +28,14 @@ def _heads(outputs: Size | None) -> tuple[tuple[sp.Symbol, ...], tuple[sp.Expr, 
 
 
 class DeepCNN(Network):
-    """Convolutions with ``widths`` channels, each followed by the activation, and a readout.
+    """Convolutions in one or two dimensions, each followed by the activation, and a readout.
 
-    ``size`` is the length of a line, or the (height, width) of an image, and the input has the
-    shape ``(*size,)``, or ``(*size, in_channels)`` if that is given. Each variance is
-    ``var_w``, or ``var_a`` for the readout, over the layer's fan-in.
-
+    - ``size``: the length of a line, or the (height, width) of an image.
+    - ``widths``: each layer's number of channels. None stays a symbol.
+    - ``activation``: as for ``FCN``.
+    - ``in_channels``: gives the input a last axis of that length.
+    - ``var_w``, ``var_a``: the variances of the filters and of the readout, times their fan-in. The
+      fan-in counts the padding's zeros too.
     - ``window``, ``stride``: of each filter, along each axis.
     - ``padding``: "valid" keeps the windows that fit; "circular" wraps around; "same" reads zeros
       outside, and leaves ``ceil(size / stride)`` positions. An odd zero goes at the far end.
@@ -44,6 +46,10 @@ class DeepCNN(Network):
     - ``outputs``: that many outputs, each with its own readout.
     - ``orthogonal``: each layer's filters, flattened, are the rows of an orthogonal matrix, as in
       ``fc.weights``. The readout and the biases stay Gaussian.
+
+    >>> net = fc.DeepCNN((8, 8), (16, 32), in_channels=3, pooling=True)
+    >>> net.input_shape, [(w.name, w.shape) for w in net.weights]
+    ((8, 8, 3), [('a', (32,)), ('w1', (16, 3, 3, 3)), ('w2', (32, 16, 3, 3))])
     """
 
     def __init__(
@@ -89,16 +95,22 @@ class DeepCNN(Network):
 
 
 class MLP(Network):
-    """``f = a . phi(W_L ... phi(W_1 x))``, with ``widths`` hidden units; None stays a symbol.
+    """A fully connected network of any depth: ``f = a . phi(W_L ... phi(W_1 x))``.
 
-    Each hidden layer's weights have the variance ``var_w / fan-in``, and the readout's
-    ``var_a / fan-in``.
-
+    - ``d``, ``widths``: the numbers of inputs and of each layer's units. None stays a symbol.
+    - ``activation``: phi, as for ``FCN``.
+    - ``var_w``, ``var_a``: the variances of each W and of a, times their fan-in.
     - ``var_b``: a bias of that variance on every layer and on the output.
     - ``residual``: ``z -> z + W phi(z)`` in each layer after the first; the widths must be equal.
     - ``outputs``: that many outputs, each with its own readout.
     - ``orthogonal``: each hidden layer's matrix is orthogonal, as in ``fc.weights``. The readout
       and the biases stay Gaussian.
+
+    >>> fc.MLP(3, (5,), orthogonal=True)
+    Network(
+      z1[c] = Sum(w1[c, j]*x[j], (j, 0, 2)); w1 ~ Orthogonal(variance=1/3)
+      f = Sum(tanh(z1[c])*a[c], (c, 0, 4)); a ~ N(0, 1/5)
+    )
     """
 
     def __init__(
@@ -212,11 +224,18 @@ class _Stack:
 
 
 class Attention(Network):
-    """One layer of softmax attention on T tokens of d entries, averaged over the tokens.
+    """One layer of softmax attention, averaged over the tokens, and a readout.
 
-    Each of ``heads`` heads has queries, keys and values of ``size`` entries, with weights
-    ``N(0, var_w / d)``; its scores are ``q . k / sqrt(size)``. The readout has the variance
-    ``var_a / (heads size)``. ``outputs`` gives that many outputs.
+    - ``T``, ``d``, ``heads``: the numbers of tokens, of entries in a token, and of heads. A size
+      that is left out stays a symbol.
+    - ``size``: the length of a head's queries, keys and values. Its scores are
+      ``q . k / sqrt(size)``.
+    - ``var_w``, ``var_a``: their weights have the variance ``var_w / d``, and the readout's
+      ``var_a / (heads size)``.
+    - ``outputs``: that many outputs, each with its own readout.
+
+    >>> [(w.name, w.shape) for w in fc.Attention(T=5, d=4, heads=2, size=3).weights]
+    [('a', (2, 3)), ('w_K', (2, 3, 4)), ('w_Q', (2, 3, 4)), ('w_V', (2, 3, 4))]
     """
 
     def __init__(

@@ -42,9 +42,17 @@ def _with_labels(result: dict[str, Any], change: Callable[[Any], Any]) -> dict[s
 def save(what: Any, path: str | os.PathLike[str]) -> None:
     """Write a network, a teacher, a derivation, a curve, a posterior or a training run to a file.
 
-    The file holds data only, and a result's file holds its training data. The write is atomic: if
-    it fails, a file that was there stays as it was. Saving over a file keeps its permissions. One
-    that is read-only is refused, as is anything but a regular file.
+    - ``what``: the thing to save. A posterior's file holds its training data.
+    - ``path``: the file's name, with any ending. Saving over a file keeps its permissions. One that
+      is read-only is refused, as is anything but a regular file.
+
+    The file holds data only. The write is atomic: if it fails, a file that was there stays as it
+    was. Returns None.
+
+    >>> net = fc.FCN(3, 8, activation="tanh")
+    >>> fc.save(net, "net.fcgp")
+    >>> fc.load("net.fcgp") == net
+    True
     """
     target, writer = _path(path), Writer()
     if isinstance(what, Derivation | Network | Teacher):
@@ -77,10 +85,18 @@ def save(what: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], *, max_bytes: float = 2**30) -> Any:
-    """Read what ``fc.save`` wrote. Nothing in the file is run.
+    """Return what ``fc.save`` wrote to a file. Nothing in the file is run.
 
-    A file that would unpack to more than ``max_bytes`` is refused before it is unpacked. So is one
-    that is cut short, damaged, of another program, or of a newer format: each with a ValueError.
+    - ``path``: the file's name.
+    - ``max_bytes``: a file that would unpack to more than this is refused before it is unpacked.
+
+    A file that is too large, cut short, damaged, of another program, or of a newer format raises a
+    ValueError that says which.
+
+    >>> post = fc.solve(fc.FCN(1, 1000, activation="linear"), [[1]], [2], method="gp")
+    >>> fc.save(post, "fit.fcgp")
+    >>> fc.load("fit.fcgp").predict([[3]]).round(6)
+    array([3.])
     """
     limit = float(positive("max_bytes", max_bytes))
     with _path(path).open("rb") as file:
