@@ -15,12 +15,13 @@ import fcgp_sym as fc
 digits = load_digits()
 X, y = digits.images.astype(int), 1 - 2 * (digits.target % 2)
 
-warnings.simplefilter("ignore", fc.ApproximationWarning)  # the narrow ones; see narrow.md
-print("Mean squared error on the last 797 digits\n    n      GP   C = 2   C = 8  C = 64")
+print("Mean squared error on the last 797 digits\n    n      GP    C = 2    C = 8   C = 64")
 for n in (50, 200, 1000):
-    errors = []
+    row = f"{n:5}"
     for C, method in [(1, "gp"), (2, "saddle"), (8, "saddle"), (64, "saddle")]:
         net = fc.LinearCNN(8, 8, C, var_w=1 / 64)  # the pixels' mean square is about 64
-        post = fc.solve(net, X[:n], y[:n], noise=0.3, method=method)
-        errors.append(np.mean((post.predict(X[1000:]) - y[1000:]) ** 2))
-    print(f"{n:5}" + "".join(f"{error:8.4f}" for error in errors))
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            f = fc.solve(net, X[:n], y[:n], noise=0.3, method=method).predict(X[1000:])
+        row += f"{np.mean((f - y[1000:]) ** 2):8.4f}{'*' if seen else ' '}"
+    print(row)
+print("* The saddle point warns that the network is too narrow for it; see docs/methods.md.")

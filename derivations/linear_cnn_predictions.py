@@ -7,8 +7,6 @@ import numpy as np
 
 import fcgp_sym as fc
 
-# The table compares two approximations, in and out of their ranges.
-warnings.simplefilter("ignore", fc.ApproximationWarning)
 S, n, norm = 60, 650, 3
 rng = np.random.default_rng(0)
 a, w = (v / np.linalg.norm(v) for v in rng.normal(size=(2, S)))
@@ -21,14 +19,27 @@ def alphas(post):
     return y @ post.discrepancy / (y @ y), 1 - post.predict([np.outer(a, w)])[0] / norm
 
 
+def saddle_point(net):
+    return alphas(fc.solve(net, X, y, method="saddle"))
+
+
+def eq_16(net):
+    found = fc.ek.solve(net, n=n, teacher_norm=norm)
+    return found.alpha_train, found.alpha_test
+
+
+def cells(theory, C):
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        train, test = theory(fc.LinearCNN(S, S, C))
+    return f"{train:9.4f}{test:9.4f}{'*' if seen else ' '}"
+
+
 print(f"N = S = {S}, n = {n}, teacher norm {norm}; alpha is the part of the target that is missed.")
-print(f"{'':6}{'saddle point':>18}{'Eq. 16':>18}\n{'C':>6}" + 2 * f"{'train':>9}{'test':>9}")
+print(f"{'':6}{'saddle point':>18}{'Eq. 16':>19}\n{'C':>6}" + 2 * f"{'train':>9}{'test':>9} ")
 for C in (8, 32, 128, 512, 2048, 8192):
-    net = fc.LinearCNN(S, S, C)
-    ek = fc.ek.solve(net, n=n, teacher_norm=norm)
-    row = *alphas(fc.solve(net, X, y, method="saddle")), ek.alpha_train, ek.alpha_test
-    print(f"{C:6}" + "".join(f"{alpha:9.4f}" for alpha in row))
-print(f"{'GP':>6}" + "".join(f"{alpha:9.4f}" for alpha in alphas(fc.solve(net, X, y, order=2))))
+    print(f"{C:6}{cells(saddle_point, C)}{cells(eq_16, C)}")
+print(f"{'GP':>6}" + cells(lambda net: alphas(fc.solve(net, X, y, order=2)), C))
+print("* The theory warns that it is out of its range.")
 
 critical = fc.transition.critical_channels(S, S, n, teacher_norm=norm, dps=50)
 print("\nAn outlier leaves the weights' spectrum below C =", mpmath.nstr(critical, 50))

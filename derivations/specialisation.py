@@ -14,9 +14,11 @@ print(derive.critical_channels(fc.FCN(activation="erf"), teacher=link), end="\n\
 
 for d, n in [(20, 2000), (200, 20_000)]:
     net, problem = fc.FCN(d, activation="erf"), {"n": n, "teacher": link, "q": 1}
-    with warnings.catch_warnings(action="ignore"):  # q=1 leaves out the finite n
+    with warnings.catch_warnings(record=True, action="always") as seen:
         kurtosis = fc.transition.critical_channels(net, **problem)
         peak = fc.transition.critical_channels(net, **problem, criterion="coexistence", dps=30)
     print(
         f"d = {d}, n = {n}: C = {kurtosis:.1f} by kurtosis, {mpmath.nstr(peak, 30)} by coexistence"
     )
+    for warning in seen:
+        print("  Warning:", warning.message)
