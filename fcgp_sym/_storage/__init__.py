@@ -1,4 +1,4 @@
-"""``fc.save`` and ``fc.load``. The format is described in docs/saving.md."""
+"""``fc.save`` and ``fc.load``. The format is described in FORMAT.md, beside this file."""
 
 from .files import load, save
 

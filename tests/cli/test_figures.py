@@ -7,7 +7,7 @@ from oracles import teacher_data
 
 import fcgp_sym as fc
 from fcgp_sym._cli.main import main
-from fcgp_sym._papers.figures import naveh_ringel
+from fcgp_sym._papers.figures import manual, naveh_ringel
 from fcgp_sym.plots import (
     alpha_agreement,
     alpha_curve,
@@ -104,6 +104,16 @@ def test_quick_figure_has_data_in_every_panel(name):
     figure.draw_without_rendering()
     assert figure.axes
     assert all(ax.lines and np.isfinite(ax.dataLim.get_points()).all() for ax in figure.axes)
+
+
+@pytest.mark.slow
+def test_the_readmes_picture_has_a_theory_and_the_real_network_in_each_panel():
+    figure = manual.FIGURES["three-questions"](True)
+    assert len(figure.axes) == 3
+    for ax in figure.axes:
+        theory, *_, real = (text.get_text() for text in ax.get_legend().texts)
+        assert (theory.split()[-1], real) == ("equations", "the real network")
+        assert np.isfinite(ax.dataLim.get_points()).all()
 
 
 def test_quick_figures_leave_the_full_ones_alone(tmp_path, capsys):

@@ -50,8 +50,8 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_maps_of_equations_name_what_exists_and_every_script():
-    text = "".join(page.read_text() for page in ROOT.glob("docs/equations-*.md"))
+def test_the_map_of_equations_names_what_exists_and_every_script():
+    text = (ROOT / "docs/papers.md").read_text()
     assert set(re.findall(r"`(\w+\.py)`", text)) == set(map(name, SCRIPTS))
     for path in re.findall(r"`((?:derive|ek|transition|ntk|rmt|plots)\.\w+)", text):
         assert callable(functools.reduce(getattr, path.split("."), fc))

@@ -1,7 +1,8 @@
 """Products of matrices as strings, with one character for each matrix.
 
 A word is a product, and a ring is the trace of one. Whatever else stands in a product of rings
-is a letter too, so that a monomial is just a sorted tuple of strings.
+is a letter too, so that a monomial is just a sorted tuple of strings. Strings tell rings apart much
+faster than ``wick`` can tell its graphs, which is why that engine is not used here.
 """
 
 import operator
