@@ -1,6 +1,7 @@
 """The manual's code and the scripts in derivations/ run, and what the manual points to exists."""
 
 import functools
+import json
 import re
 import runpy
 from pathlib import Path
@@ -12,9 +13,16 @@ import fcgp_sym as fc
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OTHER_TEXTS = [
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("fcgp_sym/**/*.md")),
+    *sorted(ROOT.glob("notebooks/*.ipynb")),
+]
 SCRIPTS = sorted(ROOT.glob("derivations/*.py"))
 # A block of code, and the output that the page shows right after it, if any.
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+LINK = re.compile(r"\]\((([\w./-]*)(?:#([\w-]+))?)\)")
+SUPPRESSION = re.compile(r"catch_warnings|simplefilter|filterwarnings|errstate|seterr|warn=False")
 
 
 def name(path):
@@ -45,9 +53,45 @@ def test_script_runs(script, capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
+def test_no_code_suppresses_a_warning(page):
+    code = "".join(code for code, _ in BLOCK.findall(page.read_text()))
+    assert SUPPRESSION.findall(code) == []
+
+
+def prose(path):
+    """The Markdown of a page or a notebook, without its blocks of code."""
+    text = path.read_text()
+    if path.suffix == ".ipynb":
+        cells = json.loads(text)["cells"]
+        text = "\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "markdown")
+    return re.sub(r"^```.*?^```", "", text, flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """The names that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    broken = []
+    for link, path, anchor in LINK.findall(prose(page)):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    return broken
+
+
+@pytest.mark.parametrize("page", PAGES + OTHER_TEXTS, ids=name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert broken_links(page) == []
+
+
+def test_a_missing_page_or_heading_is_found(tmp_path):
+    (tmp_path / "other.md").write_text("## `fc.solve`, in short\n```python\n# code\n```\n")
+    good, bad = ["#top", "other.md#fcsolve-in-short"], ["#end", "gone.md", "other.md#code"]
+    (tmp_path / "page.md").write_text("# Top\n" + " ".join(f"[a]({to})" for to in good + bad))
+    assert broken_links(tmp_path / "page.md") == bad
 
 
 def test_the_map_of_equations_names_what_exists_and_every_script():
