@@ -41,7 +41,8 @@ class Grid:
         grid = dict(zip(self._free, np.ix_(*map(np.arange, self._free.values())), strict=True))
         total = np.zeros(tuple(self._free.values()), int)
         for index, length in zip(indices, sizes, strict=True):
-            value = grid[index] if index in grid else lambdify([*grid], index)(*grid.values())
+            safe = with_safe_steps(index)
+            value = grid[index] if index in grid else lambdify([*grid], safe)(*grid.values())
             total = total * int(length) + np.rint(value).astype(int)
         return total.reshape(self.shape)
 

@@ -17,6 +17,7 @@ import sympy as sp
 from sympy.logic.boolalg import to_nnf
 
 from .._formulas.activations import z
+from .._formulas.functions import off_the_steps
 from .._formulas.structure import renamed
 from .._formulas.symbols import Scalar, Weights
 from .._formulas.tables import TableEntry
@@ -275,6 +276,8 @@ class Translator:
             return apply(expr.table, *(self.view(index, scope) for index in expr.indices))
         if isinstance(expr, sp.KroneckerDelta):
             return apply(fn.equal, *(self.view(arg, scope) for arg in expr.args[:2]))
+        if isinstance(expr, sp.floor | sp.ceiling):
+            return apply(expr.func, self.view(off_the_steps(expr), scope))
         args = [self.view(arg, scope) for arg in expr.args]
         if isinstance(expr, sp.Heaviside) and expr.args[1] in (0, 1):
             return apply(fn.reaches if expr.args[1] else fn.above, args[0], ZERO)

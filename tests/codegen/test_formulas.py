@@ -278,3 +278,15 @@ def test_single_precision_follows_double(net):
     for double, single in zip(*found, strict=True):
         assert (double.dtype, single.dtype) == (np.float64, np.float32)
         np.testing.assert_allclose(single, double, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("step", [sp.floor, sp.ceiling])
+@pytest.mark.parametrize("size", [49, 75, 98, 103])
+def test_a_quotient_of_indices_is_not_rounded_across_a_step(step, size):
+    i, count = sp.Symbol("i", integer=True), 3 * size + 1
+    w, x = fc.weights("w", (count,)), fc.inputs("x", (4,))
+    net = fc.Network(sp.Sum(w[i] * x[step(i / size)], (i, 0, count - 1)))
+    places = np.arange(count) // size if step is sp.floor else -(-np.arange(count) // size)
+    counts = np.bincount(places)
+    assert np.array_equal(net(np.eye(4), {"w": np.ones(count)}), counts)
+    assert np.allclose(fc.kernel(net, np.eye(4)), np.diag(counts))

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 import sympy as sp
 
+from ..functions import with_safe_steps
 from ..symbols import Inputs, Weights
 from .dense import reads_once, terms_in
 from .layer import Layer, Limits, Link, entries, inlined, tensors, total
@@ -89,7 +90,9 @@ def positions(indices: Sequence[sp.Expr], limits: Limits) -> tuple[np.ndarray, .
     """The value of each index expression, at all values of the limits' indices in C order."""
     count = int(terms_in(limits))
     grid = np.indices([int(last) + 1 for _, _, last in limits]).reshape(len(limits), count)
-    found = sp.lambdify([over[0] for over in limits], list(indices), "numpy")(*grid)
+    found = sp.lambdify([over[0] for over in limits], [*map(with_safe_steps, indices)], "numpy")(
+        *grid
+    )
     return tuple(np.broadcast_to(axis, count).astype(int) for axis in found)
 
 
