@@ -30,6 +30,7 @@ from ._networks.builtin import QuadraticFCN as QuadraticFCN
 from ._networks.deep import MLP as MLP
 from ._networks.deep import Attention as Attention
 from ._networks.deep import DeepCNN as DeepCNN
+from ._networks.imported.model import from_torch as from_torch
 from ._networks.network import Network as Network
 from ._networks.teacher import Teacher as Teacher
 from ._posterior.classifier import Classifier as Classifier

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
@@ -15,12 +16,24 @@ from .floats import meant
 from .resources import MEMORY_LIMIT, free_memory
 
 
+def plain(value: Any) -> Any:
+    """PyTorch's tensors as arrays, also inside lists; anything else as it is."""
+    if (torch := sys.modules.get("torch")) is None:
+        return value
+    if isinstance(value, torch.Tensor):
+        dense = value.detach().to_dense()
+        return (dense.float() if dense.dtype == torch.bfloat16 else dense).numpy(force=True)[()]
+    if isinstance(value, list | tuple) and any(isinstance(x, torch.Tensor | list) for x in value):
+        return list(map(plain, value))
+    return value
+
+
 def symbolic(name: str, value: Any) -> Any:
     """Return a number or a SymPy object as SymPy, with all its digits; a sequence as a Tuple.
 
     This stands in for ``sympify``, which runs a string as code: inside a tuple, even when strict.
     """
-    if isinstance(value, sp.Basic):
+    if isinstance(value := plain(value), sp.Basic):
         return value
     if isinstance(value, sp.MatrixBase | sp.NDimArray):
         return value.as_immutable()
@@ -48,7 +61,7 @@ def exact(name: str, value: Any) -> sp.Expr:
     A float stands for the simple fraction or the decimal that was meant, so ``1 / 12`` and ``0.1``
     are exact at any precision.
     """
-    if isinstance(value, np.ndarray) and value.ndim == 0:
+    if isinstance(value := plain(value), np.ndarray) and value.ndim == 0:
         value = value[()]
     try:
         if isinstance(value, float | np.floating) and np.isfinite(value):
@@ -83,6 +96,7 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> sp.Expr:
 
 def integer(name: str, value: Any, *, minimum: int = 1) -> int:
     """Return a whole number that is at least ``minimum``."""
+    value = plain(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
     return int(value)
@@ -98,7 +112,7 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
 def real_array(name: str, value: Any) -> np.ndarray:
     """Return a finite C-ordered float64 array. It may share memory with ``value``: never write."""
     try:
-        array = np.asarray(value)
+        array = np.asarray(value := plain(value))
         if array.dtype.kind not in "biufO" or np.ma.is_masked(value):
             raise TypeError(
                 f"it holds {'masked' if np.ma.is_masked(value) else array.dtype} values"

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from .._base.checks import choice, rationalise, symbolic
+from .._base.checks import choice, plain, rationalise, symbolic
 from .._base.precision import handed_back, mp, to_mpf, working
 from .printers import compiled
 
@@ -67,7 +67,7 @@ def lambdify(
         return values
 
     def in_numpy(values: list[ArrayLike]) -> Any:
-        arrays = [_to_array(value) for value in values]
+        arrays = [_to_array(plain(value)) for value in values]
         for place, symbol in enumerate(arguments):
             if symbol.is_Matrix and arrays[place].ndim < 2:
                 arrays[place] = arrays[place].reshape((1, -1) if symbol.rows == 1 else (-1, 1))

@@ -13,7 +13,7 @@ from .._base.checks import choice, integer, positive
 from .._base.errors import ApproximationWarning
 from .._base.futures import checked_executor
 from .._formulas.activations import ActivationLike
-from .._networks.network import Network, checked_weights
+from .._networks.network import Network, checked_weights, in_use
 from .._networks.teacher import Teacher
 from .._posterior.posterior import SECONDS
 from .._posterior.task import MSE
@@ -203,13 +203,16 @@ def training_curve(
     if isinstance(source, DataSet) and n is not None:
         raise ValueError("n is for a teacher; to train on fewer points, pass fewer in X and y.")
     whole = len(source.X) if isinstance(source, DataSet) else n or math.inf
+    weights = None if start is None else _owned(checked_weights(net, start, "start"))
+    if weights is None:
+        _require_drawn(net, rule.rate)
     question = Training(
-        net,
+        net if weights is None else in_use(net, weights, rule.rate),
         source,
         rule.rate,
         np.rint(checked_axis("steps", steps, least=0)).astype(int),
         n,
-        None if start is None else _owned(checked_weights(net, start, "start")),
+        weights,
         held_out or (source if isinstance(source, DataSet) else None),
         batch if batch and batch < whole else None,
         rule.momentum,
@@ -220,6 +223,14 @@ def training_curve(
     curve = _announced(_by_name(method, question, executor, options))
     untested = question.test is source
     return replace(curve, test=None) if untested else curve  # type: ignore[arg-type]
+
+
+def _require_drawn(net: Network, rate: Mapping[str, float]) -> None:
+    if names := [w.name for w in net.weights if w.variance == 0 and rate[w.name]]:
+        raise ValueError(
+            f"net's {names[0]!r} has the variance zero, and rate would move it. To train it from "
+            "zero, pass start. To keep it at zero, pass rate as a dict that leaves it out."
+        )
 
 
 def _owned(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

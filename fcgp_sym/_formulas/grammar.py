@@ -145,6 +145,8 @@ def _check_index(
             f"expr leaves an index of {entry} free; sum over it, or name it in output= if it "
             f"labels the network's outputs.{hint}"
         )
+    if isinstance(index, sp.Mod) and index.is_integer and index.args[1] == size:
+        return
     # An index that is linear in each symbol is extreme at the corners; others are tried in full.
     used = [limits for symbol, limits in ranges.items() if index.has(symbol)]
     polynomial = index.as_poly(*(limits[0] for limits in used)) if used else None

@@ -6,10 +6,11 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from .._base.checks import exact, real_array
+from .._base.checks import exact
 from .._codegen.network import compiled, require_finite
 from .._formulas.formula import Formula
 from .._formulas.symbols import Scalar
+from .state import State
 
 
 class Network(Formula):
@@ -25,6 +26,8 @@ class Network(Formula):
       may use those before it. They keep a deep formula short.
     """
 
+    state = State()
+
     def __call__(self, X: ArrayLike, weights: Mapping[str, ArrayLike]) -> np.ndarray:
         """The outputs at the points X, of shape ``(n, *outputs)``, for one value of each tensor.
 
@@ -36,8 +39,9 @@ class Network(Formula):
         array([6., 0.])
         """
         points = self.points(X)
-        one_draw = {name: array[None] for name, array in checked_weights(self, weights).items()}
-        return require_finite(compiled(self).outputs(one_draw, points)[0])
+        arrays = checked_weights(self, weights)
+        one_draw = {name: array[None] for name, array in arrays.items()}
+        return require_finite(compiled(in_use(self, arrays)).outputs(one_draw, points)[0])
 
     def subs(
         self, values: Mapping[str | sp.Symbol, Scalar] | None = None, **by_name: Scalar
@@ -56,33 +60,35 @@ class Network(Formula):
             if symbol.name in given
             for value in [given[symbol.name]]
         }
+        return self._replaced(rule)
+
+    def _replaced(self, rule: Mapping[sp.Basic, sp.Basic]) -> "Network":
         output = None if self.output is None else self.output.xreplace(rule)
         where = {e.xreplace(rule): f.xreplace(rule) for e, f in self.where.items()}
         hidden = self.hidden and self.hidden.name
-        return Network(self.formula.xreplace(rule), output=output, hidden=hidden, where=where)
+        net = Network(self.formula.xreplace(rule), output=output, hidden=hidden, where=where)
+        net.state = self.state
+        return net
 
 
 def checked_weights(
     net: Network, weights: Mapping[str, ArrayLike], what: str = "weights"
 ) -> dict[str, np.ndarray]:
     """An array for each tensor. ``what`` is the argument's name."""
-    shapes = compiled(net).shapes
-    wanted = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
-    if not isinstance(weights, Mapping):
-        raise ValueError(
-            f"{what} must be a dict of arrays, not a {type(weights).__name__}; net has {wanted}."
-        )
-    if unknown := [name for name in weights if name not in shapes]:
-        raise ValueError(f"{what} has the unknown key {unknown[0]!r}; net has {wanted}.")
-    arrays = {}
-    for name, shape in shapes.items():
-        if name not in weights:
-            raise ValueError(f"{what} lacks {name!r}; net has {wanted}.")
-        array = real_array(f"{what}[{name!r}]", weights[name])
-        if array.shape != shape and (array.shape, shape) != ((), (1,)):
-            raise ValueError(f"{what}[{name!r}] must have shape {shape}, not {array.shape}.")
-        arrays[name] = array.reshape(shape)
-    return arrays
+    return net.state.checked(weights, compiled(net).shapes, what)
+
+
+def in_use(
+    net: Network, weights: Mapping[str, np.ndarray], rate: Mapping[str, float] | None = None
+) -> Network:
+    """The formula to evaluate at these weights, or to train from them.
+
+    ``net.layers`` leaves out a tensor of variance zero. Here it is back if it is not zero or moves.
+    """
+    absent = (w for w in net.weights if w.variance == 0)
+    used = (w for w in absent if weights[w.name].any() or (rate and rate[w.name]))
+    rule = {w: w.func(w.label, w.shape, 1) for w in used}
+    return net._replaced(rule) if rule else net
 
 
 def require_network(net: object) -> Network:

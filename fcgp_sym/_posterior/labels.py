@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._base.checks import plain
+
 # What a missing value turns into when its column is made text. "None" may well name a class.
 _MISSING_AS_TEXT = ("", "nan", "NaN", "<NA>", "NaT")
 
@@ -17,7 +19,7 @@ def _is_missing(label: object) -> bool:
 
 def checked_labels(y: ArrayLike, n: int, name: str = "y") -> np.ndarray:
     """One label for each of n points, with none missing."""
-    labels = np.asarray(y)
+    labels = np.asarray(y := plain(y))
     if labels.shape not in [(n,), (n, 1)]:
         raise ValueError(
             f"{name} must hold one class label for each of {n} points, not {labels.shape}."

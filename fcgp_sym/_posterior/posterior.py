@@ -118,7 +118,7 @@ class Posterior(Stateful):
             np.random.default_rng(integer("seed", seed, minimum=0)),
         )
         fits_in_memory("These weights", 2 * count * compiled(self.net).size, "lower draws")
-        return self._weights(count, rng)
+        return self.net.state.as_held(self._weights(count, rng), count)
 
     def kernel(self, X: ArrayLike, *, layer: int | str = 1) -> np.ndarray:
         """The posterior mean of ``h h' / width`` on the points X, where h is a layer's output.

@@ -13,6 +13,7 @@ import fcgp_sym as fc
 
 from .._base.checks import symbolic
 from .._networks.network import Network
+from .._networks.state import State
 from .._networks.teacher import Teacher
 from ..derive._core.derivation import Derivation, Step
 from .derivations import Loaded
@@ -70,6 +71,7 @@ class Writer:
                 "where": net.where,
                 "output": net.output,
                 "hidden": net.hidden and net.hidden.name,
+                **{name: part for name, part in vars(net.state).items() if part},
             }
         )
 
@@ -130,6 +132,7 @@ class Reader:
         net = object.__new__(kind if issubclass(kind, Network) else Network)
         options = {name: saved[name] for name in ("output", "hidden", "where")}
         Network.__init__(net, saved["formula"], **options)
+        net.state = State(saved.get("shapes", {}), saved.get("constants", {}))
         return net
 
     def _teacher(self, data: list[Any]) -> Teacher:

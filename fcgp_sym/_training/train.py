@@ -10,7 +10,7 @@ from .._base.checks import fits_in_memory, integer
 from .._base.frames import Names, matched
 from .._base.progress import progress
 from .._codegen.network import compiled
-from .._networks.network import Network, checked_weights
+from .._networks.network import Network, checked_weights, in_use
 from .._posterior.softmax import probabilities
 from .._posterior.task import MSE, Task
 from .descent import Descent, Rule
@@ -109,10 +109,12 @@ def train(
     rng = np.random.default_rng(task.seed)
     weights = drawn_start(net, rng) if start is None else checked_weights(net, start, "start")
 
-    descent = Descent.on_set(net, rule, weights, task.points, task.targets, batch, rng)
+    moving = in_use(net, weights, rule.rate)
+    descent = Descent.on_set(moving, rule, weights, task.points, task.targets, batch, rng)
     losses = [np.empty(0)]
     with progress(total=steps, desc="training", unit="step") as bar:
         for some in descent.advance(steps):
             losses.append(some)
             bar.update(len(some))
-    return Trained(net, descent.weights, np.concatenate(losses), task.classes, task.columns)
+    weights = net.state.as_held(descent.weights)
+    return Trained(net, weights, np.concatenate(losses), task.classes, task.columns)

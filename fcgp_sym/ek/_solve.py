@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import positive
+from .._base.checks import plain, positive
 from .._base.progress import progress
 from .._formulas.activations import ActivationLike
 from .._formulas.structure import ChannelSum, LinearGraph
@@ -82,6 +82,7 @@ def solve(
     0.033 0.092
     """
     require_network(net).require_numbers()
+    n = plain(n)
     coloured = spectrum is not None or alignment is not None
     read, (norms, several) = reading(net, covariance=coloured), teacher_norms(teacher_norm)
     if teacher is None and not coloured and in_the_paper(net):

@@ -22,7 +22,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._base.blocks import blocks
-from .._base.checks import choice, exact, positive
+from .._base.checks import choice, exact, plain, positive
 from .._base.frames import columns_of
 from .._fitting.copies import wide_limit
 from .._fitting.measured import with_error
@@ -117,7 +117,8 @@ class _NetworkEstimator(BaseEstimator):
         return post
 
     def _checked(self, X: ArrayLike, *y: ArrayLike, **settings: bool) -> Any:
-        return validate_data(self, X, *y, dtype=float, allow_nd=self.net is not None, **settings)
+        data = map(plain, (X, *y))
+        return validate_data(self, *data, dtype=float, allow_nd=self.net is not None, **settings)
 
     def _inputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "posterior_")

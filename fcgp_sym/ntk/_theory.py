@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import integer, real_array
+from .._base.checks import integer, plain, real_array
 from .._base.precision import mp, to_mpf
 from .._base.progress import progress
 from .._codegen import activation as _activation
@@ -99,7 +99,7 @@ def errors(
         results = np.empty((4, len(times)), dtype=object)
         remaining = np.arange(len(times))
         *columns[:-1], times = (
-            np.broadcast_to(np.asarray(value, dtype=object), shape).ravel()
+            np.broadcast_to(np.asarray(plain(value), dtype=object), shape).ravel()
             for value in (*given.values(), time)
         )
 
@@ -133,7 +133,7 @@ def _checked(name: str, value: ArrayLike) -> np.ndarray:
 
 def checked_time(time: ArrayLike) -> np.ndarray:
     """Return times as floats. They may be infinite."""
-    given = np.asarray(time, dtype=object)
+    given = np.asarray(plain(time), dtype=object)
     endless = given == math.inf
     return np.where(endless, math.inf, _checked("time", np.where(endless, 0, given)))
 

@@ -9,7 +9,7 @@ import sympy as sp
 from sympy.matrices.expressions.slice import MatrixSlice
 
 from .._algebra.pencil import CovarianceMatrix, Ginibre, RandomMatrix
-from .._base.checks import exact, fits_in_memory, real_array
+from .._base.checks import exact, fits_in_memory, plain, real_array
 
 Number = Callable[[sp.Expr], Any]
 
@@ -66,7 +66,7 @@ def _array(symbol: sp.MatrixSymbol, value: Any) -> Array:
             f"values[{symbol}] must be a matrix, not of shape {array.shape}; for a diagonal one, "
             "pass np.diag of its entries."
         )
-    given = np.asarray(value)
+    given = np.asarray(plain(value))
     if given.dtype == np.float32 and array.shape == array.T.shape:
         return _from_single(Array.of(array))
     return Array.of(array, given.flat if given.dtype == object else ())
@@ -115,7 +115,7 @@ def read_values(
                 by_name.setdefault(size.name, length)
     if missing := [p.name for p in parameters if p.name not in by_name]:
         raise ValueError(f"values lacks {', '.join(missing)}; give a number for each symbol.")
-    arrays = [np.asarray(by_name[p.name], dtype=object) for p in parameters]
+    arrays = [np.asarray(plain(by_name[p.name]), dtype=object) for p in parameters]
     try:
         return list(np.broadcast_arrays(*arrays)), fixed
     except ValueError:

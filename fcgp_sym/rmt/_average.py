@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .._base.checks import exact, real_array
+from .._base.checks import exact, plain, real_array
 from .._base.progress import progress
 from .._codegen.scalar import lambdify
 from .._formulas.formula import Formula
@@ -55,7 +55,7 @@ def average(f: Any, expr: sp.MatrixExpr | Spectrum, values: Mapping[Any, Any] | 
             f"f must have one symbol that values leaves out, the eigenvalue; it has {variables}."
         )
 
-    outer = [np.asarray(given[name], dtype=object) for name in own]
+    outer = [np.asarray(plain(given[name]), dtype=object) for name in own]
     inner = [real_array(f"values[{x}]", given[x.name]) for x in parameters]
     try:
         laws = np.broadcast_shapes(*(array.shape for array in outer))

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from .._algebra.pencil import ComplexGaussian, CovarianceMatrix, Gaussian, Orthogonal, Unitary
-from .._base.checks import positive, rationalise
+from .._base.checks import plain, positive, rationalise
 
 
 def gaussian(
@@ -60,7 +60,7 @@ def _is_real(field: str) -> bool:
 
 def _profile(name: str, rows: Any, cols: Any, variance: Any, field: str) -> sp.BlockMatrix:
     rows, cols = (np.asarray(sizes, dtype=object).ravel() for sizes in (rows, cols))
-    table = np.asarray(variance, dtype=object)
+    table = np.asarray(plain(variance), dtype=object)
     if not rows.size * cols.size or table.shape not in ((), (len(rows), len(cols))):
         raise ValueError(
             f"variance must be one number or a {len(rows)} by {len(cols)} table, with an entry for "
@@ -119,6 +119,7 @@ def _scalar(name: str, value: Any, *, or_zero: bool = False) -> sp.Expr:
 
 
 def _numbers(name: str, values: Any) -> list[sp.Expr]:
+    values = plain(values)
     array = np.asarray(list(values) if isinstance(values, Iterable) else values, dtype=object)
     if array.ndim != 1 or not array.size:
         raise ValueError(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._algebra.pencil import RandomMatrix, linearize
 from .._base.axes import axes
-from .._base.checks import fits_in_memory, integer, positive, real_array
+from .._base.checks import fits_in_memory, integer, plain, positive, real_array
 from .._base.precision import handed_back, to_mpf, working
 from .._base.progress import progress
 from ._arrays import array_of, drawn, eigenvalues, length, number_at, on_arrays, single_values
@@ -63,7 +63,7 @@ class Spectrum:
     def density(self, x: ArrayLike) -> np.ndarray:
         """The density of the bands at the points x. It integrates to one minus the atoms' mass."""
         points = np.atleast_1d(real_array("x", x)) - self._shift
-        return density_of(self._panels, points).reshape(np.shape(x))[()]
+        return density_of(self._panels, points).reshape(np.shape(plain(x)))[()]
 
     def sample(self, draws: int = 1, *, seed: int = 0) -> np.ndarray:
         """The eigenvalues of sampled matrices of the given sizes, in a rising row for each draw."""

@@ -137,3 +137,14 @@ def test_divergence_names_the_rate(steps, batch):
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         fc.train(unit(3), np.eye(3), [1, 0, 1], **{"rate": 0.1, "steps": 2} | options)
+
+
+def test_a_tensor_of_variance_zero_counts_at_given_weights():
+    net, X, y = fc.MLP(1, (1,), activation="linear", var_b=0), [[1]], [3]
+    start = {"w1": [[1]], "a": [1], "b1": [5], "b_out": 0}
+    assert net(X, start) == 6
+    assert fc.train(net, X, y, rate={"b_out": 0.5}, steps=1, start=start).weights["b_out"] == -1.5
+    options = {"rate": {"b_out": 0.5}, "steps": [0, 1], "method": "simulation"}
+    assert np.allclose(fc.training_curve(net, (X, y), start=start, **options).train, [9, 2.25])
+    with pytest.raises(ValueError, match="'b_out' has the variance zero"):
+        fc.training_curve(net, (X, y), **options)

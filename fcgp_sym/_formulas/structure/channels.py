@@ -154,6 +154,11 @@ def _stripped(link: Link, axes: dict[str, tuple[int, ...]]) -> Link:
     return replace(link, over=tuple(over for over in link.over if over[0] not in gone))
 
 
+def _moving(entry: sp.Indexed) -> list[tuple[sp.Expr, sp.Expr]]:
+    """Each index with the length of its axis, but for the zero in ``a[0, c]`` of one row."""
+    return [pair for pair in zip(entry.indices, entry.base.shape, strict=True) if pair != (0, 1)]
+
+
 def _readout(
     links: Sequence[Link], axes: dict[str, tuple[int, ...]], inner: tuple[Layer, ...], last: Layer
 ) -> Readout | None:
@@ -162,21 +167,22 @@ def _readout(
         return None
     if any(first.base.name == w.name for w in tensors((), inner)):
         return None
-    parts, sizes = [], dict(zip(first.indices, first.base.shape, strict=True))
+    parts, sizes = [], dict(_moving(first))
     for link in links:
         if link.weight is None or link.weight.base != first.base:
             return None
         ranges = {index: end + 1 for index, _, end in (*link.over, *last.channels)}
-        pairs = list(zip(link.weight.indices, first.indices, strict=True))
+        indices = [index for index, _ in _moving(link.weight)]
+        pairs = list(zip(indices, sizes, strict=False))
         if (
-            [ranges.get(index) for index in link.weight.indices] != list(sizes.values())
-            or len({*link.weight.indices}) < len(pairs)
+            [ranges.get(index) for index in indices] != list(sizes.values())
+            or len({*indices}) < len(pairs)
             or heads - {a for a, b in pairs if a == b}
             or sp.Tuple(link.gain, link.reads).has(*heads)
         ):
             return None
         own = sp.Tuple(link.body, *link.over).atoms(sp.Symbol)
-        clashing = [index for index in own - {*link.weight.indices} if index in sizes]
+        clashing = [index for index in own - {*indices} if index in sizes]
         link = link.xreplace(fresh_names(clashing, {s.name for s in own | {*sizes}}) | dict(pairs))
         link = _stripped(link, axes)
         pooled = tuple(over for over in link.over if over[0] not in sizes)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import sympy as sp
 
+from ..._base.checks import plain
 from ..._base.display import KeptAsWritten
 from ..._base.latex import Item, math_rows, typeset
 from ..._base.printing import drawn
@@ -164,7 +165,7 @@ def _kept(value: Any) -> Any:
         return find_formula(value)
     if isinstance(value, sp.MatrixBase):
         return value.as_immutable()
-    return np.array(value)[()] if hasattr(value, "__array__") else value
+    return np.array(plain(value))[()] if hasattr(value, "__array__") else value
 
 
 def recorded(name: str) -> Callable[[Function], Function]:

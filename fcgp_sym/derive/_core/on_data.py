@@ -13,7 +13,7 @@ from ..._algebra.wick.sectors import BlockMatrix
 from ..._algebra.wick.tensors import Polynomial
 from ..._algebra.wick.terms import expand
 from ..._base.blocks import blocks
-from ..._base.checks import choice
+from ..._base.checks import choice, plain
 from ..._base.frames import entries_of, in_order
 from ..._base.precision import handed_back, to_mpf, working
 from ..._base.progress import progress
@@ -30,7 +30,7 @@ def sources(
     points = net.points(X)
     values = net.targets(u, len(points), "u").ravel()
     if backend == "mpmath":  # keep the digits that a conversion to floats would drop
-        values = np.frompyfunc(to_mpf, 1, 1)(np.asarray(u, dtype=object).ravel())
+        values = np.frompyfunc(to_mpf, 1, 1)(np.asarray(plain(u), dtype=object).ravel())
     return values @ table(net, features, X, backend)
 
 
@@ -40,7 +40,7 @@ def table(
     """The table of features for a user's data."""
     points = net.points(X, name)
     if backend == "mpmath":
-        points = np.asarray(X, dtype=object).reshape(points.shape)
+        points = np.asarray(plain(X), dtype=object).reshape(points.shape)
     return features(points, name)
 
 

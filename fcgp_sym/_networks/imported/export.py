@@ -1,0 +1,99 @@
+"""A model through ``torch.export``: which of its tensors are weights, and what it returns."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import sympy as sp
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+
+from ..._formulas.symbols import Inputs, Weights
+from .graph import Walk, in_norms
+from .indices import BATCH
+from .tensor import Tensor, variable
+
+
+def _program(model: torch.nn.Module, points: torch.Tensor) -> ExportedProgram:
+    try:
+        return torch.export.export(model, (points,), strict=False)
+    except Exception as error:  # a model's own code can raise anything
+        raise ValueError(
+            f"model cannot be exported on a batch of shape {tuple(points.shape)}. input_shape is "
+            "that of one point, without the batch axis, and the model may not branch on values. "
+            f"PyTorch says: {str(error).strip().partition(chr(10))[0]}"
+        ) from error
+
+
+def _require_any_batch(model: torch.nn.Module, points: torch.Tensor) -> None:
+    """The graph holds the batch's size as a plain number, so only a run shows that it is used."""
+    with torch.no_grad():
+        few, many = (model(points[:count].clone())[:2] for count in (2, 4))
+    loose = torch.finfo(few.dtype).eps ** 0.25  # rounding may depend on the size, but not so much
+    if (few - many).nan_to_num().abs().max() > loose * few.nan_to_num().abs().max():
+        raise ValueError(
+            "model's output at a point depends on the size of its batch, as x / x.shape[0] would. "
+            "A network is a function of one point."
+        )
+
+
+def _placeholders(
+    model: torch.nn.Module, program: ExportedProgram, shape: tuple[int, ...]
+) -> tuple[dict[Node, Any], dict[Node, str]]:
+    """The value of each, and the names of those that are the model's own."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    specs = {nodes[spec.arg.name]: spec for spec in program.graph_signature.input_specs}
+    (points,) = (node for node, spec in specs.items() if spec.kind == InputKind.USER_INPUT)
+    names = {node: str(spec.target) for node, spec in specs.items() if node is not points}
+    held = {**program.constants, **program.state_dict}
+
+    # A tied parameter goes by its first name. If all are frozen, that marks none of them out.
+    first = {id(tensor): name for name, tensor in model.named_parameters()}
+    some_learn = any(tensor.requires_grad for tensor in model.parameters())
+    fixed = in_norms(program.graph, points)
+
+    def value(node: Node, name: str) -> Any:
+        tensor = held[name]
+        if id(tensor) in first and node not in fixed and tensor.requires_grad == some_learn:
+            return variable(Weights(first[id(tensor)], tuple(tensor.shape) or 1, 1), tensor.shape)
+        kind = torch.float64 if tensor.is_floating_point() else tensor.dtype
+        return tensor.detach().to("cpu", kind, copy=True)
+
+    label = next(name for name in ("x", "x_in", sp.Dummy().name) if name not in held)
+    point = variable(Inputs(label, shape or 1), shape)
+    values = {node: value(node, name) for node, name in names.items()}
+    return values | {points: Tensor(((BATCH,), *point.axes), point.expr)}, names
+
+
+def exported(model: object, shape: tuple[int, ...]) -> tuple[Tensor, dict[str, np.ndarray]]:
+    """A model's output on points of this shape, and by name the constants that it reads."""
+    if not isinstance(model, torch.nn.Module):
+        raise ValueError(f"model must be a torch.nn.Module, not {model!r}.")
+    like = next(model.parameters(), None)
+    if like is None:
+        raise ValueError("model has no parameters, so it has no weights to put a prior on.")
+    if any(map(torch.nn.parameter.is_lazy, model.parameters())):
+        raise ValueError("model has lazy layers without sizes; call it once on some points first.")
+    size = (BATCH.size, *shape)
+    points = torch.rand(size, generator=torch.Generator().manual_seed(0)).to(like.detach())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about runs that the user has not asked for
+        program = _program(model, points)
+        values, names = _placeholders(model, program, shape)
+        constants = {
+            name: values[node].numpy().copy()
+            for node, name in names.items()
+            if node.users and not isinstance(values[node], Tensor)
+        }
+        output = Walk(values, names).output(program.graph, model)
+        if not program.call_spec.out_spec.is_leaf():
+            raise ValueError("model must return one tensor; wrap it in a module that picks one.")
+        if not (isinstance(output, Tensor) and output.axes[:1] == ((BATCH,),)):
+            raise ValueError(
+                "model's output must depend on the points, and have one row for each of them along "
+                "its first axis."
+            )
+        _require_any_batch(model, points)
+    return output, constants
