@@ -63,10 +63,10 @@ def sections() -> Iterator[str]:
 
 print(
     "# API reference",
-    "The top-level functions are here in full. Every other public name has its summary, and `help`\n"
-    "gives the rest, as in `help(fc.ek.solve)`. `noise` is always a variance. `dps=None` gives floats,\n"
-    "and `dps=50` gives mpmath numbers that are right to 50 digits. The examples import `fcgp_sym as\n"
-    "fc`, `numpy as np` and `sympy as sp`. `make api` writes this page from the docstrings.",
+    "The top-level functions are here in full. Every other public name has its summary, and\n"
+    "`help` gives the rest, as in `help(fc.ek.solve)`. `noise` is always a variance. `dps=None`\n"
+    "gives floats, and `dps=50` mpmath numbers that are right to 50 digits. The examples import\n"
+    "`fcgp_sym as fc`, `numpy as np` and `sympy as sp`. `make api` writes this page.",
     *sections(),
     sep="\n\n",
 )
