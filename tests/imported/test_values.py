@@ -141,6 +141,21 @@ def test_priors():
     assert_same_outputs(net.subs(v=2), model.double(), points((4, 3, 2)))
 
 
+def test_a_layer_keeps_its_prior_on_a_learned_query():
+    def f(m, x):
+        return m.mha(m.query.expand(len(x), -1, -1), x, x)[0]
+
+    model = Model(f, query=parameter(1, 1, 6), mha=nn.MultiheadAttention(6, 2, batch_first=True))
+    net = fc.from_torch(model, (3, 6), var_w=6, var_b=5)
+    variances = {w.name: w.variance for w in net.weights if w.name != "query"}
+    assert variances == {
+        f"mha.{layer}{kind}": variance
+        for layer in ("in_proj_", "out_proj.")
+        for kind, variance in [("weight", 1), ("bias", 5)]
+    }
+    assert_same_outputs(net, model.double(), points((3, 6)))
+
+
 def test_it_saves_and_loads_without_torch(tmp_path):
     model, shape = built("resnet")
     net, X = fc.from_torch(model, shape), points(shape)

@@ -1,7 +1,7 @@
 """A model through ``torch.export``: which of its tensors are weights, and what it returns."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -11,9 +11,18 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 from ..._formulas.symbols import Inputs, Weights
-from .graph import Walk, in_norms
+from .graph import Walk
 from .indices import BATCH
+from .roles import in_layers, in_norms
 from .tensor import Tensor, variable
+
+
+class Exported(NamedTuple):
+    """A model's ``output``; and by name, its ``constants`` and its layers' ``fan_ins``."""
+
+    output: Tensor
+    constants: dict[str, np.ndarray]
+    fan_ins: dict[str, int | None]
 
 
 def _program(model: torch.nn.Module, points: torch.Tensor) -> ExportedProgram:
@@ -42,7 +51,7 @@ def _require_any_batch(model: torch.nn.Module, points: torch.Tensor) -> None:
 def _placeholders(
     model: torch.nn.Module, program: ExportedProgram, shape: tuple[int, ...]
 ) -> tuple[dict[Node, Any], dict[Node, str]]:
-    """The value of each, and the names of those that are the model's own."""
+    """The value of each, and the names of all but the one for the points."""
     nodes = {node.name: node for node in program.graph.nodes}
     specs = {nodes[spec.arg.name]: spec for spec in program.graph_signature.input_specs}
     (points,) = (node for node, spec in specs.items() if spec.kind == InputKind.USER_INPUT)
@@ -67,8 +76,8 @@ def _placeholders(
     return values | {points: Tensor(((BATCH,), *point.axes), point.expr)}, names
 
 
-def exported(model: object, shape: tuple[int, ...]) -> tuple[Tensor, dict[str, np.ndarray]]:
-    """A model's output on points of this shape, and by name the constants that it reads."""
+def exported(model: object, shape: tuple[int, ...]) -> Exported:
+    """A model on points of this shape."""
     if not isinstance(model, torch.nn.Module):
         raise ValueError(f"model must be a torch.nn.Module, not {model!r}.")
     like = next(model.parameters(), None)
@@ -87,6 +96,12 @@ def exported(model: object, shape: tuple[int, ...]) -> tuple[Tensor, dict[str, n
             for node, name in names.items()
             if node.users and not isinstance(values[node], Tensor)
         }
+        (source,) = values.keys() - names.keys()
+        fan_ins = {
+            values[node].expr.base.name: fan_in
+            for node, fan_in in reversed(in_layers(program.graph, source).items())
+            if isinstance(values[node], Tensor)
+        }
         output = Walk(values, names).output(program.graph, model)
         if not program.call_spec.out_spec.is_leaf():
             raise ValueError("model must return one tensor; wrap it in a module that picks one.")
@@ -96,4 +111,4 @@ def exported(model: object, shape: tuple[int, ...]) -> tuple[Tensor, dict[str, n
                 "its first axis."
             )
         _require_any_batch(model, points)
-    return output, constants
+    return Exported(output, constants, fan_ins)

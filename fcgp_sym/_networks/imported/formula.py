@@ -1,7 +1,7 @@
 """From the output's ``Tensor`` to a ``Network``: its steps, its priors and its indices' names."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import sympy as sp
 
@@ -28,7 +28,7 @@ def _steps(expr: sp.Expr) -> list[Step]:
 
 def _fan_ins(
     node: sp.Basic, over: Axis = (), around: Axis | None = None
-) -> Iterator[tuple[Weights, int]]:
+) -> Iterator[tuple[str, int]]:
     """Each tensor that multiplies data, with the number of its entries in one sum.
 
     ``over`` has the indices of all sums above the node, and ``around`` those above that product.
@@ -36,7 +36,7 @@ def _fan_ins(
     if isinstance(node, sp.Indexed):
         if around is not None and isinstance(node.base, Weights):
             own = [i for i in around if node.has(i)] or [i for i in over if node.has(i)]
-            yield node.base, length(own)
+            yield node.base.name, length(own)
         return
     over += tuple(node.variables) if isinstance(node, sp.Sum) else ()
     for part in node.args:
@@ -85,8 +85,13 @@ def _with_sums(expr: sp.Expr) -> sp.Expr:
     return renamed(expr, rule)
 
 
-def network(output: Tensor, var_w: sp.Expr, var_b: sp.Expr) -> Network:
-    """The network whose outputs are all the entries of a tensor at one point, in a row."""
+def network(
+    output: Tensor, known: Mapping[str, int | None], var_w: sp.Expr, var_b: sp.Expr
+) -> Network:
+    """The network whose outputs are all the entries of a tensor at one point, in a row.
+
+    ``known`` has some tensors' fan-ins, or None for a bias. The others' are read in the formula.
+    """
     head = axis("k", length(output.indices) // BATCH.size)
     rows = output.reshaped([BATCH.size, length(head)])
     expr = (rows.closed() if len(rows.axes[1]) > 1 else rows).at([(BATCH,), head])
@@ -98,10 +103,11 @@ def network(output: Tensor, var_w: sp.Expr, var_b: sp.Expr) -> Network:
             "and shift are constants."
         )
 
-    fan_ins = dict(reversed(list(_fan_ins(formulas))))  # the first use counts
+    fan_ins = {**dict(reversed(list(_fan_ins(formulas)))), **known}  # the first use counts
     rule: dict[sp.Basic, sp.Basic] = {}
     for base, uses in sp.sift(entries(formulas, Weights), lambda use: use.base).items():
-        rule |= _with_prior(uses, var_w / fan_ins[base] if base in fan_ins else var_b)
+        fan_in = fan_ins.get(base.name)
+        rule |= _with_prior(uses, var_b if fan_in is None else var_w / fan_in)
     named = (*formulas.atoms(Weights, Inputs), *sp.Tuple(var_w, var_b).free_symbols)
     taken = {part.name for part in named}
     labels = fresh_names(sp.symbols(f"z1:{len(steps) + 1}"), taken).values()

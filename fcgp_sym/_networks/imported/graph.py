@@ -15,12 +15,11 @@ from .layers import IN_TRAINING
 from .operators import COMPARISONS, OPERATORS
 from .tensor import Refused, Tensor, constant
 
-_NORMS = {"layer_norm", "rms_norm", "batch_norm"}
 _LIKE = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _OTHER_NAMES = {"aten.max.other": "maximum", "aten.min.other": "minimum"}
 
 
-def _name(node: Node) -> str:
+def name_of(node: Node) -> str:
     """The operator's name, less its overload, and less the mark of one that works in place."""
     full = str(node.target)
     return _OTHER_NAMES.get(full) or (full.split(".")[1].rstrip("_") if full[:5] == "aten." else "")
@@ -33,22 +32,6 @@ def _place(node: Node, model: torch.nn.Module) -> str:
     if path:
         return f"{operator_} in its module {path!r} ({kind.rpartition('.')[2]})"
     return f"{operator_} in its own forward ({type(model).__name__})"
-
-
-def _sources(node: Node) -> set[Node]:
-    found, waiting = {node}, [node]
-    while waiting:
-        new = set(waiting.pop().all_input_nodes) - found
-        found |= new
-        waiting += new
-    return found
-
-
-def in_norms(graph: torch.fx.Graph, points: Node) -> set[Node]:
-    """All that a norm's gain or shift is computed from, unless it depends on the ``points``."""
-    norms = (node for node in graph.nodes if _name(node) in _NORMS)
-    parts = (_sources(part) for norm in norms for part in norm.all_input_nodes[1:])
-    return set().union(*(part for part in parts if points not in part))
 
 
 def _writes(node: Node) -> bool:
@@ -94,7 +77,7 @@ class Walk:
             raise stale
         if _writes(node):
             self._check_write(node)
-        if _name(node) in _LIKE or not any(isinstance(value, Tensor) for value in given):
+        if name_of(node) in _LIKE or not any(isinstance(value, Tensor) for value in given):
             return self._computed(node)
         value = self._formula(node)
         if _writes(node):
@@ -130,7 +113,7 @@ class Walk:
             raise Refused(f"on its constants in double precision, PyTorch says: {error}") from None
 
     def _formula(self, node: Node) -> Tensor | list[Tensor]:
-        name, like = _name(node), node.meta["val"]
+        name, like = name_of(node), node.meta["val"]
         if name not in OPERATORS:
             raise Refused("it has no formula here. docs/pytorch.md lists those that do")
         if isinstance(like, torch.Tensor) and not like.numel():

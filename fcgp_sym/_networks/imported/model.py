@@ -40,8 +40,8 @@ def from_torch(
     sizes = input_shape if isinstance(input_shape, Sequence) else [input_shape]
     shape = tuple(integer("each size in input_shape", size) for size in sizes)
     var_w, var_b = as_variance("var_w", var_w), as_variance("var_b", var_b)
-    output, constants = exported(model, shape)
-    net = network(output, var_w, var_b)
+    output, constants, fan_ins = exported(model, shape)
+    net = network(output, fan_ins, var_w, var_b)
 
     shapes = {name: tuple(value.shape) for name, value in model.state_dict().items()}
     own = {w.name: w.shape for w in net.weights}
