@@ -103,3 +103,8 @@ def test_names_the_piece_in_the_way(derive):
         derive(fc.FCN(activation="erf"), z1)
     with pytest.raises(ValueError, match="different windows"):
         derive(nets.unit(6), fc.CNN(2, 3, 1, activation="erf"))
+
+
+def test_a_deep_linear_network_prints_in_matrices():
+    equations = fc.derive.sgd_equations(fc.DeepLinearFCN(6, (8, 5)), sp.Symbol("z"))
+    assert [equation.lhs.shape for equation in equations.expr] == [(8, 1), (8, 8), (45, 1)]

@@ -22,6 +22,7 @@ from .orders import entries, orders
 
 _SAAD_SOLLA = "Saad and Solla, Phys. Rev. E 52, 4225"
 _MOST_INTEGRALS, _MOST_POLYNOMIALS = 20, 100  # past these, the equations print in matrices
+_MOST_MIXING = 20  # and past so many operations by which scalars combine the fields
 _LONGEST = 60  # operations in a closed form that prints in one piece
 _MOST_KINDS, _MOST_NAMES = 16, 8
 
@@ -162,7 +163,8 @@ class SGDEquations(Derivation):
         terms = [item for means in self._groups.values() for item in (means.terms or {}).items()]
         most = _MOST_INTEGRALS if any(kind.dimensions for kind, _ in terms) else _MOST_POLYNOMIALS
         count = sum(len(own.variables) for _, own in terms)
-        return count <= most and self._model.drift.is_closed
+        drift = self._model.drift
+        return count <= most and drift.is_closed and sp.count_ops(drift.matrix) <= _MOST_MIXING
 
     def _escape(self) -> list[Step]:
         if self.teacher.link is None:
