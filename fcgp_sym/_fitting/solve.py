@@ -85,7 +85,9 @@ def solve(
       and ``step_size`` that it chose.
 
     A method that does not apply raises ``ValueError``, and one that finds no solution
-    ``ConvergenceError``. A result in doubt gives an ``ApproximationWarning``.
+    ``ConvergenceError``. On a summed series, the saddle point raises that for targets or a noise
+    some ten orders of magnitude from the prior's scale. A result in doubt gives an
+    ``ApproximationWarning``.
 
     >>> net = fc.DeepLinearFCN(2, (3,))
     >>> post = fc.solve(net, [[1, 0], [0, 1]], [1, -1], noise=0.1)

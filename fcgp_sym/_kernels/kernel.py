@@ -57,8 +57,9 @@ def kernel(
     Without ``return_error``, a standard error of over 5% then warns.
 
     An activation is refused if a pole leaves it no mean square, or if it overflows or oscillates
-    too fast on the data. For the tangent kernel the same goes for its derivative, and it may not
-    jump. At nearly equal points, a kink leaves the tangent kernel half the digits of a float.
+    too fast on the data. So is a peak steeper than about ``abs(z) ** -0.28``, which floats cannot
+    integrate. For the tangent kernel the same goes for its derivative, and it may not jump. At
+    nearly equal points, a kink leaves the tangent kernel half the digits of a float.
 
     >>> fc.kernel(fc.FCN(d=2, C=8, activation="relu"), [[1, 0], [0, 1]]).round(4)
     array([[0.25  , 0.0796],

@@ -53,7 +53,8 @@ def sample(
         slowest, and its default step adds about 5% of variance along the stiffest direction.
     - ``draws``: how many to keep from each chain, however long that takes. Without it, the chains
       run until they have mixed, with 2,000 draws and an effective sample size of 400 in all;
-      "kinetic" runs to errors of 6% in the mean and 8% in the standard deviation.
+      "kinetic" runs to errors of 6% in the mean and 8% in the standard deviation. The other
+      samplers thin such a run to 800 MB of draws, or to a quarter of the free memory if less.
     - ``chains``: 2 with ``draws``, and else 4 to 32.
     - ``seconds``: the limit on the time of a run without ``draws`` (120).
     - ``seed``: fixes the result, unless the time runs out.

@@ -69,6 +69,7 @@ def diagrams(cumulant: Cumulant, *, most: int = 12, ax: Axes | None = None) -> A
 
     A dot is a source tensor, so one copy of the network. A line is a summed index, coloured by its
     range. Under each diagram stand its coefficient and the number of pairings that merge into it.
+    The weights' own indices are summed into the coefficient, so a diagram may look disconnected.
     A long coefficient ends in dots. The title says so if there are more than ``most`` diagrams.
     """
     if not isinstance(cumulant, Cumulant):

@@ -103,7 +103,8 @@ class Chain(Stateful):
 
         Above the first layer, one unit can grow until it carries the whole fit, and the common step
         would shake it apart. A speed that depends on the state weighs such a leader by about the
-        factor that slows it; that is assumed to be small beside what the leader gains in the loss.
+        factor that slows it; that is assumed to be small beside what the leader gains in the loss,
+        and is not in the run's error.
         Rotated tensors are left alone: their leaders are many, and mix better at full speed.
         """
         if not self._loads:

@@ -122,7 +122,8 @@ def scaling_exponent() -> ScalingExponent:
     """Derive beta in ``error ~ n^-beta``, for eigenvalues ``k^-a`` and a target's powers ``k^-b``.
 
     It depends on whether the likelihood has ``noise``, and whether the labels have. ``.regimes``
-    names the four cases, and adds the "best ridge" for noisy labels.
+    names the four cases, and adds the "best ridge" for noisy labels. Where the arguments of a
+    ``Min`` tie, the law has a logarithm too.
 
     >>> beta = fc.derive.scaling_exponent().lambdify()
     >>> float(beta(a=2, b=2.5, noise=0, label_noise=0))
