@@ -38,9 +38,10 @@ def _followed(flow: Flow, steps: np.ndarray, deadline: float) -> tuple[Run, bool
     seen, checks = max(flow.d // flow.batch, 2), steps[:0]
     if steps[-1] > seen and overlaps.near_zero(flow.model, *flow.start[:3]):
         checks = np.geomspace(seen, steps[-1], 6).astype(int)
-    every = np.union1d(steps, checks)
+    every = np.union1d(steps, [*checks, *checks // 2]).astype(int)
     states = dict(zip(every, flow.states(every, deadline), strict=True))
-    stuck = any(flow.left_to_noise(step, states[step]) for step in checks)
+    # One that only passes through zero, from a start of the wrong sign, was not there earlier.
+    stuck = any(all(flow.left_to_noise(k, states[at]) for at in (k, k // 2)) for k in checks)
     return flow.run([states[step] for step in steps]), stuck
 
 

@@ -194,3 +194,12 @@ def test_noisy_classes_kick_the_filter_as_clean_ones_do():
     curve = online(net, teacher, loss="cross-entropy", **options)
     assert curve.overlaps["Q"].item() == pytest.approx(1e-8 * 400 / 4, rel=0.01)
     assert curve.overlaps["M"].item() == pytest.approx(1e-4 / np.sqrt(8 * np.pi), rel=0.01)
+
+
+@pytest.mark.parametrize(("rate", "batch"), [(0.001, 1), (0.005, 4)])
+def test_an_overlap_that_passes_through_zero_is_not_stuck(rate, batch):
+    z, s = sp.Symbol("z"), sp.Symbol("s", integer=True)
+    w, x = fc.weights("w", (100,), variance=0.01), fc.inputs("x", (100,))
+    net = fc.Network(sp.erf(sp.Sum(w[s] * x[s], (s, 0, 99))))
+    options = {"rate": rate, "batch": batch, "steps": [0, 1000], "method": "online", "draws": 32}
+    assert fc.training_curve(net, sp.erf(z), **options).info["warnings"] == []
