@@ -42,4 +42,5 @@ print(f"{'GP':>6}" + cells(lambda net: alphas(fc.solve(net, X, y, order=2)), C))
 print("* The theory warns that it is out of its range.")
 
 critical = fc.transition.critical_channels(S, S, n, teacher_norm=norm, dps=50)
-print("\nAn outlier leaves the weights' spectrum below C =", mpmath.nstr(critical, 50))
+print("\nAn outlier leaves the weights' spectrum below this C, to 50 digits:")
+print(mpmath.nstr(critical, 50))

@@ -261,7 +261,7 @@ def _require_options(method: str, options: dict[str, object], own: tuple[str, ..
     if unknown := sorted(set(options) - set(own)):
         raise ValueError(
             f"method={method!r} has no option {', '.join(unknown)}; its own are: "
-            f"{', '.join(own) or 'none'}."
+            f"{', '.join(own) or 'none'}. A theory's options need its name in method."
         )
 
 

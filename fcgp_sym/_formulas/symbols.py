@@ -101,7 +101,8 @@ def weights(
     - ``name``: how the tensor prints, and its key in a dict of weights.
     - ``shape``: its sizes, as integers or symbols. ``()`` gives one weight, used without an index.
     - ``variance``: that of each entry, as a number or a formula. The mean is zero; for another, add
-      it in the network's formula, as ``w[c, s] + mean``.
+      it in the network's formula, as ``w[c, s] + mean``. The theories leave out a tensor of
+      variance zero.
     - ``orthogonal``: makes the tensor a uniformly random matrix whose rows are orthogonal and of
       equal length, or its columns if those are fewer. Each entry keeps the ``variance``. As in
       ``torch.nn.init.orthogonal_``, the rows are the first axis, and all other axes are flattened.

@@ -45,6 +45,6 @@ def encode(y: ArrayLike, n: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
     if all(label in range(count) for label in classes.tolist()):
         return np.arange(count), labels.astype(int)
     raise ValueError(
-        f"y has {len(classes)} classes but the network has {outputs} output(s); build it with "
-        f"outputs={len(classes)}."
+        f"y has {len(classes)} classes but the network has {outputs} output(s); use one such as "
+        f"fc.MLP(..., outputs={len(classes)})."
     )

@@ -91,6 +91,7 @@ def train(
       reads ``y`` as class labels; a single output is the second class's logit.
     - ``start``: an array for each tensor, used as it is. Without it the weights are drawn from the
       prior. Orthogonal weights then start orthogonal, but the steps do not keep them so.
+      A tensor of variance zero starts at zero, and trains like any other.
     - ``seed``: for that draw, and for the batches.
 
     Returns a ``Trained``. Raises ``ConvergenceError`` if the loss overflows, or grows to 1e8 times

@@ -256,8 +256,8 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
         X = self._prepare(X, count if count > 2 else None, var_a=16)
         if (outputs := math.prod(self.net_.output_shape)) not in (count, count == 2):
             raise ValueError(
-                f"y has {count} classes but net has {outputs} output(s); build it with "
-                f"outputs={count}."
+                f"y has {count} classes but net has {outputs} output(s); use one such as "
+                f"fc.MLP(..., outputs={count})."
             )
         task = self._task(X, numbers, CROSS_ENTROPY)
         if self._chooses_noise():
