@@ -83,6 +83,14 @@ def own_norms(m, x):
     return centred + rms * m.gain + F.normalize(h) - 1 / h.std(1)[:, None]
 
 
+def spellings(m, x):
+    token = m.token.repeat(x.shape[0], 1, 2)
+    h = m.first(torch.concat([token, x], 1) + m.places(torch.arange(3)))
+    h = torch.addcmul(torch.special.expit(h).negative(), h, h * torch.tensor([1.0, 2, -3e7]) / 1e7)
+    inside = ((h > -1) & ~(h >= 1)) | (h < -3)
+    return torch.where(inside, h.tan(), (2 + h.abs()).log2()) / torch.linalg.norm(h, dim=1)[:, None]
+
+
 ACTIVATIONS = [
     *(nn.ReLU(), nn.Tanh(), nn.Sigmoid(), nn.SiLU(), nn.GELU(), nn.GELU("tanh"), nn.Mish()),
     *(nn.LeakyReLU(0.2), nn.ELU(0.7), nn.CELU(0.5), nn.SELU(), nn.PReLU(4), nn.GLU(), nn.ReLU6()),
@@ -192,6 +200,23 @@ MODELS = {
         (3, 4),
     ),
     "shapes": lambda: (Model(shapes, first=nn.Linear(3, 4), token=parameter(1, 2)), (3, 3)),
+    "spellings": lambda: (
+        Model(
+            spellings, token=parameter(1, 1, 2), places=nn.Embedding(5, 4), first=nn.Linear(4, 3)
+        ),
+        (2, 4),
+    ),
+    "finite masks": lambda: (
+        Model(
+            lambda m, x: (
+                m.first(x).masked_fill(~m.kept, -1e9).softmax(1)
+                + torch.where(m.kept, m.first(x), -1e30).softmax(1)
+            ),
+            first=nn.Linear(3, 3),
+            kept=torch.tensor([True, False, True]),
+        ),
+        (3,),
+    ),
     "uneven reshape": lambda: (
         head(nn.Linear(3, 49), nn.Tanh(), step(lambda h: h.reshape(-1, 49, 2).mT[..., 20:])),
         (2, 3),

@@ -94,5 +94,8 @@ def in_use(
 def require_network(net: object) -> Network:
     """Return ``net`` if it is a network."""
     if not isinstance(net, Network):
-        raise ValueError(f"net must be a Network, such as fc.Network(formula), not {net!r}.")
+        raise ValueError(
+            "net must be a Network, such as fc.Network(formula) or fc.from_torch(model, "
+            f"input_shape), not {net!r}."
+        )
     return net

@@ -26,6 +26,11 @@ def without_gradient(h):
     return h * size
 
 
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda _, h: h.clone())
+    backward = staticmethod(lambda _, slope: -slope)
+
+
 @pytest.mark.parametrize(
     ("layer", "words"),
     [
@@ -34,6 +39,8 @@ def without_gradient(h):
         (step(lambda h: h.cumsum(1)), "aten.cumsum in its module '1'"),
         (step(lambda h: h.max(1)[0]), "aten.max in"),
         (step(lambda h: h * h.detach()), "aten.detach"),
+        (step(Reversal.apply), "Reversal, a torch.autograd.Function"),
+        (step(lambda h: h.clamp(-h.abs(), h * h)), "aten.clamp.*a tensor where"),
         (step(without_gradient), "set_grad_enabled"),
         (step(lambda h: h.long() * h), "type torch.int64"),
         (step(lambda h: torch.div(h, 2, rounding_mode="floor")), "aten.div.Tensor_mode"),
@@ -70,6 +77,7 @@ def test_a_layer(layer, words):
         ((nn.Linear(3, 1), (-1, 3)), {}, "each size in input_shape"),
         ((nn.Linear(3, 1), 3), {"var_w": -1}, "var_w"),
         ((nn.LayerNorm(3), 3), {}, "no weights"),
+        ((nn.Linear(3, 1, device="meta"), 3), {}, "meta device"),
         ((nn.LazyLinear(1), 3), {}, "lazy"),
         (
             (Model(lambda m, x: m.a(x).sort()[0], a=nn.Linear(3, 2)), 3),

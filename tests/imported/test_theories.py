@@ -73,6 +73,8 @@ def test_kernels_and_the_fourth_cumulant(name):
 def test_exact_cumulants_and_self_consistency():
     nets, X = pair("linear cnn")
     np.testing.assert_allclose(*(fc.derive.cumulant(net, 4)(*X) for net in nets), 1e-12)
+    u = X[:, 1] / 4
+    np.testing.assert_allclose(*(fc.derive.weight_covariance(n).lambdify()(X, u) for n in nets))
     fits = [fc.self_consistent(net, X, X[:, 0], noise=1) for net in nets]
     np.testing.assert_allclose(*(fit.predict(X) for fit in fits), 1e-8)
     np.testing.assert_allclose(*(fit.weight_covariance for fit in fits), 1e-8)

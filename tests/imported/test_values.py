@@ -71,6 +71,11 @@ def test_a_bias_of_variance_zero_trains_from_a_kink(activation):
     assert_same_steps(net, model, X)
 
 
+def test_a_case_that_is_not_taken_may_overflow():
+    model = ready(around(step(lambda h: torch.where(h > 0, h, h.exp() - 1))), (3,))
+    assert_same_outputs(fc.from_torch(model, 3), model, 1e4 * points((3,)))
+
+
 def test_cross_entropy_steps():
     model, X, y = ready(nn.Sequential(nn.Linear(3, 3)), (3,)), points((3,)), torch.arange(6) % 3
     options = {"rate": 0.5, "steps": 1, "loss": "cross-entropy", "start": model.state_dict()}

@@ -50,12 +50,16 @@ _HARDSIGMOID = _clamp(-3, 3) / 6 + sp.S.Half
 FIXED: dict[str, sp.Expr] = {
     **{name: NAMED[name] for name in ("relu", "tanh", "erf", "sigmoid", "silu")},
     **{name: getattr(sp, name)(z) for name in ("exp", "log", "sqrt", "sign", "erfc")},
-    **{name: getattr(sp, name)(z) for name in ("sin", "cos", "sinh", "cosh", "atan", "asinh")},
+    **{
+        name: getattr(sp, name)(z)
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "atan", "asinh")
+    },
     "abs": sp.Abs(z),
     "expm1": sp.exp(z) - 1,
     "hardsigmoid": _HARDSIGMOID,
     "hardswish": z * _HARDSIGMOID,
     "log1p": sp.log(1 + z),
+    "log2": sp.log(z, 2),
     "log_sigmoid": -sp.log(1 + sp.exp(-z)),
     "mish": z * sp.tanh(NAMED["softplus"]),
     "reciprocal": 1 / z,

@@ -13,6 +13,7 @@ from torch.fx import Node
 from ..._formulas.symbols import Inputs, Weights
 from .graph import Walk
 from .indices import BATCH
+from .probe import require_faithful_graph
 from .roles import in_layers, in_norms
 from .tensor import Tensor, variable
 
@@ -34,18 +35,6 @@ def _program(model: torch.nn.Module, points: torch.Tensor) -> ExportedProgram:
             "that of one point, without the batch axis, and the model may not branch on values. "
             f"PyTorch says: {str(error).strip().partition(chr(10))[0]}"
         ) from error
-
-
-def _require_any_batch(model: torch.nn.Module, points: torch.Tensor) -> None:
-    """The graph holds the batch's size as a plain number, so only a run shows that it is used."""
-    with torch.no_grad():
-        few, many = (model(points[:count].clone())[:2] for count in (2, 4))
-    loose = torch.finfo(few.dtype).eps ** 0.25  # rounding may depend on the size, but not so much
-    if (few - many).nan_to_num().abs().max() > loose * few.nan_to_num().abs().max():
-        raise ValueError(
-            "model's output at a point depends on the size of its batch, as x / x.shape[0] would. "
-            "A network is a function of one point."
-        )
 
 
 def _placeholders(
@@ -85,6 +74,8 @@ def exported(model: object, shape: tuple[int, ...]) -> Exported:
         raise ValueError("model has no parameters, so it has no weights to put a prior on.")
     if any(map(torch.nn.parameter.is_lazy, model.parameters())):
         raise ValueError("model has lazy layers without sizes; call it once on some points first.")
+    if like.is_meta:
+        raise ValueError("model is on the meta device, where it cannot run; move it to the CPU.")
     size = (BATCH.size, *shape)
     points = torch.rand(size, generator=torch.Generator().manual_seed(0)).to(like.detach())
     with warnings.catch_warnings():
@@ -110,5 +101,5 @@ def exported(model: object, shape: tuple[int, ...]) -> Exported:
                 "model's output must depend on the points, and have one row for each of them along "
                 "its first axis."
             )
-        _require_any_batch(model, points)
+        require_faithful_graph(model, points)
     return Exported(output, constants, fan_ins)

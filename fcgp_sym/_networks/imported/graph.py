@@ -36,7 +36,7 @@ def _place(node: Node, model: torch.nn.Module) -> str:
 
 def _writes(node: Node) -> bool:
     schema = getattr(node.target, "_schema", None)
-    return schema is not None and schema.is_mutable
+    return schema is not None and schema.is_mutable and name_of(node) != "detach"
 
 
 def _storage(node: Node) -> object:
@@ -95,7 +95,8 @@ class Walk:
 
     def _check_write(self, node: Node) -> None:
         for own, name in self._names.items():
-            if _storage(own) is _storage(node):
+            # A tensor that forward writes out in numbers is copied at each call.
+            if _storage(own) is _storage(node) and not name.startswith("lifted_tensor"):
                 is_norm = name.endswith("num_batches_tracked")
                 raise Refused(IN_TRAINING if is_norm else f"it changes {name!r} at each call")
 

@@ -14,9 +14,11 @@ from opt_einsum.parser import parse_einsum_input
 from ..._formulas.symbols import Weights
 from .indices import Axis, axis, fresh, place
 from .shapes import padded, transposed
-from .tensor import Operand, Refused, Tensor, constant, contracted, entrywise, total
+from .tensor import Operand, Refused, Tensor, constant, contracted, entrywise, lifted, total
 
-IN_TRAINING = "it is in training mode. Call model.eval() first"
+IN_TRAINING = (
+    "it is in training mode. Call model.eval(), and pass a function training=self.training"
+)
 _POSITIONS, _OFFSETS = "il", "st"
 
 
@@ -219,5 +221,15 @@ def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
         condition, a, b = condition * -1 + 1, b, a
     if b == -math.inf:
         return condition.map(lambda kept: sp.log(sp.Heaviside(kept, 0))) + a
-    a, b = (x.closed() if isinstance(x, Tensor) else x for x in (a, b))
-    return entrywise(lambda c, yes, no: c * yes + (1 - c) * no, condition, a, b)
+    a, b = lifted(a).closed(), lifted(b).closed()
+    if condition.values is not None:  # with one table, a fill of -1e9 would cancel against itself
+        return a * condition + b * constant(1 - condition.values)
+    return entrywise(_cases, condition, a, b)
+
+
+def _cases(condition: sp.Expr, yes: sp.Expr, no: sp.Expr) -> sp.Expr:
+    holds = condition > sp.S.Half
+    if isinstance(condition, sp.Heaviside):
+        gap, at_zero = condition.args
+        holds = gap >= 0 if at_zero else gap > 0
+    return sp.Piecewise((yes, holds), (no, True))

@@ -59,6 +59,12 @@ def _vector_norm(
     return _sum(sizes, dim).map(lambda value: value ** (1 / power))
 
 
+def _norm(x: Tensor, ord: float | None = None, dim: Dims = None, *rest: Any) -> Tensor:
+    if ord is not None and len(dim or x.axes) > 1:
+        raise Refused("it is a norm of matrices")
+    return _vector_norm(x, 2 if ord is None else ord, dim)
+
+
 def _glu(x: Tensor, dim: int = -1) -> Tensor:
     value, gate = shapes.split(x, x.shape[dim] // 2, dim)
     return value * _through(NAMED["sigmoid"], gate)
@@ -88,6 +94,9 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
     "ge": partial(_of_two, lambda a, b: sp.Heaviside(a - b, 1)),
     "lt": partial(_of_two, lambda a, b: sp.Heaviside(b - a, 0)),
     "le": partial(_of_two, lambda a, b: sp.Heaviside(b - a, 1)),
+    "bitwise_not": lambda a: a * -1 + 1,
+    **_each("bitwise_and __and", operator.mul),
+    **_each("bitwise_or __or", lambda a, b: a + b - a * b),
 }
 
 # The result of each is reshaped to the shape that the graph records. So a reshape has nothing left
@@ -105,8 +114,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "sub": lambda a, b, alpha=1: a - lifted(b) * alpha,
     "rsub": lambda a, b, alpha=1: lifted(b) - a * alpha,
     "neg": lambda a: a * -1,
-    **_each("mul multiply", operator.mul),
-    **_each("div divide true_divide", operator.truediv),
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "addcmul": lambda c, a, b, value=1: c + a * b * value,
     "pow": partial(_of_two, operator.pow),
     "maximum": partial(_of_two, partial(sp.Max, evaluate=False)),
     "minimum": partial(_of_two, partial(sp.Min, evaluate=False)),
@@ -115,6 +125,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "mean": _mean,
     "var": _var,
     "std": lambda *arguments, **options: _var(*arguments, **options).map(sp.sqrt),
+    "linalg_norm": _norm,
     "linalg_vector_norm": _vector_norm,
     **_each("matmul mm bmm mv", layers.matmul),
     **_each("addmm baddbmm", _added_product),
@@ -136,11 +147,11 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     # Shapes
     **_each("view view_as reshape reshape_as flatten unflatten squeeze unsqueeze", _same),
     **_each("alias clone contiguous to type_as", _same),
-    **_each("transpose t swapaxes swapdims", shapes.transposed),
+    **_each("transpose t", shapes.transposed),
     "mT": lambda x: shapes.transposed(x, -2),
     "numpy_T": lambda x: x.permuted(range(len(x.axes))[::-1]),
     "permute": Tensor.permuted,
-    **_each("movedim moveaxis", shapes.moved),
+    "movedim": shapes.moved,
     "expand": lambda x, sizes: shapes.expanded(x, [1 if size < 0 else size for size in sizes]),
     "expand_as": lambda x, other: shapes.expanded(x, other.shape),
     "slice": shapes.sliced,
@@ -149,7 +160,23 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **_each("split split_with_sizes", shapes.split),
     "chunk": lambda x, count, dim=0: shapes.split(x, math.ceil(x.shape[dim] / count), dim),
     "unbind": shapes.unbound,
-    **_each("cat concat concatenate", shapes.joined),
+    "cat": shapes.joined,
+    "repeat": shapes.repeated,
+    "embedding": shapes.first_rows,
     "stack": shapes.stacked,
     "pad": shapes.pad,
 }
+
+_OTHER_NAMES = {
+    "cat": "concat concatenate",
+    "div": "divide true_divide",
+    "erf": "special_erf",
+    "movedim": "moveaxis",
+    "mul": "multiply",
+    "neg": "negative",
+    "sigmoid": "special_expit",
+    "sub": "subtract",
+    "transpose": "swapaxes swapdims",
+}
+for _name, _others in _OTHER_NAMES.items():
+    OPERATORS |= _each(_others, OPERATORS[_name])

@@ -1,13 +1,14 @@
 """The operators that only move entries: slices, joins and padding."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import sympy as sp
 
 from .indices import axis, place
-from .tensor import Tensor, entrywise
+from .tensor import Refused, Tensor, entrywise
 
 
 def _name(x: Tensor, dim: int) -> str:
@@ -97,3 +98,18 @@ def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
 def stacked(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     dim %= len(parts[0].axes) + 1
     return joined([Tensor((*x.axes[:dim], (), *x.axes[dim:]), x.expr) for x in parts], dim)
+
+
+def repeated(x: Tensor, counts: Sequence[int]) -> Tensor:
+    """An axis that is repeated gains a slower index, which the entries ignore."""
+    axes = [()] * (len(counts) - len(x.axes)) + list(x.axes)
+    pairs = zip(counts, axes, strict=True)
+    return Tensor(tuple((*axis("i", count), *own) for count, own in pairs), x.expr)
+
+
+def first_rows(table: Tensor, rows: Tensor, padding_idx: int = -1) -> Tensor:
+    """An embedding of positions."""
+    count = math.prod(rows.shape)
+    if padding_idx >= 0 or not np.array_equal(np.ravel(rows.values), range(count)):
+        raise Refused("only the rows 0, 1, 2, ... of an embedding have a formula, with no padding")
+    return sliced(table, 0, 0, count)

@@ -131,11 +131,14 @@ def number(value: float | sp.Expr) -> sp.Expr:
     """The number that was meant: ``1 / math.sqrt(32)`` is the root of a simple fraction."""
     if isinstance(value, sp.Expr | int):
         return sp.Integer(int(value)) if isinstance(value, int) else value
+    if isinstance(value, Tensor):
+        raise Refused("it has a tensor where only a number has a formula here")
     if not (isinstance(value, float) and math.isfinite(value)):
         raise Refused(f"it holds the number {value}, which is not finite and real")
     plain = meant(value)
-    square = meant(value * value) if 1e-6 < abs(value) < 1e6 else plain
-    return sp.sign(plain) * sp.sqrt(square) if square.p * square.q < plain.q**0.5 else plain
+    if abs(value) < 1e100 and 0 < (square := meant(value * value)).p * square.q < plain.q**0.5:
+        return sp.sign(plain) * sp.sqrt(square)
+    return plain
 
 
 def lifted(value: Operand) -> Tensor:

@@ -61,7 +61,9 @@ def _hidden_side(net: Network) -> tuple[Sector, int]:
             "fc.solve(..., order=4).weight_covariance evaluates it on data."
         )
     for sector in sectors(expand(net)):
-        if (w,) in sector.sides and sector.axes[w] == axes and sector.linear is None:
+        others = {*sector.axes.get(w, ())} ^ {*axes}
+        same = all(w.shape[axis] == 1 for axis in others)
+        if (w,) in sector.sides and same and sector.linear is None:
             return sector, sector.sides.index((w,))
     raise ValueError(
         f"net couples {w.name} to a bias or a linear term, so its covariance has no form of its "
