@@ -204,7 +204,7 @@ def test_ten_units_that_are_alike_act_as_a_noisy_linear_one():
         (lambda: unit(D), z, {"noise": 0}, "noise=0"),
         (lambda: unit(D, sp.sign), z, {"estimate": "minimum"}, r"step sign\(lambda_1\)"),
         (lambda: unit(D), committee(D, 30), {}, "teacher is outside"),
-        (lambda: unit(D), sp.log(z), {}, "real number at every input"),
+        (lambda: unit(D), sp.log(z), {}, "real and finite on normal inputs"),
         (lambda: gated(D, 1), (np.eye(D), np.ones(D)), {}, "needs a Teacher"),
     ],
 )

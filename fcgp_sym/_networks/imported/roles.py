@@ -34,12 +34,12 @@ def in_layers(graph: Graph, points: Node) -> dict[Node, int | None]:
     """
     found: dict[Node, int | None] = {}
     for layer in (node for node in graph.nodes if name_of(node) in _LAYERS):
-        _, weight, bias, *_ = *layer.args, None
+        weight, *bias = layer.args[1:3]
         inner = weight.meta["val"].shape[1:]
         for source in _sources(weight, points):
             if source.op == "placeholder" and inner and source.meta["val"].shape[1:] == inner:
                 found.setdefault(source, math.prod(inner))
-        for source in _sources(bias, points) if bias else ():
+        for source in _sources(bias[0], points) if any(bias) else ():
             if source.op == "placeholder" and source.meta["val"].ndim == 1:
                 found.setdefault(source, None)
     return found

@@ -110,6 +110,7 @@ def repeated(x: Tensor, counts: Sequence[int]) -> Tensor:
 def first_rows(table: Tensor, rows: Tensor, padding_idx: int = -1) -> Tensor:
     """An embedding of positions."""
     count = math.prod(rows.shape)
-    if padding_idx >= 0 or not np.array_equal(np.ravel(rows.values), range(count)):
+    in_order = rows.values is not None and np.array_equal(rows.values.ravel(), range(count))
+    if padding_idx >= 0 or not in_order:
         raise Refused("only the rows 0, 1, 2, ... of an embedding have a formula, with no padding")
     return sliced(table, 0, 0, count)
