@@ -30,10 +30,13 @@ notebooks: .venv/with-notebooks
 figures: .venv/with-plot
 	$(BIN)/fcgp-sym figures docs/img
 
-bench: .venv/with-data
-	for name in cumulants solve activations kernels large_data sampling audit pencils free weingarten ntk spectra training dynamics replica; do \
+bench: .venv/with-test
+	for name in sampling_cost sampling solve activations large_data replica spectra training dynamics \
+			cumulants audit kernels pencils ntk weingarten torch_import; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
+	$(BIN)/python benchmarks/cavity_method.py cost
+	$(BIN)/python benchmarks/small_problems.py --seed 2026 --count 51
 
 api: .venv/with-estimators
 	$(BIN)/python docs/make_api.py > docs/api.md

@@ -1,4 +1,4 @@
-"""The true posterior of a problem of ``_families.py``, sharing no code with the package.
+"""The true posterior of a problem of ``_problems.py``, sharing no code with the package.
 
 Hamiltonian Monte Carlo moves many chains at once, with a linear readout integrated out. Where the
 chains disagree, they may sit in modes of unequal mass. Then independent populations are annealed

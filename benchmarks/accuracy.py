@@ -35,6 +35,8 @@ def measure(S: int, n: int, norm: float, draws: int, C: int, seed: int) -> np.nd
     own = [sampled.standard_error(X_test, of=of) for of in QUANTITIES[2:]]
     print(f"\nN = S = {S}, n = {n}, norm {norm}, C = {C}; the sampled alphas are", end=" ")
     print(f"{alphas['alpha_train']} and {alphas['alpha_test']}")
+    floors = (np.linalg.norm(e) / np.linalg.norm(m) for e, m in zip(own, moments, strict=True))
+    print("  The sampled mean and std are good to {:.2%} and {:.2%}.".format(*floors))
     errors = []
     for name in THEORIES:
         row = [100 * abs(found.table[name][k].value / alphas[k].value - 1) for k in QUANTITIES[:2]]

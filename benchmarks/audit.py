@@ -1,11 +1,14 @@
 """The time of the audit and of the vectorised spectra, and the spiked law against sampling."""
 
+import warnings
+
 import numpy as np
 import scipy.stats
 from _harness import report, seconds
 
 import fcgp_sym as fc
 
+warnings.simplefilter("ignore", fc.ApproximationWarning)  # the table shows the range
 report("audit.run(), with every derivation", seconds(lambda: fc.audit.run(), 1), "s")
 
 C, n = np.geomspace(1, 1e4, 200), np.geomspace(30, 1e5, 200)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from functools import partial
 
 from _harness import by_the_clock, report, seconds
@@ -10,6 +11,7 @@ import fcgp_sym as fc
 from fcgp_sym.derive import cumulant, pairings
 from fcgp_sym.transition import critical_channels
 
+warnings.simplefilter("ignore", fc.ApproximationWarning)  # only the cost is measured here
 for n, when in [(650, "with its derivation"), (200, "after it")]:
     critical = seconds(partial(critical_channels, 60, 60, n, teacher_norm=3, dps=50), 1)
     report(f"critical C to 50 digits, {when}", critical, "s")

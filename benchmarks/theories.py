@@ -3,15 +3,17 @@
     python benchmarks/plain_call.py references --seed 4417 --count 120
     python benchmarks/theories.py --seed 4417 --count 120
 
-It takes the regressions whose reference mixed, and gives each theory all that it accepts. A series
-that cannot be summed is cut at order 4. A result is silent if neither ``solve`` nor ``predict``
-warns. Only the two series state an error without running the network, so only theirs is checked.
+It takes the regressions whose reference mixed, but for those of a million units, and gives each
+theory all that it accepts. A series that cannot be summed is cut at order 4. A result is silent if
+neither ``solve`` nor ``predict`` warns. Only the two series state an error without running the
+network, so only theirs is checked.
 """
 
 import argparse
 import warnings
 from pathlib import Path
 
+from _families import Limit
 from _problems import Problem, problem
 from plain_call import FOLDER, Outcome, described, file_of, load, median_and_worst, store, table
 from threadpoolctl import threadpool_limits
@@ -61,7 +63,7 @@ def main() -> None:
     outcomes: dict[str, list[Outcome]] = {method: [] for method in METHODS}
     for index in range(options.count):
         p, truth = problem(options.seed, index), load(file_of(options, "reference", index))
-        if p.classify or not truth["mixed"]:
+        if p.classify or isinstance(p.model, Limit) or not truth["mixed"]:
             continue
         if not (file := file_of(options, "theories", index)).exists():
             store(file, {method: solved(p, method) for method in METHODS})
