@@ -83,8 +83,8 @@ def regrouped(indices: Sequence[Index], shape: Sequence[int]) -> tuple[Axis, ...
 
     def between(low: int, high: int) -> Index:
         index = next(i for i, end in zip(indices, old[1:], strict=True) if end > low)
-        is_batch = index is BATCH and low in old and high == low * BATCH.size
-        return BATCH if is_batch else Index(index.name, high // low)
+        whole = low in old and high == low * index.size
+        return index if whole else Index(index.name, high // low)
 
     axes = []
     for low, high in itertools.pairwise(new):

@@ -195,10 +195,11 @@ def _aligned(
     for tensor, own in zip(tensors, labels, strict=True):
         for label, indices in zip(own, tensor.axes, strict=True):
             offered.setdefault(label, []).append(indices)
-    axes = {
-        label: fresh(max(found, key=lambda indices: (BATCH in indices, len(indices))))
-        for label, found in offered.items()
-    }
+    axes: dict[Hashable, Axis] = {}
+    for label, found in offered.items():
+        finest = max(found, key=lambda indices: (BATCH in indices, len(indices)))
+        # Renaming is the main cost of an import, so only two axes with one index get it.
+        axes[label] = fresh(finest) if {*finest} & {*sum(axes.values(), ())} else finest
     pairs = zip(tensors, labels, strict=True)
     return axes, [tensor.at([axes[label] for label in own]) for tensor, own in pairs]
 
