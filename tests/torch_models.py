@@ -217,6 +217,16 @@ MODELS = {
         ),
         (3,),
     ),
+    "standardised weights": lambda: (
+        Model(
+            lambda m, x: torch.where(
+                m.kept, x @ (m.w / m.w.std(False)), torch.tensor(-math.inf)
+            ).softmax(1),
+            w=parameter(3, 3),
+            kept=torch.tensor([True, False, True]),
+        ),
+        (3,),
+    ),
     "uneven reshape": lambda: (
         head(nn.Linear(3, 49), nn.Tanh(), step(lambda h: h.reshape(-1, 49, 2).mT[..., 20:])),
         (2, 3),

@@ -127,6 +127,8 @@ class Walk:
             value = self._values[part]
             if isinstance(value, Tensor):
                 return value
+            if name in ("where", "masked_fill") and value.double().isneginf().all():
+                return -math.inf
             if name == "scaled_dot_product_attention" and value.dtype == torch.bool:
                 value = torch.where(value, 0, -math.inf)
             return constant(value.double().numpy(force=True))

@@ -186,8 +186,16 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     return x
 
 
+def _is_mask(term: sp.Expr) -> bool:
+    _, rest = term.as_independent(sp.Heaviside, as_Add=False)
+    return isinstance(rest, sp.log) and isinstance(rest.args[0], sp.Heaviside)
+
+
 def softmax(x: Tensor, dim: int, dtype: object = None) -> Tensor:
-    weights = x.map(sp.exp)
+    # A mask of minus infinity stays out of the scores' layer, and so becomes a factor.
+    masks, scores = sp.sift(sp.Add.make_args(x.expr), _is_mask, binary=True)
+    scores = Tensor(x.axes, sp.Add(*scores)).closed().expr
+    weights = Tensor(x.axes, sp.exp(sp.Add(scores, *masks)))
     return weights / weights.sum([dim])
 
 

@@ -44,7 +44,9 @@ def _var(
     keepdim: bool = False,
     correction: float | None = None,
 ) -> Tensor:
-    dims = dim if dim and not isinstance(dim, bool) else range(len(x.axes))
+    if isinstance(dim, bool):  # the form without axes
+        return _var(x, None, dim)
+    dims = dim or range(len(x.axes))
     x, count = layers.centred(x, dims), math.prod(x.shape[at] for at in dims)
     return (x * x).sum(dims) / (count - number(unbiased if correction is None else correction))
 
