@@ -23,7 +23,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         dense = value.detach().to_dense()
         return (dense.float() if dense.dtype == torch.bfloat16 else dense).numpy(force=True)[()]
-    if isinstance(value, list | tuple) and any(isinstance(x, torch.Tensor | list) for x in value):
+    nested = torch.Tensor, list
+    if isinstance(value, list | tuple) and any(isinstance(x, nested) for x in value):
         return list(map(plain, value))
     return value
 

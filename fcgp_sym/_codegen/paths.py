@@ -12,7 +12,7 @@ import scipy.sparse
 import sympy as sp
 
 from .._base.checks import fits_in_memory
-from .._formulas.functions import with_safe_steps
+from .._formulas.floors import with_safe_steps
 from .._formulas.structure import Limits
 from .._formulas.structure.wide import Node, Pairing, Path, Total, WideGraph, inputs
 from .indexed import Program

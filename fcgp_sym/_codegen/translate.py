@@ -17,7 +17,7 @@ import sympy as sp
 from sympy.logic.boolalg import to_nnf
 
 from .._formulas.activations import z
-from .._formulas.functions import off_the_steps
+from .._formulas.floors import off_the_steps
 from .._formulas.structure import renamed
 from .._formulas.symbols import Scalar, Weights
 from .._formulas.tables import TableEntry

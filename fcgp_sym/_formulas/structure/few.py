@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,7 @@ import sympy as sp
 
 from ..symbols import Weights
 from .fields import Fields, Filters, positions
-from .layer import renamed
+from .layer import outer_sums, renamed
 
 Index = tuple[int, ...]
 
@@ -22,13 +22,8 @@ def written_out(expr: sp.Basic) -> sp.Basic:
         values = itertools.product(*(range(first, last + 1) for _, first, last in expr.limits))
         rules = (dict(zip(expr.variables, map(sp.Integer, at), strict=True)) for at in values)
         return sp.Add(*(written_out(renamed(expr.function, rule)) for rule in rules))
-    sums = list(_outer_sums(expr))
+    sums = list(outer_sums(expr))
     return renamed(expr, {whole: written_out(whole) for whole in sums}) if sums else expr
-
-
-def _outer_sums(expr: sp.Basic) -> Iterator[sp.Sum]:
-    for part in expr.args:
-        yield from [part] if isinstance(part, sp.Sum) else _outer_sums(part)
 
 
 def _name(stem: str, index: Index) -> str:

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 import sympy as sp
 
-from ..functions import with_safe_steps
+from ..floors import with_safe_steps
 from ..symbols import Inputs, Weights
 from .dense import reads_once, terms_in
 from .layer import Layer, Limits, Link, entries, inlined, tensors, total

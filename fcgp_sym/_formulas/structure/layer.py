@@ -1,7 +1,7 @@
 """A layer: a tensor of preactivations, as a sum of links to the input and to earlier layers."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -69,15 +69,29 @@ def entries(expr: sp.Basic, kind: type = sp.IndexedBase) -> list[sp.Indexed]:
     )
 
 
-def fresh_names(indices: Iterable[sp.Symbol], taken: set[str]) -> dict[sp.Symbol, sp.Symbol]:
-    """A plain symbol for each index, under its own name if that is free. Adds to ``taken``."""
+def fresh_names(
+    indices: Iterable[sp.Symbol], taken: set[str], spare: str = ""
+) -> dict[sp.Symbol, sp.Symbol]:
+    """A plain symbol for each index, under its own name if that is free. Adds to ``taken``.
+
+    The ``spare`` letters are tried before a name is numbered.
+    """
     rule = {}
     for index in indices:
         numbered = (f"{index.name}_{number}" for number in itertools.count(1))
-        name = next(n for n in itertools.chain([index.name], numbered) if n not in taken)
+        name = next(n for n in itertools.chain([index.name], spare, numbered) if n not in taken)
         rule[index] = sp.Symbol(name, integer=True)
         taken.add(name)
     return rule
+
+
+def outer_sums(expr: sp.Basic) -> Iterator[sp.Sum]:
+    """The sums in a formula that stand in no other; the formula itself if it is one."""
+    if isinstance(expr, sp.Sum):
+        yield expr
+    else:
+        for part in expr.args:
+            yield from outer_sums(part)
 
 
 def bound_in(expr: sp.Basic) -> list[sp.Symbol]:

@@ -1,12 +1,11 @@
 """From the output's ``Tensor`` to a ``Network``: its steps, its priors and its indices' names."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import sympy as sp
 
 from ..._formulas.structure import Activity, entries, renamed, summed
-from ..._formulas.structure.layer import UnfoldedSum, bound_in, fresh_names
+from ..._formulas.structure.layer import bound_in, fresh_names, outer_sums
 from ..._formulas.symbols import Inputs, Weights
 from ..network import Network
 from .indices import BATCH, Axis, Index, axis, length, place
@@ -69,19 +68,8 @@ def _with_prior(uses: Sequence[sp.Indexed], variance: sp.Expr) -> dict[sp.Basic,
     return {use: tensor[tuple(own)] for use, own in zip(uses, indices, strict=True)}
 
 
-def _letters(indices: Sequence[Index], taken: set[str]) -> dict[sp.Basic, sp.Basic]:
-    """A plain symbol for each index: its own name if that is free, and else another letter."""
-    taken, rule = set(taken), {}
-    for index in indices:
-        numbered = (f"{index.name}{count}" for count in itertools.count(1))
-        name = next(n for n in itertools.chain(index.name, _LETTERS, numbered) if n not in taken)
-        taken.add(name)
-        rule[index] = sp.Symbol(name, integer=True)
-    return rule
-
-
 def _with_sums(expr: sp.Expr) -> sp.Expr:
-    rule = {own: summed(_with_sums(own.function), own.limits) for own in expr.atoms(UnfoldedSum)}
+    rule = {own: summed(_with_sums(own.function), own.limits) for own in outer_sums(expr)}
     return renamed(expr, rule)
 
 
@@ -114,7 +102,7 @@ def network(
     bases = {step: Activity(z.name, step.shape) for step, z in zip(steps, labels, strict=True)}
 
     def plain(formula: sp.Expr, free: Axis) -> tuple[list[sp.Basic], sp.Expr]:
-        letters = _letters([*free, *bound_in(formula)], taken)
+        letters = fresh_names([*free, *bound_in(formula)], set(taken), _LETTERS)
         formula = renamed(renamed(formula, rule), letters | bases)
         return [letters[index] for index in free], _with_sums(formula)
 

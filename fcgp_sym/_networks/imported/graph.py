@@ -11,9 +11,10 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from ..._formulas.structure.fields import Refused
 from .layers import IN_TRAINING
 from .operators import COMPARISONS, OPERATORS
-from .tensor import Refused, Tensor, constant
+from .tensor import Tensor, constant
 
 _LIKE = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _OTHER_NAMES = {"aten.max.other": "maximum", "aten.min.other": "minimum"}

@@ -11,10 +11,11 @@ import numpy as np
 import sympy as sp
 from opt_einsum.parser import parse_einsum_input
 
+from ..._formulas.structure.fields import Refused
 from ..._formulas.symbols import Weights
 from .indices import Axis, axis, fresh, place
 from .shapes import padded, transposed
-from .tensor import Operand, Refused, Tensor, constant, contracted, entrywise, lifted, total
+from .tensor import Operand, Tensor, constant, contracted, entrywise, is_mask, lifted, mask, total
 
 IN_TRAINING = (
     "it is in training mode. Call model.eval(), and pass a function training=self.training"
@@ -186,14 +187,9 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     return x
 
 
-def _is_mask(term: sp.Expr) -> bool:
-    _, rest = term.as_independent(sp.Heaviside, as_Add=False)
-    return isinstance(rest, sp.log) and isinstance(rest.args[0], sp.Heaviside)
-
-
 def softmax(x: Tensor, dim: int, dtype: object = None) -> Tensor:
     # A mask of minus infinity stays out of the scores' layer, and so becomes a factor.
-    masks, scores = sp.sift(sp.Add.make_args(x.expr), _is_mask, binary=True)
+    masks, scores = sp.sift(sp.Add.make_args(x.expr), is_mask, binary=True)
     scores = Tensor(x.axes, sp.Add(*scores)).closed().expr
     weights = Tensor(x.axes, sp.exp(sp.Add(scores, *masks)))
     return weights / weights.sum([dim])
@@ -228,7 +224,7 @@ def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     if a == -math.inf:
         condition, a, b = condition * -1 + 1, b, a
     if b == -math.inf:
-        return condition.map(lambda kept: sp.log(sp.Heaviside(kept, 0))) + a
+        return mask(condition) + a
     a, b = lifted(a).closed(), lifted(b).closed()
     if condition.values is not None:  # with one table, a fill of -1e9 would cancel against itself
         return a * condition + b * constant(1 - condition.values)

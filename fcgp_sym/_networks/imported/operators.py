@@ -10,9 +10,10 @@ import sympy as sp
 
 from ..._formulas.activations import NAMED, z
 from ..._formulas.structure import renamed
+from ..._formulas.structure.fields import Refused
 from . import layers, shapes
 from .activations import FIXED, WITH_ARGUMENTS
-from .tensor import Operand, Refused, Tensor, entrywise, lifted, number
+from .tensor import Operand, Tensor, entrywise, lifted, number
 
 Dims = Sequence[int] | None
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import sympy as sp
 
+from ..._formulas.structure.fields import Refused
 from .indices import axis, place
-from .tensor import Refused, Tensor, entrywise
+from .tensor import Tensor, entrywise
 
 
 def _name(x: Tensor, dim: int) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..._base.floats import meant
 from ..._formulas.structure import Activity, entries, renamed
+from ..._formulas.structure.fields import Refused
 from ..._formulas.structure.layer import UnfoldedSum
 from ..._formulas.symbols import Weights
 from ..._formulas.tables import Table, TableEntry
@@ -19,10 +20,6 @@ from .indices import BATCH, Axis, Index, axis, digits, fresh, length, place, reg
 
 Operand: TypeAlias = "Tensor | float | sp.Expr"
 _MIXES = "it mixes the points of a batch, and a network is a function of one point"
-
-
-class Refused(Exception):
-    """Holds a clause that says why an operator has no formula."""
 
 
 class Step(Activity):
@@ -121,7 +118,10 @@ class Tensor:
         return entrywise(operator.sub, self, other)
 
     def __mul__(self, other: Operand) -> "Tensor":
-        return entrywise(operator.mul, *_factors([self, lifted(other)]))
+        other = lifted(other)
+        if self.is_constant or other.is_constant:  # a constant factor leaves a layer open
+            return entrywise(operator.mul, self, other)
+        return entrywise(operator.mul, self.closed(), other.closed())
 
     def __truediv__(self, other: Operand) -> "Tensor":
         return self * lifted(other).map(lambda value: 1 / value)
@@ -151,15 +151,21 @@ def variable(base: sp.IndexedBase, shape: Sequence[int]) -> Tensor:
     return Tensor(axes, base[tuple(map(place, axes)) or 0])
 
 
-def constant(values: ArrayLike) -> Tensor:
-    """Fixed numbers, as a table over the axes along which they vary.
+def mask(kept: Tensor) -> Tensor:
+    """Zero where ``kept`` is one, and else minus infinity. A softmax makes it a factor."""
+    return kept.map(lambda value: sp.log(sp.Heaviside(value, 0)))
 
-    Minus infinity, which masks a score, is the logarithm of a step: a softmax makes that a factor.
-    """
+
+def is_mask(term: sp.Expr) -> bool:
+    _, rest = term.as_independent(sp.Heaviside, as_Add=False)
+    return isinstance(rest, sp.log) and isinstance(rest.args[0], sp.Heaviside)
+
+
+def constant(values: ArrayLike) -> Tensor:
+    """Fixed numbers, as a table over the axes along which they vary."""
     array = np.asarray(values, float)
     if (masked := np.isneginf(array)).any():
-        kept = constant(~masked).map(lambda table: sp.log(sp.Heaviside(table, 0)))
-        return constant(np.where(masked, 0, array)) + kept
+        return constant(np.where(masked, 0, array)) + mask(constant(~masked))
     if not np.isfinite(array).all():
         raise Refused("it reads a constant that holds NaN or infinity")
     axes = tuple(axis("i", size) for size in array.shape)
@@ -179,12 +185,6 @@ def total(body: sp.Expr, over: Sequence[Index]) -> sp.Expr:
     own = {index: Index("j" if index.name == "c" else index.name, index.size) for index in over}
     limits = [sp.Tuple(index, 0, index.size - 1) for index in own.values()]
     return UnfoldedSum(renamed(body, own), *limits) if limits else body
-
-
-def _factors(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Ready to be multiplied. A constant factor leaves a layer open."""
-    several = sum(not tensor.is_constant for tensor in tensors) > 1
-    return [tensor.closed() if several else tensor for tensor in tensors]
 
 
 def _aligned(
